@@ -1,0 +1,3 @@
+from hptune.cli.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""A user's own code, named as `file.py:name` or `module:name`."""
+
+import functools
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import xxhash
+
+from hptune.config.errors import InputError, one_line, suggestion
+
+_REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
+
+
+def is_reference(text: object) -> bool:
+    return isinstance(text, str) and _REFERENCE.fullmatch(text) is not None
+
+
+def source_file(text: object, folder: Path) -> Path | None:
+    """The file behind a `file.py:name` reference."""
+    module = str(text).rpartition(":")[0]
+    return folder / Path(module).expanduser() if is_reference(text) and module.endswith(".py") else None
+
+
+def load_object(reference: str, folder: Path | None) -> Any:
+    name = reference.rpartition(":")[2]
+    path = source_file(reference, folder) if folder else None
+    if path and not path.is_file():
+        raise InputError(f"{reference}: there is no file {path}. Paths in a study file start from that file's folder.")
+    try:
+        if path:
+            module = _run_file(path.resolve(), xxhash.xxh3_64_hexdigest(path.read_bytes()))
+        else:
+            _make_importable(folder)
+            module = importlib.import_module(reference.rpartition(":")[0])
+    except Exception as error:
+        raise InputError(f"{reference}: importing it raised {one_line(error)}. Fix that and run again.") from error
+    if not hasattr(module, name):
+        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"{reference}: it defines no {name}. {suggestion(name, defined)}")
+    return getattr(module, name)
+
+
+def _make_importable(folder: Path | None) -> None:
+    if folder and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+@functools.cache
+def _run_file(path: Path, digest: str) -> ModuleType:
+    _make_importable(path.parent)
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{digest}", path)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # Compiled from the source: Python's bytecode cache misses an edit of the same size within one second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

@@ -1,0 +1,42 @@
+"""Errors that are shown to the user as they are, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HptuneError(Exception):
+    """The work failed. The command line exits with status 1."""
+
+    exit_status = 1
+
+
+class InputError(HptuneError):
+    """The study file, the data or an argument is wrong. The command line exits with status 2."""
+
+    exit_status = 2
+
+
+def refuse(problems: Iterable[str], most: int = 20) -> None:
+    """Raise one InputError that lists the problems, if there are any."""
+    distinct = list(dict.fromkeys(problems))
+    if len(distinct) > most:
+        distinct[most:] = [f"... and {len(distinct) - most} more."]
+    if distinct:
+        raise InputError("\n".join(distinct))
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    by_lower = {option.lower(): option for option in known}
+    if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[close[0]]}?"
+    return f"Use one of: {', '.join(by_lower.values())}." if by_lower else "It takes none."
+
+
+def missing_extra(need: str, extra: str) -> InputError:
+    return InputError(f'{need} needs the `{extra}` extra. In the hptune checkout, run: pip install ".[{extra}]"')
+
+
+def one_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

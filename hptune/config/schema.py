@@ -1,0 +1,187 @@
+"""The keys of a study file, other than the search space."""
+
+import re
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from hptune.config.document import Document
+from hptune.config.errors import refuse, suggestion
+
+Split = Literal["train", "validation", "test"]
+Direction = Literal["maximize", "minimize"]
+
+DEFAULT_TRIALS = 20
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d|$)\s*"
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(f"({_DURATION_PART})+", value):
+        raise ValueError("should be a duration, such as 90s, 20m or 1h30m")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, value))
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+class DataSpec(Section):
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    beir: str | None = None
+    header: bool | None = None
+    columns: dict[str, int | str] = {}
+    score_range: tuple[float, float] | None = None
+    max_rows: dict[Split, Count] = {}
+    seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_file(cls, value: Any) -> Any:
+        return {"train": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "DataSpec":
+        if self.beir:
+            unread = ("train", "validation", "test", "header", "columns", "score_range")
+            if given := [name for name in unread if getattr(self, name) not in (None, {})]:
+                raise ValueError(f"reads a BEIR folder, so {given[0]} has no effect. Remove one of the two")
+        elif not self.train:
+            raise ValueError("needs `train: FILE` or `beir: FOLDER`")
+        if self.score_range and self.score_range[0] >= self.score_range[1]:
+            raise ValueError("needs score_range as [lowest, highest]")
+        return self
+
+
+class Method(BaseModel):
+    """A sampler or a pruner: a name, with the Optuna class's own arguments beside it."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_only(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Method) else {"name": str(value).lower()}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class SearchSpec(Section):
+    trials: Count | None = None
+    total_epochs: Count | None = None
+    timeout: Duration | None = None
+    trial_timeout: Duration | None = None
+    sampler: Method = Method(name="tpe")
+    pruner: Method = Method(name="median")
+    seed: Seed = 0
+    lease: Duration = 60.0
+    keep_models: Count = 3
+
+    @model_validator(mode="after")
+    def _default_budget(self) -> "SearchSpec":
+        if self.trials is None and self.total_epochs is None and self.timeout is None:
+            self.trials = DEFAULT_TRIALS
+        return self
+
+
+class WandbSpec(Section):
+    project: str = "hptune"
+    entity: str | None = None
+    mode: Literal["online", "offline"] | None = None
+    tags: list[str] = []
+    watch: bool = False
+    log_model: bool = False
+
+
+class TrackingSpec(Section):
+    wandb: WandbSpec | None = None
+
+    @field_validator("wandb", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
+
+
+class Placement(Section):
+    """The keys that say where a study is kept: all that is needed to look at one."""
+
+    name: str = Field(max_length=200)
+    storage: str | None = None
+    output: str | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _folder_name(cls, name: str) -> str:
+        if not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name):
+            raise ValueError("also names a folder, so it cannot be blank or hold a slash")
+        return name
+
+
+class StudySpec(Placement):
+    task: str
+    data: DataSpec | None = None
+    params: dict[str, Any] | None = None
+    metric: str | None = None
+    direction: Direction | None = None
+    search: SearchSpec = Field(default_factory=SearchSpec)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    device: str = "auto"
+    trust_remote_code: bool = False
+    tracking: TrackingSpec = Field(default_factory=TrackingSpec)
+
+
+def validated(model: type[BaseModel], values: dict[str, Any], document: Document) -> tuple[Any, list[str]]:
+    """The model and no problems, or None and every problem with its place."""
+    try:
+        return model.model_validate(values), []
+    except ValidationError as error:
+        return None, [f"{document.place(*each['loc'])}: {_explain(model, each)}" for each in error.errors()]
+
+
+def placement(document: Document, *, storage: bool) -> Placement:
+    names = ("name", "output", "storage") if storage else ("name", "output")
+    result, problems = validated(Placement, document.expanded(*names), document)
+    refuse(problems)
+    return result
+
+
+def _explain(model: type[BaseModel], error: Any) -> str:
+    key = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    if error["type"] == "missing":
+        return f"{key} is missing. Add it."
+    if error["type"] == "extra_forbidden":
+        for name in error["loc"][:-1]:
+            annotation: Any = model.model_fields[name].annotation
+            model = (get_args(annotation) or (annotation,))[0]
+        return f"{key} is not a key of a study file. {suggestion(error['loc'][-1], model.model_fields)}"
+    if error["type"] == "value_error":
+        return f"{key} {error['ctx']['error']}."
+    if error["type"] == "model_type":
+        return f"{key} should hold `key: value` lines."
+    given = "" if key == "storage" else f", not {error['input']!r}"
+    return f"{key} {error['msg'].removeprefix('Input ')}{given}."

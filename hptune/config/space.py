@@ -1,0 +1,188 @@
+"""A search space: what each parameter may be, and under which conditions."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+Settings = dict[str, Any]
+
+
+def canonical(value: Any) -> str:
+    """Text that is equal exactly when two values are: `true` is not `1`, and key order does not count."""
+    return json.dumps(value, sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Choices:
+    options: tuple[Any, ...]
+
+    def __contains__(self, value: Any) -> bool:
+        return canonical(value) in map(canonical, self.options)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.options)
+
+    @property
+    def fallback(self) -> Any:
+        return self.options[0]
+
+    def __str__(self) -> str:
+        return ", ".join(option if isinstance(option, str) else json.dumps(option) for option in self.options)
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    integer: bool = False
+    log: bool = False
+    step: float | None = None
+
+    @property
+    def finite(self) -> bool:
+        return self.integer or self.step is not None or self.low == self.high
+
+    def __contains__(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not self.low <= value <= self.high:
+            return False
+        return math.isclose(self.snap(value), value, rel_tol=1e-9)
+
+    def __iter__(self) -> Iterator[float]:
+        return (self._point(index) for index in range(round((self.high - self.low) / (self.step or 1)) + 1))
+
+    def _point(self, index: int) -> float:
+        # Decimal arithmetic, so that three steps of 0.1 are 0.3.
+        point = Decimal(str(self.low)) + index * Decimal(str(self.step or 1))
+        return int(point) if self.integer else float(point)
+
+    def snap(self, value: float) -> float:
+        """The nearest value on the range's steps."""
+        return self._point(round((value - self.low) / (self.step or 1))) if self.finite else float(value)
+
+    def along(self, share: float) -> float:
+        low, high = self.low, self.high
+        return self.snap(low * (high / low) ** share if self.log else low + (high - low) * share)
+
+    @property
+    def fallback(self) -> float:
+        return self.along(0.5)
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}" + ", log scale" * self.log + f", step {self.step}" * bool(self.step)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One parameter's values under one condition. A fixed value is a single choice that is not `searched`."""
+
+    name: str
+    domain: Choices | Range
+    searched: bool
+    when: Mapping[str, Choices] = field(default_factory=dict)
+    default: tuple[Any, ...] = ()
+    """The value for the defaults trial, if there is one. A tuple, because None is a value."""
+    key: str = ""
+    """The name in Optuna, where one name cannot have two kinds of range."""
+
+    def applies(self, settings: Mapping[str, Any]) -> bool:
+        return all(name in settings and settings[name] in values for name, values in self.when.items())
+
+    @property
+    def condition(self) -> str:
+        return " and ".join(f"{name}={values}" for name, values in self.when.items())
+
+
+@dataclass(frozen=True)
+class Space:
+    branches: tuple[Branch, ...]
+    """A parameter comes after those that it depends on. Its first branch that applies counts."""
+
+    @property
+    def searched(self) -> list[Branch]:
+        return [branch for branch in self.branches if branch.searched]
+
+    @property
+    def has_defaults(self) -> bool:
+        return not self.searched or any(branch.default for branch in self.searched)
+
+    def varies(self, name: str) -> bool:
+        branches = [branch for branch in self.branches if branch.name == name]
+        return any(
+            (branch.searched and not (isinstance(branch.domain, Choices) and len(branch.domain.options) == 1))
+            or any(map(self.varies, branch.when))
+            for branch in branches
+        )
+
+    def assign(self, choose: Callable[[Branch], Any]) -> Settings:
+        """Every parameter that applies, with `choose` deciding the searched ones."""
+        settings: Settings = {}
+        for branch in self.branches:
+            if branch.name not in settings and branch.applies(settings):
+                settings[branch.name] = choose(branch) if branch.searched else branch.domain.fallback
+        return settings
+
+    def defaults(self) -> Settings:
+        return self.assign(lambda branch: branch.default[0] if branch.default else branch.domain.fallback)
+
+    def settings(self, params: Mapping[str, Any]) -> Settings:
+        """A trial's searched values, completed with the fixed ones."""
+        return self.assign(lambda branch: params[branch.name])
+
+    def active(self, settings: Mapping[str, Any]) -> list[Branch]:
+        """The searched branches that gave these settings."""
+        first: dict[str, Branch] = {}
+        for branch in self.branches:
+            if branch.applies(settings):
+                first.setdefault(branch.name, branch)
+        return [branch for branch in first.values() if branch.searched]
+
+    def params(self, settings: Mapping[str, Any]) -> Settings:
+        return {branch.name: settings[branch.name] for branch in self.active(settings)}
+
+    def grid(self, share: Callable[[], float]) -> Iterator[Settings]:
+        """Every point of a finite space. A continuous range gives one value, `share()` of the way along it."""
+
+        def values(branch: Branch) -> Iterable[Any]:
+            domain = branch.domain
+            return domain if isinstance(domain, Choices) or domain.finite else [domain.along(share())]
+
+        return self._expand(values, 0, {})
+
+    def cases(self, *prefixes: str, ends: bool = False) -> Iterator[Settings]:
+        """Settings that cover every combination of choices for the named parameters and their dotted arguments.
+
+        A range gives its middle, or with `ends` both of its ends. Other parameters give one value.
+        """
+        wanted = {branch.name for branch in self.branches if branch.name.partition(".")[0] in prefixes}
+        for branch in reversed(self.branches):
+            if branch.name in wanted:
+                wanted.update(branch.when)
+
+        def values(branch: Branch) -> Iterable[Any]:
+            domain = branch.domain
+            if branch.name not in wanted:
+                return [domain.fallback]
+            if isinstance(domain, Choices):
+                return domain
+            named = [value for other in self.branches for value in other.when.get(branch.name, ()) if value in domain]
+            return dict.fromkeys([*named, *([domain.low, domain.high] if ends else [domain.fallback])])
+
+        return self._expand(values, 0, {})
+
+    def _expand(self, values: Callable[[Branch], Iterable[Any]], start: int, settings: Settings) -> Iterator[Settings]:
+        for index, branch in enumerate(self.branches[start:], start):
+            if branch.name not in settings and branch.applies(settings):
+                for value in values(branch):
+                    yield from self._expand(values, index + 1, {**settings, branch.name: value})
+                return
+        yield settings
+
+
+def arguments(settings: Mapping[str, Any], component: str) -> Settings:
+    """The dotted arguments of a component, without the prefix."""
+    return {
+        key.removeprefix(f"{component}."): value for key, value in settings.items() if key.startswith(f"{component}.")
+    }
