@@ -1,0 +1,1 @@
+"""Atomic storage of checkpoints and models."""

@@ -1,0 +1,185 @@
+"""Folders that appear whole or not at all, on a disk or behind an fsspec URL.
+
+A folder is written once under a new name and never changed. It counts only when the database points to it.
+"""
+
+import json
+import os
+import posixpath
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import fsspec
+import xxhash
+
+from hptune.config.errors import HptuneError, one_line
+
+FORMAT = 1
+MANIFEST = "hptune-manifest.json"
+
+
+class Damaged(HptuneError):
+    """A stored folder is missing, or is not what was written."""
+
+
+class CannotWrite(HptuneError):
+    """The output is full or out of reach. No trial is to blame."""
+
+
+def new_key(parent: str, label: str) -> str:
+    return f"{parent}/{label}-{uuid.uuid4().hex[:8]}"
+
+
+@dataclass(frozen=True)
+class ArtifactStore:
+    roots: tuple[str, ...]
+    """New folders go under the first root. The others are where the study's output used to be."""
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[Path]:
+        """A scratch folder to fill, which becomes `key` if the block ends without an error."""
+        target = f"{self.roots[0]}/{key}"
+        remote = "://" in target
+        scratch = Path(tempfile.gettempdir(), f"hptune-{uuid.uuid4().hex}") if remote else Path(f"{target}.partial")
+        try:
+            scratch.mkdir(parents=True)
+            yield scratch
+            files = _describe(scratch)
+            (scratch / MANIFEST).write_text(json.dumps({"format": FORMAT, "files": files}))
+            if remote:
+                _upload(scratch, [*files, MANIFEST], target)
+            else:
+                _flush([*scratch.rglob("*"), scratch])
+                scratch.rename(target)
+                _flush([scratch.parent])
+        except Exception as error:
+            if cause := _write_failure(error):
+                raise CannotWrite(
+                    f"{self.roots[0]}: cannot save {key}: {cause}. Everything saved before is intact. "
+                    "Free some space or change `output`, then run again to continue."
+                ) from error
+            raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def location(self, key: str) -> str:
+        """Where a folder is, or else where it should be."""
+        places = [f"{root}/{key}" for root in self.roots]
+        if len(places) == 1:
+            return places[0]
+        return next((place for place in places if _exists(f"{place}/{MANIFEST}")), places[0])
+
+    @contextmanager
+    def reading(self, key: str) -> Iterator[Path]:
+        """A local folder with the contents of `key`, checked against its manifest."""
+        location = self.location(key)
+        if "://" not in location:
+            yield _verified(Path(location), location)
+            return
+        with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
+            filesystem, path = _open(location)
+            for name in filesystem.find(path):
+                local = Path(scratch, name.removeprefix(path).lstrip("/"))
+                local.parent.mkdir(parents=True, exist_ok=True)
+                filesystem.get_file(name, str(local))
+            yield _verified(Path(scratch), location)
+
+    def append(self, key: str, text: str) -> None:
+        """Adds to a log. Losing a log is no reason to stop a study."""
+        with suppress(Exception), fsspec.open(f"{self.roots[0]}/{key}", "ab") as file:
+            file.write(text.encode())
+
+    def children(self, parent: str = "") -> list[str]:
+        filesystem, path = _open(f"{self.roots[0]}/{parent}")
+        try:
+            names = filesystem.ls(path, detail=False)
+        except OSError:
+            return []
+        return [posixpath.join(parent, posixpath.basename(name.rstrip("/"))) for name in names]
+
+    def remove(self, key: str = "") -> None:
+        """Removes a folder, or with no key all of them. What cannot be removed is left for a later sweep.
+
+        Earlier roots are left alone: after a project folder is copied, they belong to the original.
+        """
+        location = f"{self.roots[0]}/{key}".rstrip("/")
+        if "://" in location:
+            with suppress(Exception):
+                filesystem, path = _open(location)
+                filesystem.rm(path, recursive=True)
+        else:
+            shutil.rmtree(location, ignore_errors=True)
+
+
+def _open(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    filesystem, path = fsspec.core.url_to_fs(location)
+    # Other workers write here too.
+    filesystem.invalidate_cache()
+    return filesystem, path
+
+
+def _exists(location: str) -> bool:
+    filesystem, path = _open(location)
+    return bool(filesystem.exists(path))
+
+
+def _upload(folder: Path, names: list[str], target: str) -> None:
+    try:
+        filesystem, path = _open(target)
+        for name in names:
+            if "file" in filesystem.protocol:
+                filesystem.makedirs(f"{path}/{name}".rpartition("/")[0], exist_ok=True)
+            filesystem.put_file(str(folder / name), f"{path}/{name}")
+    except Exception as error:
+        raise OSError(one_line(error)) from error
+
+
+def _write_failure(error: BaseException | None) -> str | None:
+    # torch wraps the system's error in its own, and safetensors only quotes it.
+    while error is not None:
+        if isinstance(error, OSError) or "os error" in str(error):
+            return getattr(error, "strerror", None) or str(error)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _flush(paths: list[Path]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _describe(folder: Path) -> dict[str, str]:
+    return {
+        path.relative_to(folder).as_posix(): _checksum(path) for path in sorted(folder.rglob("*")) if path.is_file()
+    }
+
+
+def _checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _verified(folder: Path, location: str) -> Path:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text())
+        version, files = manifest["format"], manifest["files"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise Damaged(f"{location} is missing or incomplete") from None
+    if version > FORMAT:
+        raise HptuneError(f"{location} has format {version}, and this hptune reads up to {FORMAT}. Upgrade hptune.")
+    for name, checksum in files.items():
+        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            raise Damaged(f"{location} is damaged: {name} is not what was written")
+    return folder

@@ -1,0 +1,162 @@
+"""A study's data: read, given roles, split and checked."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hptune.config.document import Document
+from hptune.config.errors import InputError, refuse, suggestion
+from hptune.config.schema import DataSpec, Split
+from hptune.config.task import DataFacts, Shape
+from hptune.data.beir import read_beir
+from hptune.data.cells import merge_classes, parse_rows
+from hptune.data.readers import read_table
+from hptune.data.roles import assign_roles, is_column_name
+from hptune.data.splits import hold_out, sample
+
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+
+
+@dataclass
+class Dataset:
+    splits: dict[str, pa.Table]
+    """Each split's rows, with columns named by role."""
+    shapes: dict[str, Shape]
+    origins: dict[str, str]
+    columns: dict[str, str | int]
+    """Where the training file keeps each role."""
+    notices: list[str]
+    score_range: tuple[float, float] | None = None
+    corpus: pa.Table | None = None
+    """The documents to search, when they are more than a split's own positives."""
+
+    def scores(self, split: str) -> np.ndarray:
+        """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
+        low, high = self.score_range or (0, 1)
+        return (self.splits[split]["score"].to_numpy() - low) / (high - low)
+
+    @property
+    def facts(self) -> DataFacts:
+        scores = self.scores("train") if self.shapes["train"].target == "score" else None
+        extent = None if scores is None else (float(scores.min()), float(scores.max()))
+        return DataFacts(self.shapes["train"], self.shapes["validation"], self.origins["train"], extent)
+
+    @cached_property
+    def summary(self) -> dict[str, dict[str, Any]]:
+        tables = {**self.splits, **({"corpus": self.corpus} if self.corpus is not None else {})}
+        return {name: {"rows": len(rows), "digest": digest(rows)} for name, rows in tables.items()}
+
+
+def digest(rows: pa.Table) -> str:
+    """Covers the parsed values and their roles, so that the same data saved in two ways gives the same digest."""
+    total = hashlib.sha256()
+    for name in rows.column_names:
+        column = rows[name].combine_chunks()
+        total.update(name.encode())
+        if pa.types.is_large_string(column.type):
+            offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset : column.offset + len(column) + 1]
+            total.update(np.diff(offsets).astype("<i8").tobytes())
+            total.update(memoryview(column.buffers()[2])[offsets[0] : offsets[-1]])
+        else:
+            total.update(column.to_numpy().astype("<f8").tobytes())
+    return total.hexdigest()[:32]
+
+
+def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
+    data = _read_beir(spec, shapes, document) if spec.beir else _read_files(spec, shapes, document)
+    if spec.score_range and not any(shape.target == "score" for shape in data.shapes.values()):
+        raise InputError(f"{document.place('data', 'score_range')}: no column has the role score. Remove score_range.")
+    if "test" in spec.max_rows and "test" not in data.splits:
+        raise InputError(f"{document.place('data', 'max_rows')}: there is no test split. Remove max_rows.test.")
+    classed = {
+        name: data.splits[name] for name, shape in data.shapes.items() if shape.target == "label" and not shape.binary
+    }
+    data.notices += merge_classes(classed)
+    data.splits |= classed
+    if "validation" not in data.splits:
+        data.shapes["validation"] = data.shapes["train"]
+        data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
+        data.splits["train"], data.splits["validation"] = hold_out(
+            data.splits["train"], data.shapes["train"], spec.seed
+        )
+    data.splits = {
+        name: sample(data.splits[name], spec.max_rows.get(name), spec.seed, bool(spec.beir) and name != "train")
+        for name in SPLITS
+        if name in data.splits
+    }
+    refuse(f"{data.origins[name]}: {problem}" for name in data.splits if (problem := _unusable(data, name)))
+    return data
+
+
+def _read_beir(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
+    assert spec.beir
+    beir = read_beir(spec.beir, document.folder)
+    shape = next(shape for shape in shapes if shape.roles == ("anchor", "positive"))
+    origins = {name: f"{spec.beir} ({name} judgements)" for name in beir.splits}
+    columns: dict[str, str | int] = {"anchor": "queries.jsonl", "positive": "corpus.jsonl"}
+    return Dataset(beir.splits, dict.fromkeys(beir.splits, shape), origins, columns, beir.notices, corpus=beir.corpus)
+
+
+def _read_files(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
+    roles = list(dict.fromkeys(role for shape in shapes for role in shape.roles))
+    refuse(
+        f"{document.place('data', 'columns', role)}: {role} is not a column role of this task. "
+        f"{suggestion(role, roles)}"
+        for role in spec.columns
+        if role not in roles
+    )
+    data = Dataset({}, {}, {}, {}, [], spec.score_range)
+    problems = []
+    for split in SPLITS:
+        if location := getattr(spec, split):
+            try:
+                _read_split(data, split, location, spec, shapes, document)
+            except InputError as error:
+                problems.append(str(error))
+    refuse(problems)
+    return data
+
+
+def _read_split(
+    data: Dataset, split: str, location: str, spec: DataSpec, shapes: Sequence[Shape], document: Document
+) -> None:
+    table = read_table(location, document.folder, split, spec.header, lambda cell: is_column_name(cell, spec.columns))
+    if not table.columns:
+        raise InputError(f"{table.origin}: there are no rows. Check that it is the right file.")
+    shape, positions = assign_roles(table, spec.columns, shapes)
+    data.splits[split] = parse_rows(table, shape, positions, spec.score_range)
+    data.shapes[split], data.origins[split] = shape, table.origin
+    if split == "train":
+        data.columns = {role: table.name(position) for role, position in positions.items()}
+    data.notices += table.notices
+    if unused := [name for at, name in enumerate(table.names or []) if name and at not in positions.values()]:
+        data.notices.append(f"{table.origin}: read as {shape.name}; not used: {', '.join(unused)}.")
+
+
+def _unusable(data: Dataset, split: str) -> str | None:
+    """Why no model could be trained or told from another on this split."""
+    rows, shape = data.splits[split], data.shapes[split]
+    more = (
+        "Add rows, or give `data.validation` a file of its own." if "held out" in data.origins[split] else "Add rows."
+    )
+    if not len(rows):
+        return f"the {split} split has no rows. {more}"
+    if split == "test" and shape.name != data.shapes["validation"].name:
+        return f"it holds {shape.name}, and the validation split {data.shapes['validation'].name}. Give both one shape."
+    if shape.target:
+        counts = pc.value_counts(rows[shape.target]).field("counts").to_numpy()
+        if len(counts) < 2:
+            return f"every row's {shape.target} is {rows[shape.target][0]}, so nothing tells rows apart. {more}"
+        if shape.target == "label" and not shape.binary and counts.max() < 2:
+            return f"no class has two rows, so no two texts belong together. {more}"
+    elif "negative" not in shape.roles and (split == "train" or data.corpus is None):
+        pairs = rows.group_by(["anchor", "positive"]).aggregate([])
+        if len(pairs) == len(pc.unique(rows["anchor"])) * len(pc.unique(rows["positive"])):
+            return f"every positive belongs to every anchor, so none can serve as a negative. {more}"
+    return None

@@ -1,0 +1,104 @@
+"""Finds which column plays which role."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from hptune.config.errors import InputError, suggestion
+from hptune.config.task import Shape
+from hptune.data.table import Table
+
+_USUAL_NAMES = {
+    "text": "sentence utterance query question",
+    "text_pair": "sentence2 sentenceb sent2 text2 textb hypothesis question2",
+    "anchor": "query question",
+    "positive": "pos answer passage document doc context text",
+    "negative": "neg hardnegative",
+    "score": "similarity similarityscore relatedness relatednessscore",
+    "label": "labels category class intent isduplicate",
+}
+_FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
+_KNOWN = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_column_name(cell: str, given: Mapping[str, int | str]) -> bool:
+    plain = _plain(cell)
+    if any(isinstance(name, str) and plain == _plain(name) != "" for name in given.values()):
+        return True
+    return plain in _KNOWN and re.fullmatch(r"[\w\s-]+", cell) is not None
+
+
+def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
+    """The data's shape and each role's position. Roles that `given` leaves out go by the columns' names."""
+    fixed = {role: _position(table, role, name) for role, name in given.items()}
+    if len(set(fixed.values())) < len(fixed):
+        raise InputError(f"{table.origin}: data.columns gives one column two roles. Give each role its own column.")
+    for shape in shapes:
+        if set(shape.roles) == set(fixed):
+            return shape, {role: fixed[role] for role in shape.roles}
+
+    matches = [(shape, found) for shape in shapes if (found := _match(table, shape, fixed))]
+    widest = [match for match in matches if len(match[1]) == max(len(found) for _, found in matches)]
+    if len(widest) == 1:
+        return widest[0]
+    if widest:
+        options = " or ".join(_as_yaml(table, found) for _, found in widest)
+        raise InputError(f"{table.origin}: the columns can be read in several ways. Under `data`, add {options}.")
+    holds = f"the columns are {', '.join(table.names)}" if table.names else "there is no header"
+    example = ", ".join(f"{role}: {table.name(at)}" for at, role in enumerate(shapes[0].roles[: len(table.columns)]))
+    raise InputError(
+        f"{table.origin}: cannot tell the columns' roles: {holds}. Name them under `data`, as in "
+        f"`columns: {{{example}}}`. The roles that go together: {'; '.join(', '.join(s.roles) for s in shapes)}."
+    )
+
+
+def _as_yaml(table: Table, positions: Mapping[str, int]) -> str:
+    return f"`columns: {{{', '.join(f'{role}: {table.name(at)}' for role, at in positions.items())}}}`"
+
+
+def _position(table: Table, role: str, name: int | str) -> int:
+    if isinstance(name, int):
+        if not 0 <= name < len(table.columns):
+            raise InputError(
+                f"{table.origin}: data.columns.{role} is {name}, but the columns are numbered "
+                f"0 to {len(table.columns) - 1}. Use one of those."
+            )
+        return name
+    if table.names is None:
+        raise InputError(
+            f"{table.origin}: it has no header to find {name} in. Give data.columns.{role} a position from 0."
+        )
+    found = [at for at, own in enumerate(table.names) if own == name]
+    found = found or [at for at, own in enumerate(table.names) if _plain(own) == _plain(name)]
+    if not found:
+        raise InputError(
+            f"{table.origin}: no column is named {name} (data.columns.{role}). {suggestion(name, table.names)}"
+        )
+    if len(found) > 1:
+        raise InputError(f"{table.origin}: two columns are named {name}. Give data.columns.{role} a position from 0.")
+    return found[0]
+
+
+def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, int] | None:
+    if not set(fixed) <= set(shape.roles):
+        return None
+    free = {at: _plain(name) for at, name in enumerate(table.names or []) if at not in fixed.values()}
+    candidates = {}
+    for role in shape.roles:
+        usual = _FIRST_OF_PAIR if role == "text" and "text_pair" in shape.roles else _USUAL_NAMES.get(role, "")
+        candidates[role] = (
+            [fixed[role]]
+            if role in fixed
+            else [at for at, name in free.items() if name == _plain(role)]
+            or [at for at, name in free.items() if name in usual.split()]
+        )
+    if not all(candidates.values()):
+        return None
+    for role, found in candidates.items():
+        if len(found) > 1:
+            names = " and ".join(str(table.name(at)) for at in found)
+            raise InputError(f"{table.origin}: {names} could each be the {role}. Choose with `data.columns.{role}`.")
+    return {role: found[0] for role, found in candidates.items()}
