@@ -1,0 +1,78 @@
+"""Metrics from embeddings, defined as sentence-transformers' evaluators define them."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from scipy import stats
+from sklearn.metrics import average_precision_score
+from torch import Tensor
+
+from hptune.config.embedding import RETRIEVAL_METRIC
+
+Similarity = Callable[[Tensor, Tensor], Tensor]
+
+_BLOCK = 1 << 24
+"""The most similarities held at once."""
+
+
+def correlations(similarities: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    return {
+        "spearman": float(stats.spearmanr(scores, similarities).statistic),
+        "pearson": float(stats.pearsonr(scores, similarities).statistic),
+    }
+
+
+def average_precision(similarities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return {"average_precision": float(average_precision_score(labels, similarities))}
+
+
+def class_triplet_accuracy(embeddings: Tensor, labels: np.ndarray, similarity: Similarity) -> float:
+    """Over every triplet of a text, another of its class and one of another class."""
+    right = total = 0
+    rows = max(1, _BLOCK // len(labels))
+    for start in range(0, len(labels), rows):
+        for anchor, scores in enumerate(similarity(embeddings[start : start + rows], embeddings).cpu().numpy(), start):
+            same = labels == labels[anchor]
+            negatives = np.sort(scores[~same])
+            same[anchor] = False
+            right += int(np.searchsorted(negatives, scores[same]).sum())
+            total += len(negatives) * int(same.sum())
+    return right / total
+
+
+def retrieval(
+    queries: Tensor, documents: Tensor, relevant: np.ndarray, similarity: Similarity, names: Iterable[str]
+) -> dict[str, float]:
+    """`relevant` holds a (query, document) row for each relevant pair. Of equal documents, the earlier wins."""
+    relevant = np.unique(relevant, axis=0)
+    query = relevant[:, 0]
+    ranks = _ranks(queries, documents, relevant, similarity)
+    counts = np.bincount(query)
+    result = {}
+    for name in names:
+        if match := RETRIEVAL_METRIC.fullmatch(name):
+            k = int(match[2])
+            found = ranks < k
+            if match[1] == "recall":
+                each = np.bincount(query, found) / counts
+            elif match[1] == "mrr":
+                each = np.zeros(len(counts))
+                np.maximum.at(each, query, found / (ranks + 1))
+            else:
+                ideal = np.cumsum(1 / np.log2(np.arange(counts.max()) + 2))
+                each = np.bincount(query, found / np.log2(ranks + 2)) / ideal[np.minimum(counts, k) - 1]
+            result[name] = float(each.mean())
+    return result
+
+
+def _ranks(queries: Tensor, documents: Tensor, relevant: np.ndarray, similarity: Similarity) -> np.ndarray:
+    """How many documents come before each relevant one."""
+    places = torch.arange(len(documents), device=documents.device)
+    ranks = []
+    for pairs in torch.from_numpy(relevant).to(documents.device).long().split(max(1, _BLOCK // len(documents))):
+        asked, rows = pairs[:, 0].unique(return_inverse=True)
+        scores, own = similarity(queries[asked], documents)[rows], pairs[:, 1:]
+        level = scores.gather(1, own)
+        ranks.append(((scores > level) | ((scores == level) & (places < own))).sum(1))
+    return torch.cat(ranks).cpu().numpy()

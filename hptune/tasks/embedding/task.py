@@ -1,0 +1,107 @@
+"""The embedding task: builds a learner for each trial, from models and tokens that it keeps."""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from hptune.config.code import is_reference, load_object
+from hptune.config.embedding_losses import RECOMMENDED, chain
+from hptune.config.errors import InputError, one_line
+from hptune.config.space import Settings, arguments
+from hptune.config.study import Study
+from hptune.data.dataset import Dataset
+from hptune.tasks.embedding.forward import FastForward
+from hptune.tasks.embedding.learner import EmbeddingLearner
+from hptune.tasks.embedding.losses import build_loss, check_arguments
+from hptune.tasks.embedding.models import Models, Unsuitable, configure
+from hptune.tasks.embedding.texts import Texts
+from hptune.tasks.protocol import Recipe
+from hptune.tasks.torch_task import TorchTask
+from hptune.training.hardware import Hardware
+from hptune.training.randomness import seed_all
+
+_KEPT_TOKENIZATIONS = 6
+
+
+class EmbeddingTask(TorchTask):
+    def __init__(self, study: Study, data: Dataset) -> None:
+        super().__init__(study)
+        self._data, self._shape = data, data.shapes["train"].name
+        self._models = Models(study.folder, study.spec.trust_remote_code)
+        self._texts: dict[tuple[str, int | None], Texts] = {}
+        rows = data.splits["train"]
+        self._classes = len(pc.unique(rows["label"])) if "label" in rows.column_names else 0
+
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> EmbeddingLearner:
+        settings = recipe.settings
+        if weights:
+            # Saved weights bring their own length limit and prompts.
+            model = self._models.load(str(weights))
+            texts = Texts(self._data, model)
+        else:
+            model = self._models.fresh(settings["model"])
+            configure(model, settings)
+            key = (settings["model"], settings.get("max_length"))
+            texts = self._texts[key] = self._texts.pop(key) if key in self._texts else Texts(self._data, model)
+            if len(self._texts) > _KEPT_TOKENIZATIONS:
+                del self._texts[next(iter(self._texts))]
+        forward = FastForward.install(model.to(hardware.device), hardware, texts.plain)
+        seed_all(recipe.seed)
+        criterion = build_loss(model, settings, self._shape, self._classes, self._models, self.study.folder)
+        learner = EmbeddingLearner(self.study, self._data, texts, settings, model, criterion, forward)
+        if weights:
+            learner.load_loss_weights(weights)
+        return learner
+
+    def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
+        if self.study.metric.name != "loss":
+            # The trial's loss plays no part in the score, and may not suit these weights.
+            settings = {name: value for name, value in recipe.settings.items() if not name.startswith("loss.")}
+            recipe = Recipe({**settings, "loss": RECOMMENDED[self._shape]}, recipe.seed)
+        return super().score(recipe, weights, split)
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        yield from super().problems()
+        if function := self.study.metric.function:
+            try:
+                inspect.signature(load_object(function, self.study.folder)).bind("model", "rows")
+            except TypeError:
+                raise InputError(
+                    f"{function}: a metric is called with the model and the rows. Give it two arguments."
+                ) from None
+        checks = (
+            (self._check_model, self.study.space.cases("model", "max_length", "dropout", ends=True)),
+            (self._check_loss, self.study.space.cases("loss", "model")),
+        )
+        for check, cases in checks:
+            problems = []
+            for settings in cases:
+                try:
+                    check(settings)
+                except Unsuitable as problem:
+                    problems.append((problem.parameter, problem.reason))
+            yield from problems
+            if problems:
+                return
+
+    def _check_model(self, settings: Settings) -> None:
+        configure(self._models.fresh(settings["model"]), settings)
+
+    def _check_loss(self, settings: Settings) -> None:
+        check_arguments(settings, self._shape, self.study.folder)
+        # A user's own loss may fail for some settings and not for others: that is for the trials to find.
+        if not arguments(settings, "loss") or any(map(is_reference, chain(settings, self._shape).values())):
+            return
+        learner = self.build(Recipe(settings, 0), Hardware.resolve(self.study.spec.device, "fp32"))
+        try:
+            with torch.no_grad():
+                learner.loss(np.arange(min(4, len(self._data.splits["train"]))))
+        except Exception as error:
+            given = ", ".join(f"{name}={value}" for name, value in arguments(settings, "loss").items())
+            raise Unsuitable(
+                "loss", f"is {settings['loss']}, which fails with {given} ({one_line(error)}). Change them."
+            ) from error

@@ -1,0 +1,49 @@
+"""The part of a task that is the same for everything on the shared loop."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hptune.config.study import Study
+from hptune.tasks.protocol import Recipe
+from hptune.training.hardware import Hardware
+from hptune.training.loop import Learner, Training
+from hptune.training.optimizer_check import optimizer_problems
+from hptune.training.randomness import isolated, seed_all
+
+
+class TorchTask:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._threads = torch.get_num_threads()
+
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> Learner:
+        raise NotImplementedError
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        return optimizer_problems(self.study.space)
+
+    def resolve(self) -> dict[str, Any]:
+        return {"precision": Hardware.resolve(self.study.spec.device, self.study.spec.precision).precision}
+
+    def start(self, recipe: Recipe) -> Training:
+        spec = self.study.spec
+        hardware = Hardware.resolve(spec.device, recipe.resolved.get("precision", spec.precision))
+        # The number of threads changes the order of sums, and so the last digits.
+        threads = recipe.resolved.get("threads", self._threads)
+        torch.set_num_threads(threads)
+        learner = self.build(recipe, hardware)
+        seed_all(recipe.seed)
+        watch = bool(spec.tracking.wandb and spec.tracking.wandb.watch)
+        training = Training(learner, recipe.settings, self.study.metric, recipe.seed, hardware, watch)
+        training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
+        return training
+
+    def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
+        torch.set_num_threads(self._threads)
+        hardware = Hardware.resolve(self.study.spec.device, "fp32")
+        learner = self.build(recipe, hardware, weights)
+        with isolated(hardware.device):
+            return learner.evaluate(split)

@@ -1,0 +1,88 @@
+"""Finds an optimizer by name and builds it for a model."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from hptune.config.errors import suggestion
+from hptune.config.space import arguments
+
+_UNSUITED = {
+    "LBFGS": "needs the same loss several times a step, which dropout and changing batches do not give",
+    "Adahessian": "needs second derivatives, which the attention kernels do not have",
+    "Lookahead": "only wraps another optimizer (Ranger is Lookahead around RAdam)",
+    "Muon": "updates only 2-D weights, and would leave biases and norms without an optimizer",
+    "SparseAdam": "needs sparse gradients, and these models' are dense",
+    "Shampoo": "inverts a vocabulary-by-vocabulary matrix at every step",
+}
+
+
+def _classes(package: Any) -> dict[str, type[Optimizer]]:
+    found = inspect.getmembers(package, lambda value: inspect.isclass(value) and issubclass(value, Optimizer))
+    return {name: value for name, value in found if value is not Optimizer}
+
+
+@functools.cache
+def catalogue() -> dict[str, type[Optimizer]]:
+    """Every optimizer under its short and its full name. Where both packages have one, the short name is torch's."""
+    import torch_optimizer
+
+    own, other = _classes(torch.optim), _classes(torch_optimizer)
+    return {
+        **{f"torch.optim.{name}": value for name, value in own.items()},
+        **{f"torch_optimizer.{name}": value for name, value in other.items()},
+        **other,
+        **own,
+    }
+
+
+def find_optimizer(name: str) -> type[Optimizer]:
+    """Raises ValueError for a name that is unknown, or that the loop cannot serve."""
+    found = next((value for known, value in catalogue().items() if known.lower() == name.lower()), None)
+    if found is None:
+        short = [known for known in catalogue() if "." not in known and known not in _UNSUITED]
+        raise ValueError(f"has no optimizer named {name}. {suggestion(name, short)}")
+    if reason := _UNSUITED.get(found.__name__):
+        raise ValueError(f"cannot be {name}: it {reason}. Choose another, such as AdamW.")
+    return found
+
+
+def build_optimizer(module: nn.Module, settings: Mapping[str, Any]) -> Optimizer:
+    kind = find_optimizer(settings["optimizer"])
+    accepted = inspect.signature(kind).parameters
+    given = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in arguments(settings, "optimizer").items()
+    }
+    options: dict[str, Any] = {"lr": settings["lr"]}
+    if "fused" in accepted and not given.get("foreach"):
+        options["fused"] = True
+    if "relative_step" in accepted:
+        # Left on, it makes torch_optimizer's Adafactor ignore lr.
+        options["relative_step"] = False
+
+    trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    if "weight_decay" not in accepted:
+        return kind([{"params": trainable}], **{**options, **given})
+    options["weight_decay"] = settings["weight_decay"]
+    exempt = _undecayed(module)
+    groups: list[dict[str, Any]] = [
+        {"params": [parameter for parameter in trainable if id(parameter) not in exempt]},
+        {"params": [parameter for parameter in trainable if id(parameter) in exempt], "weight_decay": 0.0},
+    ]
+    return kind([group for group in groups if group["params"]], **{**options, **given})
+
+
+def _undecayed(module: nn.Module) -> set[int]:
+    """Biases and the weights of norms."""
+    return {
+        id(parameter)
+        for owner in module.modules()
+        for name, parameter in owner.named_parameters(recurse=False)
+        if parameter.ndim < 2 or "bias" in name or "norm" in type(owner).__name__.lower()
+    }
