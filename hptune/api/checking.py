@@ -1,0 +1,55 @@
+"""Validates a study file and its data without training."""
+
+from typing import Any
+
+from hptune.api.target import Target
+from hptune.config.identity import code_files
+from hptune.config.space import Choices
+from hptune.config.study import Study
+from hptune.runner.messages import Inspect, Open
+from hptune.runner.process import Child
+
+
+def check(target: Target) -> dict[str, Any]:
+    study, data = target.prepare()
+    with target.database():
+        pass
+    if _needs_libraries(study):
+        with Child(Open(study, data)) as child:
+            child.ask(Inspect())
+    return {
+        "name": target.name,
+        "task": study.task.name,
+        "shape": data.shapes["train"].name,
+        "columns": data.columns,
+        "splits": {
+            name: {**data.summary[name], "head": rows.select(data.shapes[name].roles).slice(0, 3).to_pylist()}
+            for name, rows in data.splits.items()
+        },
+        "corpus": data.summary.get("corpus"),
+        "metric": study.metric.name,
+        "direction": study.metric.direction,
+        "space": [
+            {
+                "name": branch.name,
+                "values": str(branch.domain),
+                "searched": branch.searched,
+                "when": branch.condition or None,
+            }
+            for branch in study.space.branches
+        ],
+        "notices": data.notices,
+    }
+
+
+def _needs_libraries(study: Study) -> bool:
+    """Whether the study says something that only torch or the model can judge. Loading them takes ten seconds."""
+    for branch in study.space.branches:
+        dotted = "." in branch.name and branch.name.partition(".")[0] in study.task.components
+        usual = branch.name not in ("optimizer", "max_length") or branch.domain == Choices(("AdamW",))
+        if dotted or not usual:
+            return True
+    return any(
+        reference not in (study.spec.data.model_dump().values() if study.spec.data else ())
+        for reference in code_files(study)
+    )

@@ -1,0 +1,116 @@
+"""Trains once, scores weights and exports them."""
+
+import re
+import shutil
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from hptune.api.target import Target
+from hptune.artifacts.store import MANIFEST, ArtifactStore, Damaged
+from hptune.config.errors import HptuneError, InputError
+from hptune.search import catalog, queries
+from hptune.search.database import Database
+from hptune.search.records import StudyRecord, TrialRecord
+
+
+def _trial(database: Database, record: StudyRecord, number: int | None) -> TrialRecord:
+    """The trial with this number, or else the best."""
+    if number is None:
+        if best := database.read(lambda tx: queries.standing(tx, record)).best:
+            return best
+        raise InputError(f"No trial of {record.name} has completed, so there is no best model. Run the study first.")
+    if trial := database.read(lambda tx: queries.trial(tx, record, number)):
+        return trial
+    raise InputError(f"The study {record.name} has no trial {number}. `hptune trials` lists them.")
+
+
+def _kept_model(trial: TrialRecord) -> str:
+    if trial.model is None:
+        raise InputError(
+            f"The weights of trial {trial.number} ({trial.state}) are not kept: only those of the best few and of the "
+            f"defaults are. `hptune train STUDY --trial {trial.number}` makes them again."
+        )
+    return trial.model
+
+
+def train(target: Target, number: int | None = None) -> dict[str, Any]:
+    """One training outside the search: the defaults, or a trial again."""
+    from hptune.api.entering import identify, refuse_changes
+    from hptune.objective import recipe_of
+    from hptune.reporting.progress import Progress
+    from hptune.runner.messages import Inspect, Open
+    from hptune.runner.process import Child
+    from hptune.tasks.protocol import Recipe
+    from hptune.workers.single import train_once
+
+    study, data = target.prepare()
+    recipe, recorded = Recipe(study.space.defaults(), study.spec.search.seed), None
+    with target.database() as database:
+        record = catalog.find(database, target.name) if number is None else target.record(database)
+        if record and number is not None:
+            refuse_changes(record, identify(study, data), study)
+            trial = _trial(database, record, number)
+            recipe, recorded = recipe_of(trial, study, record.resolved), trial.value
+    store = target.store(record) if record else ArtifactStore((target.output(),))
+    with Progress() as display, Child(Open(study, data)) as child:
+        display.metric = study.metric.name
+        for notice in data.notices:
+            display.notice(notice)
+        display.activity("Loading the libraries and checking the study")
+        child.ask(Inspect())
+        result = train_once(study, recipe, child, store, time.strftime("train-%Y%m%d-%H%M%S"), display)
+    return {"name": target.name, "trial": number, "recorded": recorded, "metric": study.metric.name, **result}
+
+
+def evaluate(target: Target, weights: str = "best", split: str = "validation") -> dict[str, Any]:
+    from hptune.runner.messages import Open, Score
+    from hptune.runner.process import Child
+    from hptune.tasks.protocol import Recipe
+
+    study, data = target.prepare()
+    if split not in data.splits:
+        raise InputError(f"--split {split}: this study has no such split. Use one of: {', '.join(data.splits)}.")
+    if data.shapes[split].name != data.shapes["validation"].name:
+        raise InputError(f"--split {split}: {data.shapes[split].name} do not give {study.metric.name}. Use validation.")
+    numbered = re.fullmatch(r"trial:(\d+)", weights)
+    stored, folder, trial = None, None, None
+    with target.database() as database:
+        if numbered or weights == "best":
+            record = target.record(database)
+            trial = _trial(database, record, int(numbered[1]) if numbered else None)
+            stored = (target.store(record), _kept_model(trial))
+        elif weights == "pretrained":
+            found = catalog.find(database, target.name)
+            trial = database.read(lambda tx: queries.standing(tx, found)).best if found else None
+        elif not (folder := Path(weights).expanduser().absolute()).is_dir():
+            raise InputError(f"--weights {weights}: no such folder. Use best, pretrained, trial:N or a model's folder.")
+    known = trial.params if trial else {}
+    settings = study.space.assign(lambda branch: known.get(branch.name, (*branch.default, branch.domain.fallback)[0]))
+    with Child(Open(study, data)) as child:
+        metrics = child.ask(Score(Recipe(settings, study.spec.search.seed), split, stored, folder))
+    name = study.metric.name
+    return {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
+
+
+def export(target: Target, to: Path, number: int | None = None) -> dict[str, Any]:
+    """Copies a kept model to a folder that appears whole or not at all."""
+    with target.database() as database:
+        record = target.record(database)
+        trial = _trial(database, record, number)
+    key, to = _kept_model(trial), to.expanduser().absolute()
+    if to.exists() and (not to.is_dir() or any(to.iterdir())):
+        raise InputError(f"{to} exists and is not an empty folder, and hptune overwrites nothing. Choose another --to.")
+    scratch = to.with_name(f".{to.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with target.store(record).reading(key) as folder:
+            shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(MANIFEST))
+        scratch.rename(to)
+    except Damaged as error:
+        raise HptuneError(f"{error}. `hptune train STUDY --trial {trial.number}` makes the model again.") from None
+    except OSError as error:
+        raise HptuneError(f"{to}: cannot write the export: {error.strerror or error}. Choose another --to.") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return {"trial": trial.number, "metric": record.metric.name, "value": trial.value, "folder": str(to)}

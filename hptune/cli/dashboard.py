@@ -1,0 +1,36 @@
+"""Serves optuna-dashboard."""
+
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+
+import optuna_dashboard
+
+from hptune.config.errors import InputError
+from hptune.search import catalog
+from hptune.search.database import Database
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+def serve(storage: str, name: str | None, port: int, host: str = "127.0.0.1") -> None:
+    with Database(storage) as database:
+        if database.file and not database.file.exists():
+            raise InputError(f"There is no storage at {database}. Name a study file, or give --storage.")
+        database.create()
+        record = catalog.find(database, name) if name else None
+        try:
+            server = make_server(host, port, optuna_dashboard.wsgi(database.storage()), _Server, _QuietHandler)
+        except OSError as error:
+            raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port.") from None
+    page = f"dashboard/studies/{record.optuna_id}" if record else "dashboard"
+    print(f"The dashboard is at http://{host}:{server.server_port}/{page} (Ctrl-C ends it)", flush=True)
+    with server:
+        server.serve_forever()

@@ -1,0 +1,236 @@
+"""The commands. Each imports what it needs, so that `--help` starts at once."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from hptune.config.errors import HptuneError, InputError
+
+if TYPE_CHECKING:
+    from hptune.api.target import Target
+
+app = typer.Typer(
+    help="Search the hyperparameters of a fine-tuning, and keep the best model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a stored study.")]
+Storage = Annotated[str | None, typer.Option(metavar="URL", help="The database, instead of the study's own.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study file; repeatable.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="This trial.")]
+
+
+def _target(study: str, storage: str | None, changes: list[str] | None) -> "Target":
+    from hptune.api.target import Target
+
+    return Target.of(study, storage, changes)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"hptune {version('hptune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(help="Where to write the data and the study file.")] = Path("hptune-demo"),
+    task: Annotated[Literal["embedding"], typer.Option(help="The task to show.")] = "embedding",
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Write a small real data set and its study file, then run it."""
+    from hptune.cli.demo import write_demo
+
+    run(str(write_demo(folder)), storage=storage, changes=changes)
+
+
+@app.command()
+def check(study: StudyName, as_json: Json = False, storage: Storage = None, changes: Set = None) -> None:
+    """Validate the study file and its data without training."""
+    from hptune.api import checking
+    from hptune.cli import printing
+
+    printing.result(checking.check(_target(study, storage, changes)), printing.check, as_json)
+
+
+@app.command()
+def run(
+    study: StudyName,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="First set the stored study aside under another name.")
+    ] = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Create, join or resume the study, until its budget is spent."""
+    from hptune.api.running import run_target
+    from hptune.cli import printing
+    from hptune.workers.signals import Interrupted
+
+    try:
+        result = run_target(_target(study, storage, changes), fresh=fresh)
+    except Interrupted as stop:
+        print(f"Stopped by {stop}. Run the study again to continue where it was.", file=sys.stderr)
+        raise typer.Exit(128 + stop.number) from None
+    printing.status(result)
+    printing.next_steps(result, printing.study_words(study, storage, changes))
+
+
+@app.command()
+def train(
+    study: StudyName, trial: Trial = None, as_json: Json = False, storage: Storage = None, changes: Set = None
+) -> None:
+    """Train once without a search: the defaults, or a trial again."""
+    from hptune.api import weights
+    from hptune.cli import printing
+
+    printing.result(weights.train(_target(study, storage, changes), trial), printing.training, as_json)
+
+
+@app.command("list")
+def list_studies(as_json: Json = False, storage: Storage = None) -> None:
+    """List the studies of a storage."""
+    from hptune.api import managing
+    from hptune.api.target import default_storage
+    from hptune.cli import printing
+
+    printing.result(managing.studies(default_storage(storage)), printing.studies, as_json)
+
+
+@app.command()
+def status(study: StudyName, as_json: Json = False, storage: Storage = None, changes: Set = None) -> None:
+    """Show how far the study is and what it has found."""
+    from hptune.api.result import Result
+    from hptune.cli import printing
+
+    printing.result(Result(_target(study, storage, changes)), printing.status, as_json)
+
+
+@app.command()
+def trials(
+    study: StudyName,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """List the study's trials."""
+    from hptune.api import managing
+    from hptune.cli import printing
+
+    if as_json and as_csv:
+        raise InputError("--json and --csv each choose the format. Give one.")
+    printing.result(
+        managing.trials(_target(study, storage, changes)), printing.trials_csv if as_csv else printing.trials, as_json
+    )
+
+
+@app.command()
+def evaluate(
+    study: StudyName,
+    weights: Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")] = "best",
+    split: Annotated[str, typer.Option(help="train, validation or test.")] = "validation",
+    as_json: Json = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Score weights on the study's data."""
+    from hptune.api.weights import evaluate
+    from hptune.cli import printing
+
+    printing.result(evaluate(_target(study, storage, changes), weights, split), printing.evaluation, as_json)
+
+
+@app.command()
+def export(
+    study: StudyName,
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+    trial: Trial = None,
+    format: Annotated[Literal["hf"], typer.Option(help="The layout of the files.")] = "hf",
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Write the best model to a folder, ready to load without hptune."""
+    from hptune.api import weights
+    from hptune.cli import printing
+
+    printing.export(weights.export(_target(study, storage, changes), to, trial))
+
+
+@app.command()
+def delete(
+    study: StudyName,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Remove the study and its files."""
+    from hptune.api import managing
+    from hptune.api.result import Result
+
+    target = _target(study, storage, changes)
+    question = f"Delete the study {target.name}, its {Result(target).spent.trials} trials and their models?"
+    try:
+        agreed = yes or typer.confirm(question, err=True)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise InputError("Nothing was deleted. To delete without being asked, add --yes.")
+    managing.delete(target)
+    print(f"Deleted the study {target.name}.")
+
+
+@app.command()
+def dashboard(
+    study: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="A study whose storage to show.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8080,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Serve optuna-dashboard for a storage, on loopback."""
+    from hptune.api.target import default_storage
+    from hptune.cli.dashboard import serve
+
+    target = _target(study, storage, changes) if study else None
+    serve(target.storage if target else default_storage(storage), target.name if target else None, port)
+
+
+def _terminate(number: int, _: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        try:
+            app(prog_name="hptune")
+        finally:
+            sys.stdout.flush()
+    except HptuneError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)

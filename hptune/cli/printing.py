@@ -1,0 +1,175 @@
+"""Results on standard output."""
+
+import csv
+import json
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from hptune.reporting import words
+
+Data = Mapping[str, Any]
+
+
+def result(data: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=2))
+    else:
+        for_people(data)
+
+
+def _table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    # Never wrapped or cut, so that it reads the same in a pipe.
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _counts(data: Data) -> str:
+    return ", ".join(f"{count} {state}" for state, count in data["counts"].items() if count) or "no trials yet"
+
+
+def status(data: Data) -> None:
+    budget, spent, best = data["budget"], data["spent"], data["best"]
+    used = [
+        f"{spent['trials']} of {budget['trials']} trials" if budget["trials"] else f"{spent['trials']} trials",
+        f"{spent['epochs']:g} of {budget['total_epochs']} epochs"
+        if budget["total_epochs"]
+        else f"{spent['epochs']:g} epochs",
+        words.duration(spent["seconds"]) + (f" of {words.duration(budget['timeout'])}" if budget["timeout"] else ""),
+    ]
+    print(f"{data['name']}: {_counts(data)} ({', '.join(used)})")
+    labels = {"untuned": "untuned", "defaults": "defaults", "best": f"best (trial {best and best['number']})"}
+    scored = {label: data["verdict"][key] for key, label in labels.items() if data["verdict"][key]}
+    if scored:
+        splits = ["validation", *(["test"] if any(each["test"] is not None for each in scored.values()) else [])]
+        heading = data["metric"] + " (lower is better)" * (data["direction"] == "minimize")
+        print()
+        _table(
+            [
+                [heading, *splits],
+                *([label, *(words.score(each[split]) for split in splits)] for label, each in scored.items()),
+            ],
+            "  ",
+        )
+    if best:
+        print(f"\nBest settings: {words.settings(best['params']) or 'nothing is searched'}")
+        if best["model"]:
+            print(f"Best model:    {words.location(best['model'])}")
+
+
+def study_words(study: str, storage: str | None, changes: list[str] | None) -> str:
+    """The arguments that name this study again, without a server's URL, which may hold a password."""
+    parts = [study]
+    for change in changes or ():
+        key, _, value = change.partition("=")
+        if key.strip() == "storage":
+            storage = storage or value
+        elif key.strip() != "search.trials":
+            parts += ["--set", change]
+    if storage:
+        parts += ["--storage", storage if storage.startswith("sqlite") or ":" not in storage else "URL"]
+    return shlex.join(parts)
+
+
+def next_steps(data: Data, study: str) -> None:
+    print("\nNext:")
+    if data["best"]["model"]:
+        print(f"  hptune export {study} --to best-model")
+    print(f"  hptune dashboard {study}")
+    if data["budget"]["trials"] and data["spent"]["trials"] >= data["budget"]["trials"]:
+        print(f"  hptune run {study} --set search.trials={2 * data['spent']['trials']}")
+
+
+def studies(data: Sequence[Data]) -> None:
+    if not data:
+        print("No studies here. Give --storage, or start one with `hptune run FILE`.")
+        return
+    rows = (
+        [each["name"], each["metric"], words.score(each["best"] and each["best"]["value"]), _counts(each)]
+        for each in data
+    )
+    _table([["name", "metric", "best", "trials"], *rows])
+
+
+def _searched(data: Sequence[Data]) -> list[str]:
+    return list(dict.fromkeys(name for trial in data for name in trial["params"]))
+
+
+def trials(data: Sequence[Data]) -> None:
+    names = _searched(data)
+    rows = (
+        [
+            *(
+                trial["number"],
+                trial["state"],
+                words.score(trial["value"]),
+                f"{trial['epochs']:.3g}",
+                words.duration(trial["seconds"]),
+            ),
+            *(words.value(trial["params"][name]) if name in trial["params"] else "-" for name in names),
+            trial["reason"] or "defaults" * trial["defaults"],
+        ]
+        for trial in data
+    )
+    _table([["trial", "state", "value", "epochs run", "time", *names, "note"], *rows])
+
+
+def trials_csv(data: Sequence[Data]) -> None:
+    own, names = ("number", "state", "value", "epochs", "seconds", "reason"), _searched(data)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*own, *(f"params.{name}" for name in names)])
+    for trial in data:
+        writer.writerow(map(_cell, [*(trial[key] for key in own), *map(trial["params"].get, names)]))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def check(data: Data) -> None:
+    print(f"{data['name']}: {data['task']} on {data['shape']}, to {data['direction']} {data['metric']}")
+    print("\nRows:    " + ", ".join(f"{name} {split['rows']:,}" for name, split in data["splits"].items()), end="")
+    print(f", corpus {data['corpus']['rows']:,}" if data["corpus"] else "")
+    print("Columns:")
+    first = data["splits"]["train"]["head"][0]
+    _table(([role, name, _shortened(first[role])] for role, name in data["columns"].items()), "  ")
+    for heading, searched in (("Searched:", True), ("Fixed:", False)):
+        rows = [
+            [each["name"], each["values"], f"when {each['when']}" if each["when"] else ""]
+            for each in data["space"]
+            if each["searched"] == searched
+        ]
+        if rows:
+            print(heading)
+            _table(rows, "  ")
+    for notice in data["notices"]:
+        print(f"Note: {notice}")
+
+
+def _shortened(cell: object) -> str:
+    text = repr(cell)
+    return text if len(text) <= 72 else f"{text[:69]}..."
+
+
+def training(data: Data) -> None:
+    recorded = "" if data["recorded"] is None else f" (trial {data['trial']} recorded {words.score(data['recorded'])})"
+    print(f"{data['metric']} {words.score(data['value'])} on validation{recorded}")
+    print(f"Settings: {words.settings(data['settings'])}")
+    if data["model"]:
+        print(f"Model:    {words.location(data['model'])}")
+
+
+def evaluation(data: Data) -> None:
+    print(f"{data['weights']} on {data['split']}:")
+    _table(([name, words.score(value)] for name, value in data["metrics"].items()), "  ")
+
+
+def export(data: Data) -> None:
+    score = f"{data['metric']} {words.score(data['value'])} on validation"
+    print(f"Trial {data['trial']} ({score}) is in {words.location(data['folder'])}")

@@ -1,0 +1,127 @@
+"""The one place where a search trial meets a training run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from hptune.artifacts.store import ArtifactStore
+from hptune.config.errors import HptuneError
+from hptune.config.study import Study
+from hptune.runner.messages import Ended, Evaluated, Failed, Started, Train
+from hptune.runner.process import Child, ChildDied, Silence
+from hptune.search.lease import Lease
+from hptune.search.records import State, TrialRecord
+from hptune.tasks.protocol import Recipe
+from hptune.tracking.observer import Observer, TrialStart
+from hptune.training.events import Step
+
+MOST_CRASHES = 3
+MOST_LOST_WORKERS = 5
+"""In a row, with no checkpoint between them."""
+
+_GRACE = 8.0
+"""Seconds that a run gets to reach its next step and checkpoint, before it is killed."""
+
+
+def recipe_of(trial: TrialRecord, study: Study, resolved: dict[str, Any]) -> Recipe:
+    # Fixed values come from the study file, where a path may have moved since the trial began.
+    return Recipe(study.space.settings(trial.params), study.spec.search.seed, {**resolved, **trial.facts})
+
+
+class Attempt:
+    """Trains a claimed trial until it ends or `halted` says to stop. A halted trial is left held, with `checkpoint`."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        study: Study,
+        child: Child,
+        store: ArtifactStore,
+        observer: Observer,
+        halted: Callable[[], bool],
+    ) -> None:
+        self._lease, self._study, self._child, self._store = lease, study, child, store
+        self._observer, self._halted = observer, halted
+        self._deadline: float | None = None
+        self._started = False
+        trial = lease.trial
+        self.start = TrialStart(trial.number, trial.params, trial.settings, trial.facts)
+        self.checkpoint: str | None = None
+
+    def run(self, resolved: dict[str, Any]) -> None:
+        lease, trial = self._lease, self._lease.trial
+        if trial.lost_workers >= MOST_LOST_WORKERS:
+            lease.finish(State.FAILED, f"{trial.lost_workers} workers in a row died while running it")
+            return
+        self._child.start()
+        best = trial.value if trial.checkpoint else None
+        self._child.send(
+            Train(recipe_of(trial, self._study, resolved), self._store, trial.home, trial.checkpoint, best)
+        )
+        try:
+            while self._handle(self._receive()):
+                pass
+        except ChildDied as death:
+            if self._halted():
+                return
+            if lease.trial.crashes + 1 >= MOST_CRASHES:
+                lease.finish(State.FAILED, f"{death}, in each of {MOST_CRASHES} attempts")
+            else:
+                self._observer.notice(f"Trial {trial.number}: {death}. It is tried again.")
+                lease.release(crashed=True)
+        except BaseException:
+            self._child.kill()
+            raise
+
+    def _receive(self) -> Any:
+        limit = self._study.spec.search.trial_timeout
+        while True:
+            # Only time spent waiting for the run counts: a database outage is not the trial's doing.
+            before = time.monotonic()
+            message = self._child.receive()
+            self._lease.seconds += time.monotonic() - before
+            if limit and self._lease.seconds > limit and not self._lease.trial.finished:
+                self._child.kill()
+                return Failed(f"it timed out: still running after {limit:g} s (search.trial_timeout)")
+            if self._deadline is None and self._halted():
+                self._deadline = time.monotonic() + _GRACE * self._started
+                self._child.suspend()
+            if message is not Silence:
+                return message
+            if self._deadline is not None and time.monotonic() >= self._deadline:
+                self._child.kill()
+                return Ended(finished=False)
+
+    def _handle(self, message: Any) -> bool:
+        """Whether the child has more to say."""
+        lease = self._lease
+        match message:
+            case Step():
+                self._observer.step(message)
+            case Started(facts, lost):
+                self._started = True
+                if lost:
+                    self._observer.notice(f"Trial {lease.trial.number} starts over, because its checkpoint {lost}.")
+                lease.begin(facts, from_start=bool(lost) or not lease.trial.checkpoint)
+                self.start = replace(
+                    self.start, facts=facts, epochs_done=lease.trial.epochs, resumed=bool(lease.trial.checkpoint)
+                )
+                self._observer.trial_started(self.start)
+            case Evaluated(evaluation, checkpoint, model):
+                lease.record(evaluation, checkpoint, model)
+                self._observer.evaluation(evaluation)
+                self._child.send(not lease.trial.finished and not self._halted())
+            case Failed(reason, error):
+                if isinstance(error, HptuneError):
+                    raise error
+                # A signal sent to a whole job can break the run on its way to us.
+                if not self._halted():
+                    lease.finish(State.FAILED, reason)
+                return False
+            case Ended(finished, checkpoint):
+                self.checkpoint = checkpoint
+                if finished:
+                    lease.finish(State.COMPLETE)
+                return False
+        return True

@@ -1,0 +1,111 @@
+"""Progress on standard error: a live line in a terminal, plain lines elsewhere."""
+
+import math
+import time
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from hptune.reporting import words
+from hptune.tracking.observer import Observer, Outlook, TrialEnd, TrialStart
+from hptune.training.events import Evaluation, Step
+
+_COLOURS = {"complete": "green", "pruned": "dim", "failed": "red", "paused": "yellow"}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Nobody is reading any more, which is no reason to stop a study.
+        self.quiet = True
+
+
+class Progress(Observer):
+    def __init__(self, quiet: bool = False, live: bool = True) -> None:
+        self.metric = ""
+        self._console = _Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
+        self._live = live and self._console.is_interactive and not quiet
+        self._status: Status | None = None
+        self._activity = ""
+        self._trial = TrialStart(None, {}, {}, {})
+        self._best: tuple[int, float] | None = None
+        self._first: tuple[float, float] | None = None
+        self._end: float | None = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._status:
+            self._status.stop()
+
+    def _print(self, text: str, style: str = "") -> None:
+        try:
+            self._console.print(Text(text, style))
+        except OSError:
+            self._console.quiet = True
+
+    def _show(self, text: str) -> None:
+        line = Text(text, no_wrap=True, overflow="ellipsis")
+        if self._status is None:
+            self._status = self._console.status(line, refresh_per_second=4)
+            self._status.start()
+        self._status.update(line)
+
+    def activity(self, text: str) -> None:
+        if self._live:
+            self._show(text)
+        elif text != self._activity:
+            self._print(text)
+        self._activity = text
+
+    def notice(self, text: str) -> None:
+        self._print(text, "yellow")
+
+    def outlook(self, outlook: Outlook) -> None:
+        now, self._best = time.monotonic(), outlook.best
+        since, share = self._first = self._first or (now, outlook.share)
+        if outlook.share > share:
+            self._end = now + (now - since) * (1 - outlook.share) / (outlook.share - share)
+
+    def trial_started(self, start: TrialStart) -> None:
+        self._trial, self._activity = start, ""
+        verb = f"continues after epoch {start.epochs_done:.3g}" if start.resumed else "starts"
+        if not self._live or start.resumed:
+            self._print(f"{self._name(start)} {verb}  {words.settings(start.params)}".rstrip())
+        if self._live:
+            self._show(self._line(start.epochs_done))
+
+    @staticmethod
+    def _name(start: TrialStart) -> str:
+        return "training" if start.number is None else f"trial {start.number}"
+
+    def _line(self, epoch: float, *details: str) -> str:
+        planned = self._trial.settings.get("epochs")
+        parts = [self._name(self._trial), f"epoch {round(epoch, 2):g}" + (f"/{planned}" if planned else ""), *details]
+        if self._best:
+            parts.append(f"best {words.score(self._best[1])} (trial {self._best[0]})")
+        if self._end and self._end > time.monotonic():
+            parts.append(f"about {words.duration(math.ceil(self._end - time.monotonic()))} left")
+        return "  ".join(parts)
+
+    def step(self, step: Step) -> None:
+        if self._live:
+            self._show(self._line(step.epoch, f"loss {step.loss:.4f}"))
+
+    def evaluation(self, evaluation: Evaluation) -> None:
+        line = self._line(evaluation.epoch, f"{self.metric} {words.score(evaluation.metrics[self.metric])}")
+        if self._live and self._trial.number is not None:
+            self._show(line)
+        else:
+            self._print(line)
+
+    def trial_ended(self, end: TrialEnd) -> None:
+        result = "" if end.value is None else f"{self.metric} {words.score(end.value)}"
+        parts = [
+            f"{self._name(end.start):<8} {end.state:<8}",
+            result,
+            words.duration(end.seconds),
+            words.settings(end.start.params),
+        ]
+        self._print("  ".join(filter(None, parts)) + (f"\n  {end.reason}" if end.reason else ""), _COLOURS[end.state])

@@ -1,0 +1,65 @@
+"""A study's status and trials as the plain data that `--json` prints."""
+
+from typing import Any
+
+from hptune.artifacts.store import ArtifactStore
+from hptune.config.study import TASKS
+from hptune.search import queries
+from hptune.search.database import Database
+from hptune.search.records import State, StudyRecord, TrialRecord, trial_subject, untuned_subject
+
+
+def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
+    standing = database.read(lambda tx: queries.standing(tx, study))
+    metric, best = study.metric, standing.best
+
+    def score(subject: str, split: str) -> float | None:
+        return standing.scores.get((subject, split), {}).get(metric.name)
+
+    def scores(trial: TrialRecord | None) -> dict[str, float | None] | None:
+        if trial is None or trial.state != State.COMPLETE:
+            return None
+        return {"validation": trial.value, "test": score(trial_subject(trial.number), "test")}
+
+    leader = best or standing.defaults
+    subject = untuned_subject(TASKS[study.identity["task"]].untuned_by, leader.params if leader else {})
+    untuned = {split: score(subject, split) for split in ("validation", "test")}
+    return {
+        "name": study.name,
+        "metric": metric.name,
+        "direction": metric.direction,
+        "budget": {name: study.budget[name] for name in ("trials", "total_epochs", "timeout")},
+        "spent": {"trials": sum(standing.counts.values()), "epochs": standing.epochs, "seconds": study.active_seconds},
+        "counts": standing.counts,
+        "best": best and {"number": best.number, "value": best.value, **_contents(best, store)},
+        "verdict": {
+            "untuned": None if untuned["validation"] is None else untuned,
+            "defaults": scores(standing.defaults),
+            "best": scores(best),
+            "against_defaults": None,
+        },
+        "confirmation": None,
+    }
+
+
+def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list[dict[str, Any]]:
+    records, curves = database.read(lambda tx: (queries.trials(tx, study), queries.curves(tx, study)))
+    return [
+        {
+            "number": trial.number,
+            "state": str(trial.state),
+            "value": trial.value,
+            **_contents(trial, store),
+            "defaults": trial.defaults,
+            "epochs": trial.epochs,
+            "seconds": trial.seconds,
+            "reason": trial.reason,
+            "run": trial.facts,
+            "evaluations": curves.get(trial.number, []),
+        }
+        for trial in records
+    ]
+
+
+def _contents(trial: TrialRecord, store: ArtifactStore) -> dict[str, Any]:
+    return {"params": trial.params, "settings": trial.settings, "model": trial.model and store.location(trial.model)}

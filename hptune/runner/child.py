@@ -1,0 +1,159 @@
+"""The training child: `python -m hptune.runner.child`. It stays warm between trials and never sees the database."""
+
+import gc
+import logging
+import math
+import os
+import signal
+import subprocess
+import sys
+import traceback
+import warnings
+from multiprocessing.connection import Connection
+from typing import Any
+
+from hptune.artifacts.store import CannotWrite, Damaged, new_key
+from hptune.config.code import load_object
+from hptune.config.errors import HptuneError, one_line, refuse
+from hptune.runner.messages import Ended, Evaluated, Failed, Inspect, Open, Score, Started, Train
+from hptune.tasks.protocol import Run, Task
+from hptune.training.events import Evaluation, Step, TrialFailed
+
+SUSPEND = signal.SIGUSR1
+
+
+class _Abandoned(BaseException):
+    """Cuts a long evaluation short, so that a suspended run is checkpointed within seconds."""
+
+
+class Server:
+    def __init__(self, connection: Connection, request: Open) -> None:
+        self._connection, self._study = connection, request.study
+        self._task: Task = load_object(self._study.task.implementation, None)(self._study, request.data)
+        self._run: Run | None = None
+        self._suspending = False
+        signal.signal(SUSPEND, self._suspend)
+
+    def _suspend(self, *_: object) -> None:
+        self._suspending = True
+        if self._run and self._run.abandonable:
+            raise _Abandoned
+
+    def answer(self, request: Inspect | Score | Train) -> Any:
+        try:
+            if isinstance(request, Inspect):
+                refuse(self._study.problem(name, text) for name, text in self._task.problems())
+                return self._task.resolve()
+            return self._score(request) if isinstance(request, Score) else self._train(request)
+        finally:
+            self._run, self._suspending = None, False
+
+    def _score(self, request: Score) -> dict[str, float]:
+        if request.stored is None:
+            return self._checked(self._task.score(request.recipe, request.folder, request.split))
+        store, key = request.stored
+        with store.reading(key) as folder:
+            return self._checked(self._task.score(request.recipe, folder, request.split))
+
+    def _checked(self, metrics: dict[str, float]) -> dict[str, float]:
+        name = self._study.metric.name
+        if not math.isfinite(metrics[name]):
+            raise TrialFailed(f"{name} came out as {'NaN' if math.isnan(metrics[name]) else 'infinite'}")
+        return metrics
+
+    def _train(self, job: Train) -> Ended:
+        run = self._run = self._task.start(job.recipe)
+        best, lost = job.best, None
+        if job.checkpoint:
+            try:
+                with job.store.reading(job.checkpoint) as folder:
+                    run.restore(folder)
+            except Damaged as error:
+                best, lost = None, str(error)
+        self._connection.send(Started(run.facts, lost))
+        try:
+            for event in run.events():
+                if isinstance(event, Step):
+                    self._connection.send(event)
+                    if self._suspending:
+                        raise _Abandoned
+                    continue
+                value = self._checked(event.metrics)[self._study.metric.name]
+                improved = best is None or self._study.metric.better(value, best)
+                best = value if improved else best
+                self._connection.send(self._save(run, job, event, improved))
+                if not self._connection.recv():
+                    return Ended(finished=False)
+        except _Abandoned:
+            return Ended(finished=False, checkpoint=self._checkpoint(run, job))
+        return Ended(finished=True)
+
+    def _save(self, run: Run, job: Train, evaluation: Evaluation, improved: bool) -> Evaluated:
+        model = new_key(job.home, "model") if improved else None
+        if model:
+            with job.store.writing(model) as folder:
+                run.save_model(folder)
+        try:
+            return Evaluated(evaluation, None if evaluation.last else self._checkpoint(run, job), model)
+        except CannotWrite:
+            if model:
+                job.store.remove(model)
+            raise
+
+    def _checkpoint(self, run: Run, job: Train) -> str | None:
+        if not job.resumable:
+            return None
+        key = new_key(job.home, "checkpoint")
+        with job.store.writing(key) as folder:
+            run.save_checkpoint(folder)
+        return key
+
+
+def _failure(error: BaseException) -> Failed:
+    if isinstance(error, HptuneError):
+        return Failed(str(error), error)
+    if isinstance(error, TrialFailed):
+        return Failed(str(error))
+    traceback.print_exception(error)
+    text = str(error).lower()
+    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+        return Failed(f"out of memory ({one_line(error)})")
+    return Failed(one_line(error))
+
+
+def serve(connection: Connection) -> None:
+    server = None
+    while True:
+        request = connection.recv()
+        try:
+            if server is None:
+                server, answer = Server(connection, request), None
+                # The libraries' own objects are millions, and would slow every collection.
+                gc.freeze()
+            else:
+                answer = server.answer(request)
+        except (Exception, SystemExit) as error:
+            answer = _failure(error)
+        connection.send(answer)
+        # A model and its loss refer to each other, so only the collector frees a trial's weights.
+        gc.collect()
+
+
+def main() -> None:
+    channel = int(sys.argv[1])
+    os.set_inheritable(channel, False)
+    # Standard input closes when the supervisor ends, however it ends. A shell waits for that and kills this whole
+    # process group, which works even while Python here is stuck in native code.
+    subprocess.Popen(["/bin/sh", "-c", "trap '' INT TERM HUP; read _; kill -s KILL 0"])
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # A batch scheduler signals every process of a job. The supervisor decides what happens then.
+    for number in (signal.SIGINT, signal.SIGTERM, SUSPEND):
+        signal.signal(number, lambda *_: None)
+    warnings.filterwarnings("ignore", module=r"(torch|transformers|sentence_transformers|pytorch_ranger|scipy)")
+    for name in ("sentence_transformers", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    serve(Connection(channel))
+
+
+if __name__ == "__main__":
+    main()

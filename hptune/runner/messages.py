@@ -1,0 +1,82 @@
+"""What a supervisor and its training child say to each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hptune.artifacts.store import ArtifactStore
+from hptune.config.errors import HptuneError
+from hptune.config.study import Study
+from hptune.tasks.protocol import Recipe
+from hptune.training.events import Evaluation
+
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Open:
+    """The first request. The child trains on these very rows, whatever becomes of the files."""
+
+    study: Study
+    data: "Dataset | None"
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Answered with what `auto` stands for, or refused with the study's problems."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Answered with the metrics of a stored model, a folder or, with neither, the untuned model."""
+
+    recipe: Recipe
+    split: str
+    stored: tuple[ArtifactStore, str] | None = None
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Train:
+    """Answered with Started, then Steps and Evaluateds, then Ended. Each Evaluated waits for True or False."""
+
+    recipe: Recipe
+    store: ArtifactStore
+    home: str
+    """The key under which the run's checkpoints and models go."""
+    checkpoint: str | None = None
+    best: float | None = None
+    """The best value up to the checkpoint."""
+    resumable: bool = True
+
+
+@dataclass(frozen=True)
+class Started:
+    facts: dict[str, Any]
+    lost: str | None
+    """Why the checkpoint could not be used, if the run starts over."""
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    evaluation: Evaluation
+    checkpoint: str | None
+    model: str | None
+    """Set when this is the run's best evaluation so far."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    finished: bool
+    checkpoint: str | None = None
+    """Set when the run was suspended between evaluations."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The answer to any request that raised."""
+
+    reason: str
+    error: HptuneError | None = None
+    """Set when the fault is the study's or the machine's, and another trial would fare no better."""

@@ -1,0 +1,149 @@
+"""The supervisor's handle on its training child."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any
+
+from hptune.config.errors import HptuneError
+from hptune.runner.child import SUSPEND
+from hptune.runner.messages import Failed, Open
+
+TICK = 0.1
+"""How often a wait looks up to see whether it should end."""
+
+_ENVIRONMENT = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
+}
+_LOG_LIMIT = 1 << 20
+
+
+class ChildDied(HptuneError):
+    pass
+
+
+class Silence:
+    """No message came within one tick."""
+
+
+class Child:
+    """Started when first needed, and again after it dies. `check` may raise to end any wait."""
+
+    def __init__(self, opening: Open, check: Callable[[], None] = lambda: None) -> None:
+        self._opening, self._check = opening, check
+        self._live: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._log: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._log.close()
+
+    def start(self) -> None:
+        if self._live and self._live[0].poll() is None:
+            return
+        self.kill()
+        ours, theirs = Pipe()
+        environment = {**_ENVIRONMENT, **os.environ}
+        environment.pop("HPTUNE_STORAGE", None)
+        # The child must import the very hptune that is running here, installed or not.
+        environment["PYTHONPATH"] = os.pathsep.join(
+            path for path in map(os.path.abspath, sys.path) if Path(path).exists()
+        )
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "hptune.runner.child", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        self._live = process, ours
+        self._answer(self._opening)
+
+    def send(self, message: object) -> None:
+        assert self._live
+        # If the child is gone, the next receive says how it ended.
+        with suppress(OSError):
+            self._live[1].send(message)
+
+    def receive(self) -> Any:
+        assert self._live
+        process, connection = self._live
+        with suppress(EOFError, OSError):
+            if connection.poll(TICK):
+                return connection.recv()
+            if process.poll() is None:
+                return Silence
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(1)
+        self.kill()
+        raise ChildDied(f"the training process {_fate(process.returncode)}")
+
+    def ask(self, request: object) -> Any:
+        """The answer to a request that has just one. A failure is raised."""
+        self.start()
+        return self._answer(request)
+
+    def _answer(self, request: object) -> Any:
+        self.send(request)
+        try:
+            while (answer := self.receive()) is Silence:
+                self._check()
+        except ChildDied as error:
+            raise ChildDied(
+                f"{error}. Its last output:\n{self.take_output()[-2000:].decode(errors='replace')}"
+            ) from None
+        except BaseException:
+            self.kill()
+            raise
+        if isinstance(answer, Failed):
+            if request is self._opening:
+                self.kill()
+            raise answer.error or HptuneError(answer.reason)
+        return answer
+
+    def suspend(self) -> None:
+        assert self._live
+        self._live[0].send_signal(SUSPEND)
+
+    def take_output(self) -> bytes:
+        """What the child has printed since the last call."""
+        size = os.fstat(self._log.fileno()).st_size
+        if not size:
+            return b""
+        output = os.pread(self._log.fileno(), _LOG_LIMIT, max(0, size - _LOG_LIMIT))
+        self._log.truncate(0)
+        return output
+
+    def kill(self) -> None:
+        """Ends the child and everything that it started."""
+        if self._live:
+            process, connection = self._live
+            self._live = None
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            connection.close()
+
+
+def _fate(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in signal.Signals.__members__.values() else f"signal {-status}"
+    return f"was killed by {name}" + ", most likely because the machine ran out of memory" * (-status == signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Storage, leases, sampling and pruning. Optuna, no torch."""

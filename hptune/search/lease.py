@@ -1,0 +1,186 @@
+"""Every write to a trial, each made only while the worker still holds it."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sql
+from optuna.exceptions import UpdateFinishedTrialError
+
+from hptune.search import tables
+from hptune.search.database import Transaction
+from hptune.search.ledger import Ledger
+from hptune.search.records import State, TrialRecord
+from hptune.search.view import OPTUNA_STATES
+from hptune.training.events import Evaluation
+
+_trials, _evaluations = tables.trials, tables.evaluations
+_reports = sql.table("trial_intermediate_values", sql.column("trial_id"))
+_REASON_LIMIT = 1000
+
+
+class LeaseLost(Exception):
+    """The trial is no longer this worker's, and nothing was written."""
+
+
+@dataclass
+class _Change:
+    """One transaction's effects, which count only once it commits."""
+
+    tx: Transaction
+    trial: TrialRecord
+    optuna_id: int
+    study_row: Any
+    unused: list[str] = field(default_factory=list)
+
+
+class Lease:
+    def __init__(self, ledger: Ledger, trial: TrialRecord, discard: Callable[[str], None]) -> None:
+        """`discard` is given each stored folder once nothing points to it any more."""
+        self._ledger, self._discard = ledger, discard
+        self._metric = ledger.study.metric
+        self._where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
+        self._optuna_id: int | None = None
+        self._facts: dict[str, Any] = {}
+        self.trial = trial
+        self.seconds = trial.seconds
+
+    def _write(self, work: Callable[[_Change], None], lock_study: bool = False) -> None:
+        def write(tx: Transaction) -> _Change:
+            study_row = self._ledger.row(tx, lock_study)
+            stored = TrialRecord(**tx.execute(_trials.select().where(*self._where).with_for_update()).one()._mapping)
+            if stored.generation != self.trial.generation:
+                raise LeaseLost("another worker has taken it over")
+            if self._optuna_id is None:
+                self._optuna_id = self._ledger.optuna_id(tx, stored.number)
+            change = _Change(tx, dataclasses.replace(stored, seconds=self.seconds), self._optuna_id, study_row)
+            # It is not running if this very write went through before, and only the answer was lost.
+            if stored.state == State.RUNNING:
+                if self._facts and self._facts != stored.facts:
+                    change.trial.facts = self._facts
+                    tx.optuna.set_trial_user_attr(change.optuna_id, "run", self._facts)
+                work(change)
+                changed = {name: value for name, value in vars(change.trial).items() if value != getattr(stored, name)}
+                if changed:
+                    tx.execute(_trials.update().where(*self._where), changed)
+                before, after = (stored.checkpoint, stored.model), (change.trial.checkpoint, change.trial.model)
+                change.unused += [key for key in before if key and key not in after]
+            return change
+
+        try:
+            change = self._ledger.database.write(write)
+        except UpdateFinishedTrialError:
+            raise self._disown() from None
+        self.trial = change.trial
+        for key in change.unused:
+            self._discard(key)
+
+    def _disown(self) -> LeaseLost:
+        reason = "it was finished outside hptune, for instance in the dashboard"
+        closed = {
+            "state": State.FAILED,
+            "reason": reason,
+            "value": None,
+            "owner": None,
+            "checkpoint": None,
+            "model": None,
+        }
+        self._ledger.database.write(lambda tx: tx.execute(_trials.update().where(*self._where).values(closed)))
+        return LeaseLost(reason)
+
+    def begin(self, facts: dict[str, Any], from_start: bool) -> None:
+        """Notes what was decided for the run. A run that starts over drops what it recorded before."""
+        self._facts = facts
+
+        def work(change: _Change) -> None:
+            trial = change.trial
+            change.tx.execute(
+                _evaluations.delete().where(_evaluations.c.study == trial.study, _evaluations.c.trial == trial.number)
+            )
+            change.tx.execute(_reports.delete().where(_reports.c.trial_id == change.optuna_id))
+            trial.value = trial.best_step = trial.checkpoint = trial.model = None
+            trial.epochs = 0.0
+            trial.memo = {key: value for key, value in trial.memo.items() if not key.startswith("completed_rung")}
+
+        if from_start and (self.trial.best_step or self.trial.checkpoint):
+            self._write(work)
+
+    def record(self, evaluation: Evaluation, checkpoint: str | None, model: str | None) -> None:
+        """Publishes an evaluation together with its checkpoint, and ends the trial if it should end there."""
+        value = evaluation.metrics[self._metric.name]
+
+        def work(change: _Change) -> None:
+            trial, tx = change.trial, change.tx
+            if evaluation.epoch <= trial.epochs:
+                return
+            prune = False
+            if not evaluation.last and self._ledger.judge.active:
+                self._ledger.history.refresh(tx)
+                prune, trial.memo = self._ledger.judge.should_prune(
+                    self._ledger.history, trial.number, evaluation.number, value
+                )
+            row = {"study": trial.study, "trial": trial.number, "step": evaluation.number, "epoch": evaluation.epoch}
+            details = {"steps": evaluation.steps, "histograms": evaluation.histograms}
+            tx.execute(
+                _evaluations.insert(), {**row, "value": value, "metrics": evaluation.metrics, "details": details}
+            )
+            tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
+            trial.epochs, trial.checkpoint = evaluation.epoch, checkpoint
+            if checkpoint:
+                trial.lost_workers = 0
+            if trial.value is None or self._metric.better(value, trial.value):
+                trial.value, trial.best_step, trial.model = value, evaluation.number, model
+            if evaluation.last:
+                self._close(change, State.COMPLETE, None)
+            elif prune and not trial.defaults:
+                self._close(change, State.PRUNED, None)
+
+        self._write(work, lock_study=evaluation.last)
+
+    def finish(self, state: State, reason: str | None = None) -> None:
+        self._write(lambda change: self._close(change, state, reason), lock_study=True)
+
+    def release(self, checkpoint: str | None = None, crashed: bool = False) -> None:
+        """Leaves the trial for any worker to continue."""
+
+        def work(change: _Change) -> None:
+            trial = change.trial
+            trial.state, trial.owner, trial.checkpoint = State.PAUSED, None, checkpoint or trial.checkpoint
+            trial.crashes += crashed
+            change.tx.optuna.set_trial_state_values(change.optuna_id, OPTUNA_STATES[State.PAUSED])
+
+        self._write(work)
+
+    def _close(self, change: _Change, state: State, reason: str | None) -> None:
+        trial, storage = change.trial, change.tx.optuna
+        trial.state, trial.owner, trial.checkpoint = state, None, None
+        if reason:
+            trial.reason = self._ledger.database.redact(reason).replace("\0", "")[:_REASON_LIMIT]
+            storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
+        if state is State.FAILED:
+            trial.value = trial.best_step = None
+        if state is not State.COMPLETE:
+            trial.model = None
+        storage.set_trial_state_values(
+            change.optuna_id, OPTUNA_STATES[state], None if trial.value is None else [trial.value]
+        )
+        if trial.model:
+            self._keep_the_best_models(change)
+
+    def _keep_the_best_models(self, change: _Change) -> None:
+        trial = change.trial
+        kept = (_trials.c.study == trial.study, _trials.c.state == State.COMPLETE, _trials.c.model.is_not(None))
+        others = change.tx.execute(
+            sql.select(_trials.c.number, _trials.c.value, _trials.c.model, _trials.c.defaults).where(*kept)
+        )
+        ranked: list[Any] = [*others, trial]
+        ranked.sort(key=lambda each: (self._metric.rank(each.value), each.number))
+        for loser in ranked[self._ledger.study.spec.search.keep_models :]:
+            if loser.defaults:
+                continue
+            change.unused.append(loser.model)
+            if loser is trial:
+                trial.model = None
+            else:
+                change.tx.execute(_trials.update().where(*kept, _trials.c.number == loser.number).values(model=None))

@@ -1,0 +1,149 @@
+"""Hands out a study's trials to one worker, within the budget that all its workers share."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import sqlalchemy as sql
+from optuna.trial import TrialState
+
+from hptune.config.errors import HptuneError
+from hptune.config.study import Study
+from hptune.search import presence, tables
+from hptune.search.catalog import MARK
+from hptune.search.database import Database, Transaction
+from hptune.search.history import History
+from hptune.search.pruning import Judge
+from hptune.search.records import State, StudyRecord, TrialRecord
+from hptune.search.sampling import Proposer
+from hptune.search.view import frozen
+
+_studies, _trials = tables.studies, tables.trials
+_marks = sql.table("study_system_attributes", sql.column("study_id"), sql.column("key"), sql.column("value_json"))
+
+
+class NoTrial(Enum):
+    """Why a worker gets no trial. But for WAIT, the value says why the study has ended."""
+
+    WAIT = "other workers are finishing their trials"
+    TRIALS = "the budget of trials is spent"
+    EPOCHS = "the budget of epochs cannot pay for another trial"
+    TIME = "the time limit is reached"
+    SPACE = "every setting of the search space has been tried"
+
+
+class StudyGone(HptuneError):
+    pass
+
+
+class Ledger:
+    def __init__(self, database: Database, record: StudyRecord, study: Study, worker: presence.Worker) -> None:
+        self.database, self.record, self.study, self.worker = database, record, study, worker
+        self.trusts_clock: Callable[[], bool] = lambda: True
+        """False just after this worker was itself cut off: the others were too, and get time to renew their leases."""
+        self.history = History(record.id)
+        self.judge = Judge(study)
+        self._proposer = Proposer(study)
+
+    def row(self, tx: Transaction, lock: bool = False) -> Any:
+        """The study's changing columns. With `lock`, other workers wait here until the transaction ends."""
+        columns = sql.select(_studies.c.budget, _studies.c.active_seconds, _studies.c.sampler_memo)
+        # Deleting or renaming a study in the dashboard leaves hptune's rows behind, and frees Optuna's id.
+        marked = sql.exists().where(
+            _marks.c.study_id == self.record.optuna_id,
+            _marks.c.key == MARK,
+            _marks.c.value_json == f'"{self.record.id}"',
+        )
+        query = columns.where(_studies.c.id == self.record.id, marked)
+        if row := tx.execute(query.with_for_update(of=_studies) if lock else query).first():
+            return row
+        raise StudyGone(f"The study {self.record.name} was deleted or renamed in {self.database} while it ran.")
+
+    def living_others(self, tx: Transaction) -> set[str]:
+        return presence.living(tx, self.record.id, expired_too=not self.trusts_clock()).keys() - {self.worker.id}
+
+    def optuna_id(self, tx: Transaction, number: int) -> int:
+        return tx.optuna.get_trial_id_from_study_id_trial_number(self.record.optuna_id, number)
+
+    def claim(self) -> TrialRecord | NoTrial:
+        """An unfinished trial that no living worker holds, or else a new one."""
+        return self.database.write(self._claim)
+
+    def _claim(self, tx: Transaction) -> TrialRecord | NoTrial:
+        row = self.row(tx, lock=True)
+        self.history.refresh(tx)
+        unfinished = list(self.history.unfinished.values())
+        living = self.living_others(tx) if unfinished else set()
+        free = [trial for trial in unfinished if trial.owner not in living]
+        out_of_time = row.active_seconds >= (row.budget["timeout"] or float("inf"))
+        if out_of_time:
+            # A trial left by a dead worker is still taken, to be closed.
+            free = [trial for trial in free if trial.state == State.RUNNING]
+        for trial in free:
+            if taken := self._take(tx, trial):
+                return taken
+        outcome = NoTrial.TIME if out_of_time else self._create(tx, row)
+        busy = any(trial.state == State.RUNNING for trial in unfinished)
+        return NoTrial.WAIT if busy and isinstance(outcome, NoTrial) else outcome
+
+    def _take(self, tx: Transaction, trial: TrialRecord) -> TrialRecord | None:
+        orphaned = trial.owner not in (None, self.worker.id)
+        where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
+        # Its owner may wake and write at this very moment, which the row's lock puts before or after us.
+        unchanged = (_trials.c.generation == trial.generation, _trials.c.state == trial.state)
+        change = {
+            "state": State.RUNNING,
+            "owner": self.worker.id,
+            "generation": trial.generation + 1,
+            "lost_workers": _trials.c.lost_workers + int(orphaned),
+        }
+        if not tx.execute(_trials.update().where(*where, *unchanged).values(change)).rowcount:
+            return None
+        optuna_id = self.optuna_id(tx, trial.number)
+        if tx.optuna.get_trial(optuna_id).state is TrialState.WAITING:
+            tx.optuna.set_trial_state_values(optuna_id, TrialState.RUNNING)
+        return TrialRecord(**tx.execute(_trials.select().where(*where)).one()._mapping)
+
+    def _create(self, tx: Transaction, row: Any) -> TrialRecord | NoTrial:
+        if len(self.history.trials) >= (row.budget["trials"] or float("inf")):
+            return NoTrial.TRIALS
+        memo = dict(row.sampler_memo)
+        proposal = self._proposer.propose(self.history, memo)
+        if proposal is None:
+            return NoTrial.SPACE
+        # A trial books all its epochs at the start, so that it is never cut off for want of them.
+        epochs = proposal.settings.get("epochs", 1)
+        if epochs > self.epochs_left(row):
+            return NoTrial.EPOCHS
+        if memo != row.sampler_memo:
+            tx.execute(_studies.update().where(_studies.c.id == self.record.id).values(sampler_memo=memo))
+
+        params, distributions = self._proposer.encodings.in_optuna(proposal.settings)
+        attributes = {"defaults": True} if proposal.defaults else {}
+        template = frozen(0, TrialState.RUNNING, params=params, distributions=distributions, user_attrs=attributes)
+        number = tx.optuna.get_trial_number_from_id(tx.optuna.create_new_trial(self.record.optuna_id, template))
+        trial = TrialRecord(
+            self.record.id,
+            number,
+            State.RUNNING,
+            self.study.space.params(proposal.settings),
+            proposal.settings,
+            memo=proposal.memo,
+            defaults=proposal.defaults,
+            reserved_epochs=epochs,
+            owner=self.worker.id,
+        )
+        tx.execute(_trials.insert(), vars(trial))
+        return trial
+
+    def epochs_left(self, row: Any) -> float:
+        if row.budget["total_epochs"] is None:
+            return float("inf")
+        return row.budget["total_epochs"] - sum(map(_cost, self.history.trials.values())) + 1e-9
+
+
+def _cost(trial: TrialRecord) -> float:
+    if trial.state == State.FAILED:
+        # It pays for the epoch that it failed in, or a budget of epochs alone might never run out.
+        return min(trial.reserved_epochs, int(trial.epochs) + 1)
+    return trial.epochs if trial.finished else trial.reserved_epochs

@@ -1,0 +1,94 @@
+"""Optuna's samplers and pruners by the names that a study file gives them."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from optuna import pruners, samplers
+
+from hptune.config.errors import refuse, suggestion
+from hptune.config.schema import Method
+from hptune.config.space import Range
+from hptune.config.study import Study
+
+SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
+    "tpe": samplers.TPESampler,
+    "random": samplers.RandomSampler,
+    # No setting is ever tried twice, so random draws from a finite space visit its grid in a seeded order.
+    # Optuna's own grid knows nothing of conditions.
+    "grid": samplers.RandomSampler,
+    "qmc": samplers.QMCSampler,
+    "cmaes": samplers.CmaEsSampler,
+    "gp": samplers.GPSampler,
+    "nsga2": samplers.NSGAIISampler,
+}
+PRUNERS: dict[str, Callable[..., pruners.BasePruner]] = {
+    "median": pruners.MedianPruner,
+    "percentile": pruners.PercentilePruner,
+    "hyperband": pruners.HyperbandPruner,
+    "halving": pruners.SuccessiveHalvingPruner,
+    "none": pruners.NopPruner,
+}
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    logger = logging.getLogger("optuna")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def make_sampler(method: Method, seed: int, **own: Any) -> samplers.BaseSampler:
+    return SAMPLERS[method.name](**{**own, **method.arguments, "seed": seed})
+
+
+def make_pruner(study: Study) -> pruners.BasePruner:
+    method = study.spec.search.pruner
+    own = {"percentile": {"percentile": 25}, "halving": {"min_resource": 1}}.get(method.name, {})
+    if method.name == "hyperband" and (steps := _most_steps(study)):
+        own = {"max_resource": steps}
+    return PRUNERS[method.name](**{**own, **method.arguments})
+
+
+def _most_steps(study: Study) -> int | None:
+    domains = [branch.domain for branch in study.space.branches if branch.name == "epochs"]
+    epochs = [value for domain in domains for value in ([domain.high] if isinstance(domain, Range) else domain)]
+    return int(max(epochs) * study.space.defaults().get("evals_per_epoch", 1)) if epochs else None
+
+
+def check_methods(study: Study) -> None:
+    search = study.spec.search
+    with quiet_optuna():
+        problems = {
+            "sampler": _problem(search.sampler, SAMPLERS, lambda: make_sampler(search.sampler, 0)),
+            "pruner": _problem(search.pruner, PRUNERS, lambda: make_pruner(study)),
+        }
+    refuse(f"{study.document.place('search', key)}: search.{key} {text}" for key, text in problems.items() if text)
+
+
+def _problem(method: Method, known: Mapping[str, Callable[..., Any]], build: Callable[[], object]) -> str | None:
+    if method.name not in known:
+        return f"cannot be {method.name}. {suggestion(method.name, known)}"
+    accepted = inspect.signature(known[method.name]).parameters
+    for name, value in method.arguments.items():
+        if name not in accepted:
+            return (
+                f"{method.name} has no argument {name}. {suggestion(name, [key for key in accepted if key != 'seed'])}"
+            )
+        default = accepted[name].default
+        if isinstance(default, int | float) and not isinstance(value, int | float):
+            return f"{method.name} needs {name} to be like {default}, not {value!r}."
+    try:
+        build()
+    except (TypeError, ValueError) as error:
+        return f"{method.name} refuses its arguments: {error}"
+    return None

@@ -1,0 +1,39 @@
+"""Asks the study's pruner about a running trial."""
+
+from typing import Any
+
+from optuna.samplers import RandomSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from hptune.config.study import Study
+from hptune.search.history import History
+from hptune.search.methods import make_pruner, quiet_optuna
+from hptune.search.records import State
+from hptune.search.view import OPTUNA_STATES, View, frozen
+
+
+class Judge:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._pruner = make_pruner(study)
+        self._sampler = RandomSampler()
+        self._seen: dict[int, FrozenTrial] = {}
+        self.active = study.spec.search.pruner.name != "none"
+
+    def should_prune(self, history: History, number: int, step: int, value: float) -> tuple[bool, dict[str, Any]]:
+        """The verdict on a trial with this new evaluation, and the pruner's notes to store with the trial."""
+        trials = []
+        for place, trial in enumerate(history.trials.values()):
+            curve = history.curves[trial.number]
+            if trial.number == number:
+                own: dict[str, Any] = {"intermediate_values": {**curve, step: value}, "system_attrs": dict(trial.memo)}
+                shown = subject = frozen(place, TrialState.RUNNING, **own)
+            elif not (shown := self._seen.get(place)):  # type: ignore[assignment]
+                state = OPTUNA_STATES[State(trial.state)]
+                shown = frozen(place, state, value=trial.value, intermediate_values=curve, system_attrs=trial.memo)
+                if trial.finished:
+                    self._seen[place] = shown
+            trials.append(shown)
+        with quiet_optuna():
+            study = View(trials, subject, {}).as_study(self._study, self._sampler, self._pruner)
+            return self._pruner.prune(study, subject), subject.system_attrs

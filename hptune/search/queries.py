@@ -1,0 +1,80 @@
+"""Reads what a study has recorded."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sql
+
+from hptune.search import presence, tables
+from hptune.search.database import Transaction
+from hptune.search.records import State, StudyRecord, TrialRecord
+from hptune.training.events import Evaluation, Step
+
+_trials, _evaluations, _scores = tables.trials, tables.evaluations, tables.scores
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a study stands, read in a few queries however many trials it has."""
+
+    counts: dict[str, int]
+    epochs: float
+    best: TrialRecord | None
+    defaults: TrialRecord | None
+    scores: dict[tuple[str, str], dict[str, float]]
+
+
+def standing(tx: Transaction, study: StudyRecord) -> Standing:
+    own = _trials.c.study == study.id
+    living = presence.living(tx, study.id)
+    counts, epochs = dict.fromkeys(map(str, State), 0), 0.0
+    totals = sql.select(_trials.c.state, _trials.c.owner, sql.func.count(), sql.func.sum(_trials.c.epochs)).where(own)
+    for state, owner, count, spent in tx.execute(totals.group_by(_trials.c.state, _trials.c.owner)):
+        counts[_state(state, owner, living)] += count
+        epochs += spent
+    order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
+    best = _first(tx, _trials.select().where(own, _trials.c.state == State.COMPLETE).order_by(order, _trials.c.number))
+    defaults = _first(tx, _trials.select().where(own, _trials.c.defaults).order_by(_trials.c.number.desc()))
+    scored = tx.execute(_scores.select().where(_scores.c.study == study.id, _scores.c.metrics.is_not(None)))
+    return Standing(counts, epochs, best, defaults, {(row.subject, row.split): row.metrics for row in scored})
+
+
+def _state(state: str, owner: str | None, living: dict[str, Any]) -> str:
+    """A trial whose worker has died is not running: it waits to be continued."""
+    return State.PAUSED if state == State.RUNNING and owner not in living else state
+
+
+def _first(tx: Transaction, query: sql.Select[Any]) -> TrialRecord | None:
+    row = tx.execute(query.limit(1)).first()
+    return TrialRecord(**row._mapping) if row else None
+
+
+def trial(tx: Transaction, study: StudyRecord, number: int) -> TrialRecord | None:
+    return _first(tx, _trials.select().where(_trials.c.study == study.id, _trials.c.number == number))
+
+
+def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> list[TrialRecord]:
+    living = presence.living(tx, study.id)
+    query = _trials.select().where(_trials.c.study == study.id).order_by(_trials.c.number)
+    rows = tx.execute(query.where(_trials.c.model.is_not(None)) if with_model else query)
+    return [TrialRecord(**{**row._mapping, "state": _state(row.state, row.owner, living)}) for row in rows]
+
+
+def curves(tx: Transaction, study: StudyRecord) -> dict[int, list[dict[str, Any]]]:
+    columns = _evaluations.c
+    query = sql.select(columns.trial, columns.step, columns.epoch, columns.metrics).where(columns.study == study.id)
+    result = defaultdict(list)
+    for number, step, epoch, metrics in tx.execute(query.order_by(columns.trial, columns.step)):
+        result[number].append({"step": step, "epoch": epoch, "metrics": metrics})
+    return result
+
+
+def evaluations(tx: Transaction, record: TrialRecord) -> list[Evaluation]:
+    query = _evaluations.select().where(_evaluations.c.study == record.study, _evaluations.c.trial == record.number)
+    return [
+        Evaluation(
+            row.step, row.epoch, row.metrics, False, [Step(*s) for s in row.details["steps"]], row.details["histograms"]
+        )
+        for row in tx.execute(query.order_by(_evaluations.c.step))
+    ]

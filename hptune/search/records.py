@@ -1,0 +1,87 @@
+"""Studies and trials as they are stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import xxhash
+
+from hptune.config.space import Settings, canonical
+from hptune.config.task import Metric
+
+
+class State(StrEnum):
+    COMPLETE = "complete"
+    PRUNED = "pruned"
+    FAILED = "failed"
+    RUNNING = "running"
+    PAUSED = "paused"
+
+
+UNFINISHED = (State.RUNNING, State.PAUSED)
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    name: str
+    optuna_id: int
+    id: str
+    definition: dict[str, Any]
+    """The study file as last run, without its storage and with `${VAR}` left as written."""
+    identity: dict[str, Any]
+    code: dict[str, str]
+    resolved: dict[str, Any]
+    budget: dict[str, float | None]
+    outputs: list[str]
+    sampler_memo: dict[str, Any]
+    active_seconds: float
+    active_until: float
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(self.identity["metric"], self.identity["direction"])
+
+
+@dataclass
+class TrialRecord:
+    study: str
+    number: int
+    state: str
+    params: Settings
+    """The searched values."""
+    settings: Settings
+    """The searched and the fixed values."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    memo: dict[str, Any] = field(default_factory=dict)
+    """What the sampler and the pruner note on a trial."""
+    defaults: bool = False
+    value: float | None = None
+    best_step: int | None = None
+    reason: str | None = None
+    epochs: float = 0.0
+    reserved_epochs: float = 0.0
+    seconds: float = 0.0
+    checkpoint: Any = None
+    model: str | None = None
+    owner: str | None = None
+    generation: int = 0
+    crashes: int = 0
+    lost_workers: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def home(self) -> str:
+        return f"trial-{self.number}"
+
+
+def trial_subject(number: int) -> str:
+    return f"trial:{number}"
+
+
+def untuned_subject(names: tuple[str, ...], params: Mapping[str, Any]) -> str:
+    """Names the untuned model that a trial started from. Fixed values are the same for all, so they are left out."""
+    return "untuned:" + xxhash.xxh3_64_hexdigest(canonical({name: params.get(name) for name in names}).encode())

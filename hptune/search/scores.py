@@ -1,0 +1,36 @@
+"""Scores taken outside the trials: of the untuned model, and on the test split. One worker takes each."""
+
+from typing import Literal
+
+from hptune.search import tables
+from hptune.search.database import Transaction
+from hptune.search.ledger import Ledger
+
+_scores = tables.scores
+
+
+class ScoreSlot:
+    def __init__(self, ledger: Ledger, subject: str, split: str) -> None:
+        self._ledger = ledger
+        self._key = {"study": ledger.record.id, "subject": subject, "split": split}
+        self._where = [_scores.c[name] == value for name, value in self._key.items()]
+
+    def claim(self) -> Literal["ours", "taken", "done"]:
+        def write(tx: Transaction) -> Literal["ours", "taken", "done"]:
+            ledger = self._ledger
+            ledger.row(tx, lock=True)
+            row = tx.execute(_scores.select().where(*self._where)).first()
+            if row and row.metrics is not None:
+                return "done"
+            if row and row.owner in ledger.living_others(tx):
+                return "taken"
+            statement = _scores.update().where(*self._where) if row else _scores.insert().values(self._key)
+            tx.execute(statement.values(owner=ledger.worker.id))
+            return "ours"
+
+        return self._ledger.database.write(write)
+
+    def fill(self, metrics: dict[str, float] | None) -> None:
+        """With None, the slot is left for another try."""
+        ours = _scores.update().where(*self._where, _scores.c.owner == self._ledger.worker.id)
+        self._ledger.database.write(lambda tx: tx.execute(ours.values(metrics=metrics, owner=None)))

@@ -1,0 +1,89 @@
+"""hptune's own tables, beside Optuna's.
+
+None has a foreign key into Optuna's tables, which would make deleting a study from the dashboard fail silently.
+"""
+
+from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
+
+FORMAT = 1
+
+metadata = MetaData()
+_Id = String(32)
+_Json = JSON(none_as_null=True)
+
+formats = Table("hptune_format", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
+
+studies = Table(
+    "hptune_studies",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("definition", _Json, nullable=False),
+    Column("identity", _Json, nullable=False),
+    Column("code", _Json, nullable=False),
+    Column("resolved", _Json, nullable=False),
+    Column("budget", _Json, nullable=False),
+    Column("outputs", _Json, nullable=False),
+    Column("sampler_memo", _Json, nullable=False, default={}),
+    Column("active_seconds", Double, nullable=False, default=0.0),
+    Column("active_until", Double, nullable=False, default=0.0),
+)
+
+trials = Table(
+    "hptune_trials",
+    metadata,
+    Column("study", _Id, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("state", String(16), nullable=False),
+    Column("params", _Json, nullable=False),
+    Column("settings", _Json, nullable=False),
+    Column("facts", _Json, nullable=False, default={}),
+    Column("memo", _Json, nullable=False, default={}),
+    Column("defaults", Boolean, nullable=False, default=False),
+    Column("value", Double),
+    Column("best_step", Integer),
+    Column("reason", Text),
+    Column("epochs", Double, nullable=False, default=0.0),
+    Column("reserved_epochs", Double, nullable=False, default=0.0),
+    Column("seconds", Double, nullable=False, default=0.0),
+    Column("checkpoint", _Json),
+    Column("model", String(200)),
+    Column("owner", _Id),
+    Column("generation", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("lost_workers", Integer, nullable=False, default=0),
+    Index("hptune_trials_by_state", "study", "state"),
+)
+
+evaluations = Table(
+    "hptune_evaluations",
+    metadata,
+    Column("study", _Id, primary_key=True),
+    Column("trial", Integer, primary_key=True, autoincrement=False),
+    Column("step", Integer, primary_key=True, autoincrement=False),
+    Column("epoch", Double, nullable=False),
+    Column("value", Double, nullable=False),
+    Column("metrics", _Json, nullable=False),
+    Column("details", _Json, nullable=False),
+)
+
+scores = Table(
+    "hptune_scores",
+    metadata,
+    Column("study", _Id, primary_key=True),
+    Column("subject", String(64), primary_key=True),
+    Column("split", String(16), primary_key=True),
+    Column("metrics", _Json),
+    Column("owner", _Id),
+)
+
+workers = Table(
+    "hptune_workers",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("study", _Id, nullable=False),
+    Column("host", String(255), nullable=False),
+    Column("machine", String(400), nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("born", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+)

@@ -1,0 +1,83 @@
+"""Who is told of a study's progress."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hptune.training.events import Evaluation, Step
+
+
+@dataclass(frozen=True)
+class TrialStart:
+    number: int | None
+    """None for a training outside the search."""
+    params: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    facts: Mapping[str, Any]
+    epochs_done: float = 0.0
+    resumed: bool = False
+
+
+@dataclass(frozen=True)
+class TrialEnd:
+    start: TrialStart
+    state: str
+    """complete, pruned, failed or paused."""
+    value: float | None
+    reason: str | None
+    seconds: float
+    history: Callable[[], Sequence[Evaluation]]
+    """Reads all the trial's evaluations, whichever worker made them."""
+    winning_model: Callable[[], AbstractContextManager[Path]] | None = None
+    """Opens the trial's model, if it is the best so far."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The study as a whole, between two trials."""
+
+    finished: int
+    best: tuple[int, float] | None
+    share: float
+    """How much of the budget is spent, from 0 to 1."""
+
+
+class Observer:
+    """Ignores everything; subclasses take what they need."""
+
+    def activity(self, text: str) -> None:
+        """What is going on while no trial is."""
+
+    def notice(self, text: str) -> None: ...
+
+    def outlook(self, outlook: Outlook) -> None: ...
+
+    def trial_started(self, start: TrialStart) -> None: ...
+
+    def step(self, step: Step) -> None: ...
+
+    def evaluation(self, evaluation: Evaluation) -> None: ...
+
+    def trial_ended(self, end: TrialEnd) -> None: ...
+
+    def trial_dropped(self) -> None:
+        """The trial goes on in another worker, which will report its end."""
+
+    def close(self) -> None: ...
+
+
+class Observers(Observer):
+    """Tells several observers, in order."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        for name in vars(Observer):
+            if not name.startswith("_"):
+                setattr(self, name, partial(_tell, [getattr(observer, name) for observer in observers]))
+
+
+def _tell(listeners: Sequence[Callable[..., None]], *arguments: Any) -> None:
+    for listener in listeners:
+        listener(*arguments)

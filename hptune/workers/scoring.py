@@ -1,0 +1,62 @@
+"""Scores the untuned model, and once the winner is fixed, the test split."""
+
+from hptune.artifacts.store import ArtifactStore
+from hptune.config.errors import HptuneError
+from hptune.config.space import Settings
+from hptune.objective import recipe_of
+from hptune.runner.messages import Score
+from hptune.runner.process import Child
+from hptune.search import queries
+from hptune.search.ledger import Ledger
+from hptune.search.records import State, trial_subject, untuned_subject
+from hptune.search.scores import ScoreSlot
+from hptune.tasks.protocol import Recipe
+from hptune.tracking.observer import Observer
+
+
+class Scorer:
+    def __init__(self, ledger: Ledger, child: Child, store: ArtifactStore, observer: Observer) -> None:
+        self._ledger, self._child, self._store, self._observer = ledger, child, store, observer
+        self._study, self._record = ledger.study, ledger.record
+        self._failed: set[tuple[str, str]] = set()
+
+    def before_trials(self) -> None:
+        self._untuned(self._study.space.defaults(), "validation")
+
+    def after_trials(self) -> bool:
+        """Whether every score is in. One that another worker is taking is not."""
+        standing = self._ledger.database.read(lambda tx: queries.standing(tx, self._record))
+        if standing.best is None:
+            return True
+        settings = self._study.space.settings(standing.best.params)
+        done = [self._untuned(settings, "validation")]
+        if "data.test" in self._record.identity:
+            done.append(self._untuned(settings, "test"))
+            for trial in (standing.defaults, standing.best):
+                if trial and trial.state == State.COMPLETE and trial.model:
+                    request = Score(recipe_of(trial, self._study, {}), "test", stored=(self._store, trial.model))
+                    done.append(self._take(trial_subject(trial.number), f"trial {trial.number}", request))
+        return all(done)
+
+    def _untuned(self, settings: Settings, split: str) -> bool:
+        names = self._study.task.untuned_by
+        if not names:
+            return True
+        subject = untuned_subject(names, self._study.space.params(settings))
+        return self._take(subject, "the untuned model", Score(Recipe(settings, self._study.spec.search.seed), split))
+
+    def _take(self, subject: str, label: str, request: Score) -> bool:
+        if (subject, request.split) in self._failed:
+            return True
+        slot = ScoreSlot(self._ledger, subject, request.split)
+        if (claim := slot.claim()) != "ours":
+            return claim == "done"
+        self._observer.activity(f"Scoring {label} on the {request.split} split")
+        metrics = None
+        try:
+            metrics = self._child.ask(request)
+        except HptuneError as error:
+            self._failed.add((subject, request.split))
+            self._observer.notice(f"No {request.split} score for {label}: {error}")
+        slot.fill(metrics)
+        return True

@@ -1,0 +1,45 @@
+"""The first SIGINT or SIGTERM asks a worker to stop cleanly; a second Ctrl-C ends it at once."""
+
+import os
+import signal
+import threading
+from typing import Any
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+class Shutdown:
+    def __init__(self) -> None:
+        self.number: int | None = None
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> "Shutdown":
+        if threading.current_thread() is threading.main_thread():
+            # Under nohup a hang-up is meant to be ignored.
+            wanted = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) is not signal.SIG_IGN]
+            self._before = {number: signal.signal(number, self._handle) for number in wanted}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: object) -> None:
+        # A scheduler and a parent may each pass on one SIGTERM, so only a person's Ctrl-C counts twice.
+        if self.number is not None and number == signal.SIGINT:
+            self.abort()
+        self.number = self.number or number
+
+    def abort(self) -> None:
+        # The training child sees its supervisor vanish and ends too.
+        os._exit(128 + signal.SIGINT)
+
+    def check(self) -> None:
+        if self.number is not None:
+            raise Interrupted(self.number)
