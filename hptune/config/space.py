@@ -156,7 +156,9 @@ class Space:
 
         A range gives its middle, or with `ends` both of its ends. Other parameters give one value.
         """
-        wanted = {branch.name for branch in self.branches if branch.name.partition(".")[0] in prefixes}
+        wanted = {
+            branch.name for branch in self.branches if {branch.name, branch.name.partition(".")[0]} & set(prefixes)
+        }
         for branch in reversed(self.branches):
             if branch.name in wanted:
                 wanted.update(branch.when)

@@ -116,6 +116,8 @@ class Child:
             if request is self._opening:
                 self.kill()
             raise answer.error or HptuneError(answer.reason)
+        # What the libraries say as they load belongs in no trial's log.
+        self.take_output()
         return answer
 
     def suspend(self) -> None:

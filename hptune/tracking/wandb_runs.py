@@ -82,7 +82,8 @@ class WandbRuns(Observer):
             entity=self._spec.entity,
             group=name,
             name=f"{name}-{which}",
-            id=f"{self._id}-{which}",
+            # The client holds on to the id of a run that failed to open online.
+            id=f"{self._id}-{which}" + "-offline" * (not online),
             job_type="train" if start.number is None else "trial",
             tags=self._spec.tags,
             config={

@@ -127,7 +127,7 @@ class Session:
         self._observer.trial_ended(
             TrialEnd(
                 attempt.start,
-                trial.state,
+                str(trial.state),
                 trial.value,
                 trial.reason,
                 trial.seconds,

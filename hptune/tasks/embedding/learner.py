@@ -82,11 +82,14 @@ class EmbeddingLearner:
         if (target := self._targets[split]) is not None:
             labels = torch.tensor(target[batch], dtype=torch.float32 if target.dtype.kind == "f" else torch.long)
             labels = labels.to(self._device)
-        if not all(loss.one_pass for loss in self._losses):
-            return self.criterion(features, labels)
-        self._forward.prefetch(features)
-        with column_merging_disabled():
-            return self.criterion(features, labels)
+        if all(loss.one_pass for loss in self._losses):
+            self._forward.prefetch(features)
+            with column_merging_disabled():
+                loss = self.criterion(features, labels)
+        else:
+            loss = self.criterion(features, labels)
+        # A loss may name its terms, which the stock trainer adds up too.
+        return torch.stack(list(loss.values())).sum() if isinstance(loss, dict) else loss
 
     def evaluate(self, split: str) -> dict[str, float]:
         metric = self._study.metric

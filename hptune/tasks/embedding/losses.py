@@ -78,7 +78,7 @@ def build_loss(
                 value = load_object(value, folder)
             elif argument == "guide" and isinstance(value, str):
                 value = models.fresh(value, f"{key}.guide").requires_grad_(False)
-            elif argument in accepted and callable(accepted[argument].default) and not is_reference(name):
+            elif argument in accepted and _takes_function(accepted[argument]) and not is_reference(name):
                 value = _named_function(f"{key}.{argument}", value, accepted[argument].default)
             options[argument] = value
         try:
@@ -92,6 +92,10 @@ def build_loss(
     if not isinstance(loss, nn.Module):
         raise Unsuitable("loss", f"is {names['loss']}, which gives no torch.nn.Module. Make it a subclass of that.")
     return loss
+
+
+def _takes_function(argument: inspect.Parameter) -> bool:
+    return argument.default is not argument.empty and callable(argument.default)
 
 
 def _named_function(key: str, value: Any, default: Any) -> Any:
