@@ -1,0 +1,179 @@
+"""One real study on a tiny model, run and looked at through the command line."""
+
+import csv
+import io
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hptune
+from tests import tiny
+from tests.tiny import cli, cli_json
+
+pytestmark = pytest.mark.xdist_group("commands")
+
+PARAMS = {
+    "epochs": 3,
+    "lr": {"low": 1e-5, "high": 3e-2, "log": True, "default": 1e-3},
+    "loss": {"choices": ["CoSENTLoss", "CosineSimilarityLoss"]},
+    "optimizer.betas": {"choices": [[0.9, 0.999], [0.8, 0.9]]},
+}
+SEARCH = {"trials": 10, "keep_models": 2, "pruner": {"name": "median", "n_startup_trials": 2}}
+
+
+@pytest.fixture(scope="module")
+def ran(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    values = tiny.study(tiny_model, params=PARAMS, folder=folder, search=SEARCH, precision="bf16")
+    values["data"] = {split: Path(path).name for split, path in values["data"].items()}
+    file = tiny.save(values, folder / "tiny.yaml")
+    return file, cli("run", file)
+
+
+@pytest.fixture
+def file(ran):
+    return ran[0]
+
+
+@pytest.fixture
+def copied(file):
+    shutil.copytree(Path(file).parent, "copy")
+    return "copy/tiny.yaml"
+
+
+def test_run_prints_plain_progress_and_a_summary(ran):
+    file, done = ran
+    status = cli_json("status", file)
+    for scores in (status["verdict"][name] for name in ("untuned", "defaults", "best")):
+        assert re.search(rf"{scores['validation']:.4f} +{scores['test']:.4f}", done.stdout)
+    assert status["best"]["model"] in done.stdout
+    assert f"hptune export {file}" in done.stdout
+    assert re.search(r"trial 3  epoch 1/3  spearman \S+  best \S+ \(trial \d\)", done.stderr)
+    assert all(re.match(r"trial \d|Loading|Scoring|The study has ended", line) for line in done.stderr.splitlines())
+
+
+def test_status_and_trials_agree_with_optuna(file):
+    status, trials, study = cli_json("status", file), cli_json("trials", file), hptune.load(file).study
+    assert status["budget"] == {"trials": 10, "total_epochs": None, "timeout": None}
+    assert status["counts"]["pruned"] > 0
+    assert status["counts"]["pruned"] + status["counts"]["complete"] == 10
+    assert (status["best"]["number"], status["best"]["value"]) == (study.best_trial.number, study.best_value)
+    assert status["best"]["value"] > status["verdict"]["untuned"]["validation"]
+    assert study.metric_names == ["spearman"]
+    for ours, theirs in zip(trials, study.trials, strict=True):
+        curve = {each["step"]: each["metrics"]["spearman"] for each in ours["evaluations"]}
+        assert curve == theirs.intermediate_values
+        assert ours["value"] == theirs.value == max(curve.values())
+        assert ours["run"]["loss"] == [theirs.params["loss"]]
+    assert [row["state"] for row in csv.DictReader(io.StringIO(cli("trials", file, "--csv").stdout))] == [
+        t["state"] for t in trials
+    ]
+    assert len(cli("trials", file).stdout.splitlines()) == 11
+
+
+def test_a_study_is_found_by_name_and_storage(file):
+    storage = f"sqlite:///{Path(file).parent}/runs/studies.db"
+    assert cli_json("status", "tiny", "--storage", storage) == cli_json("status", file)
+    assert re.search(r"tiny +spearman", cli("list", env={**os.environ, "HPTUNE_STORAGE": storage}).stdout)
+    assert "Did you mean tiny?" in cli("status", "tny", "--storage", storage, status=2).stderr
+    assert "holds no study" in cli("status", "tiny", status=2).stderr
+    assert not Path("runs").exists()
+
+
+def test_only_the_kept_models_are_on_disk(file):
+    kept = {trial["model"] for trial in cli_json("trials", file)} - {None}
+    assert 2 <= len(kept) <= 3
+    assert {str(path) for path in Path(file).parent.glob("runs/tiny/*/trial-*/*")} == kept
+
+
+def test_the_export_loads_without_hptune_and_gives_the_recorded_scores(file):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.evaluation import EmbeddingSimilarityEvaluator
+
+    cli("export", file, "--to", "best")
+    assert not any("hptune" in path.read_text() for path in Path("best").rglob("*.json"))
+    model, recorded = SentenceTransformer("best"), hptune.load(file).verdict.best
+    for seed, split in enumerate(("validation", "test"), 1):
+        columns = zip(*(row.values() for row in tiny.rows("scored", 30, seed)), strict=True)
+        assert EmbeddingSimilarityEvaluator(*map(list, columns))(model)["spearman_cosine"] == pytest.approx(
+            recorded[split], abs=0.001
+        )
+    assert cli_json("evaluate", file, "--weights", "best/", "--split", "test")["value"] == pytest.approx(recorded.test)
+    assert "overwrites nothing" in cli("export", file, "--to", "best", status=2).stderr
+
+
+def test_weights_that_were_not_kept_are_refused_with_the_way_to_make_them(file):
+    gone = next(trial["number"] for trial in cli_json("trials", file) if trial["model"] is None)
+    assert f"--trial {gone}` makes them" in cli("export", file, "--to", "x", "--trial", gone, status=2).stderr
+    assert "has no trial 99" in cli("evaluate", file, "--weights", "trial:99", status=2).stderr
+
+
+def test_train_reproduces_a_trial(copied):
+    trial = [each for each in cli_json("trials", copied) if each["state"] == "complete"][-1]
+    again = cli_json("train", copied, "--trial", trial["number"])
+    assert (again["value"], again["evaluations"]) == (trial["value"], trial["evaluations"])
+    assert Path(again["model"], "model.safetensors").exists()
+
+
+def test_running_again_adds_nothing_and_a_larger_budget_extends(copied):
+    before = cli_json("trials", copied)
+    cli("run", copied)
+    assert cli_json("trials", copied) == before
+    result = hptune.run(copied, set={"search.trials": 12}, progress=False)
+    assert len({str(trial.params) for trial in result.study.trials}) == 12
+    assert result.best.value == result["best"]["value"] == result.study.best_value
+
+
+def test_delete_asks_and_removes_only_its_own_files(copied, file):
+    Path("copy/runs/tiny/notes.txt").write_text("mine")
+    cli("delete", copied, status=2, input="n\n")
+    cli("delete", copied, input="y\n")
+    assert [path.name for path in Path("copy/runs/tiny").iterdir()] == ["notes.txt"]
+    cli("status", copied, status=2)
+    assert Path(cli_json("status", file)["best"]["model"]).is_dir()
+
+
+def test_check_shows_the_columns_and_the_rows():
+    report = cli_json("check", tiny.save(tiny.study("some/model", "pairs")))
+    assert report["columns"] == {"anchor": "anchor", "positive": "positive"}
+    assert (report["splits"]["train"]["rows"], report["splits"]["train"]["head"]) == (48, tiny.rows("pairs")[:3])
+    assert "train 48, validation 30, test 30" in cli("check", "study.yaml").stdout
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("command", ["--help", "status", "check"])
+def test_looking_never_imports_torch(file, command):
+    arguments = {"status": [file], "check": [tiny.save(tiny.study("some/model"))]}.get(command, [])
+    imports = cli(command, *arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert re.search(r"\| +typer$", imports, re.MULTILINE)
+    assert not re.search(r"\| +torch$", imports, re.MULTILINE)
+
+
+def test_the_dashboard_shows_the_curves_the_parameters_and_the_metric(file):
+    browser_path = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "hptune", "dashboard", file, "--port", "0"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", (line := server.stdout.readline()))[0]
+            with sync_playwright() as playwright:
+                page = playwright.chromium.launch(executable_path=browser_path).new_page()
+                page.route(
+                    "**", lambda route: route.continue_() if route.request.url.startswith(address) else route.abort()
+                )
+                page.goto(re.search(r"http\S+", line)[0])
+                page.wait_for_selector("#graph-intermediate-values .scatterlayer .trace", timeout=90_000)
+                assert page.locator("#graph-intermediate-values .scatterlayer .trace").count() == 10
+                assert "spearman" in page.text_content("#plot-history")
+                assert "optimizer.betas" in page.text_content("body")
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 130

@@ -1,0 +1,59 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hptune import InputError
+from hptune.config.parameters import LOOP_PARAMETERS
+from hptune.config.params import parse_space
+
+
+def space(params, **recommended):
+    return parse_space(params, LOOP_PARAMETERS, recommended, lambda name: "here")
+
+
+def test_a_range_takes_its_parameters_own_type():
+    warmup, epochs, own = space(
+        {name: {"low": 0 + (name == "epochs"), "high": 1} for name in ("warmup_ratio", "epochs", "own")}
+    ).branches
+    assert (warmup.domain.integer, epochs.domain.integer, own.domain.integer) == (False, True, True)
+
+
+def test_defaults_are_the_default_else_the_recommended_else_the_middle_or_first():
+    params = {
+        "lr": {"low": 1e-4, "high": 1e-2, "log": True},
+        "batch_size": {"choices": [8, 32]},
+        "epochs": {"low": 1, "high": 9, "default": 2},
+        "optimizer": {"choices": ["SGD", "Lamb"]},
+    }
+    defaults = space(params, lr=2e-5, batch_size=32, epochs=3, optimizer="AdamW").defaults()
+    assert defaults == {"lr": pytest.approx(1e-3), "batch_size": 32, "epochs": 2, "optimizer": "SGD"}
+
+
+def test_there_is_no_defaults_trial_when_nothing_has_a_default():
+    assert not space({"lr": {"low": 1e-4, "high": 1e-2}}, lr=2e-5).has_defaults
+
+
+def test_conditions_give_each_optimizer_its_own_values():
+    params = {
+        "lr": [{"choices": [0.1, 0.2], "when": {"optimizer": "sgd"}}, {"value": 0.001}],
+        "optimizer.momentum": {"choices": [0.5], "when": {"optimizer": "SGD"}},
+        "optimizer": {"choices": ["AdamW", "SGD"]},
+    }
+    assert list(space(params).grid(lambda: 0.5)) == [
+        {"optimizer": "AdamW", "lr": 0.001},
+        {"optimizer": "SGD", "lr": 0.1, "optimizer.momentum": 0.5},
+        {"optimizer": "SGD", "lr": 0.2, "optimizer.momentum": 0.5},
+    ]
+
+
+def test_conditions_that_overlap_are_refused():
+    entries = [{"value": 1, "when": {"a": [1, 2]}}, {"value": 2, "when": {"a": 2}}]
+    with pytest.raises(InputError, match="both apply"):
+        space({"a": {"choices": [1, 2]}, "b": entries})
+
+
+@given(st.integers(-50, 50), st.integers(0, 200), st.integers(1, 30))
+def test_a_stepped_range_lists_exactly_its_points(low, length, step):
+    domain = space({"x": {"low": low / 10, "high": (low + length) / 10, "step": step / 10}}).branches[0].domain
+    assert list(domain) == [point / 10 for point in range(low, low + length + 1, step)]
+    assert domain.fallback in list(domain)

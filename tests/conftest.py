@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Two test processes share two cores, and tiny models gain nothing from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["WANDB_MODE"] = "offline"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+for name in ("HPTUNE_STORAGE", "WANDB_API_KEY"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / ".wandb" / name))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("HPTUNE_DATA"):
+        pytest.skip("HPTUNE_DATA does not name the folder of public data sets")
+    return Path(os.environ["HPTUNE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from tests import tiny
+
+    return str(tiny.encoder(tmp_path_factory.mktemp("tiny-bert")))

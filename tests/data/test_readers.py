@@ -1,0 +1,189 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hptune import InputError
+from hptune.data.delimited import read_delimited
+from tests import tiny
+
+ROWS = [
+    {"text": "a café, open late", "text_pair": 'she said "yes"', "score": 4.5},
+    {"text": "007", "text_pair": "NA", "score": 0.25},
+    {"text": "two\nlines; one cell", "text_pair": "1e5", "score": 3.0},
+]
+
+
+def table(rows=ROWS, order=("text", "text_pair", "score"), header=None, **options):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **options}).writerows(
+        [header or order, *([row[name] for name in order] for row in rows)]
+    )
+    return out.getvalue()
+
+
+def read(content, name="data.csv", **keys):
+    if content is not None:
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return tiny.prepare({"task": "embedding", "data": {"train": name, "validation": name, **keys}})[1]
+
+
+def parquet():
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(pa.Table.from_pylist(ROWS), out)
+    return out.getvalue()
+
+
+FORMS = {
+    "clean.csv": table(),
+    "reordered.csv": table(order=("score", "text_pair", "text")),
+    "usual-names.csv": table(header=("Sentence 1", "sentence_2", " Score")),
+    "bom-crlf.csv": table().replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf16.csv": table().encode("utf-16"),
+    "windows.csv": table().encode("cp1252"),
+    "quoted.csv": table(quoting=csv.QUOTE_ALL),
+    "semicolons.csv": table([{**row, "score": str(row["score"]).replace(".", ",")} for row in ROWS], delimiter=";"),
+    "declared.csv": "sep=|\n" + table(delimiter="|"),
+    "titled.csv": "My pairs,,\n\n" + table() + ",,\n",
+    "trailing.csv": table(lineterminator=",\n"),
+    "indexed.csv": table([{**row, "": at} for at, row in enumerate(ROWS)], order=("", "text", "text_pair", "score")),
+    "tabs.tsv": table(delimiter="\t"),
+    "packed.csv.gz": gzip.compress(table().encode()),
+    "lines.jsonl": "\n".join(map(json.dumps, ROWS)),
+    "array.json": json.dumps(ROWS, indent=1),
+    "columns.parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_same_data_saved_another_way_gives_the_same_rows_and_digest(name):
+    data = read(FORMS[name], name)
+    assert data.splits["train"].to_pylist() == ROWS
+    assert data.summary == read(table()).summary
+
+
+def test_the_digest_sees_where_one_cell_ends():
+    first = read("anchor,positive\nab,c\nd,e").summary["train"]["digest"]
+    assert first != read("anchor,positive\na,c\nbd,e").summary["train"]["digest"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return ROWS",
+        "yield from ROWS",
+        "return {name: [row[name] for row in ROWS] for name in ROWS[0]}",
+        "import pandas; return pandas.DataFrame(ROWS)",
+        "import datasets; return datasets.Dataset.from_list(ROWS[::-1]).select([2, 1, 0])",
+    ],
+)
+def test_a_loader_function_gives_the_rows(body):
+    Path("mine.py").write_text(f"ROWS = {ROWS!r}\ndef load():\n    {body}\n", encoding="utf-8")
+    assert read(None, "mine.py:load").splits["train"].to_pylist() == ROWS
+
+
+def test_a_hub_data_set_is_read_through_datasets(monkeypatch):
+    import datasets
+
+    # `datasets` takes a local folder of this name for the Hub's, and reads it by the same code.
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache").absolute())
+    Path("owner/pairs").mkdir(parents=True)
+    Path("owner/pairs/test.parquet").write_bytes(parquet())
+    assert read(None, "hf:owner/pairs/default:test").splits["train"].to_pylist() == ROWS
+
+
+def test_a_url_is_read():
+    Path("far.csv").write_text(table(), encoding="utf-8")
+    assert read(None, Path("far.csv").absolute().as_uri()).splits["train"].to_pylist() == ROWS
+
+
+def test_a_bare_quote_in_a_tsv_cell_swallows_nothing():
+    data = read('anchor\tpositive\n"open\ta\nb\tc\nshut"\td\n', "data.tsv")
+    assert data.splits["train"]["anchor"].to_pylist() == ['"open', "b", 'shut"']
+
+
+def test_a_file_without_a_header_keeps_its_first_row():
+    data = read(table().partition("\n")[2], columns={"score": 2, "text_pair": 1, "text": 0})
+    assert data.splits["train"].to_pylist() == ROWS
+
+
+def test_a_class_named_like_a_column_does_not_make_a_header():
+    data = read("why so,question\nit is,answer\nhow so,question\n", columns={"text": 0, "label": 1})
+    assert len(data.splits["train"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "expected"),
+    [
+        (table() + "a,,1\n", {}, "data.csv:6: the text_pair (column text_pair) is blank"),
+        (table() + "a,b\n", {}, "data.csv:6: the row has 2 cells, not 3"),
+        (table() + "a,b,high\n", {}, "data.csv:6: 'high' is not a number"),
+        (table() + "a,b,nan\n", {}, "data.csv:6: 'nan' is not a number"),
+        (table() + '"a,b,1\nc,d,2\n', {}, "data.csv:6: a cell opens with a double quote"),
+        (table(), {"score_range": [0, 1]}, "data.csv:2: the score 4.5 is outside score_range"),
+        (table(), {"columns": {"score": "scor"}}, "Did you mean score?"),
+        (table(), {"columns": {"txt": 0}}, "Did you mean text?"),
+        (table(header=("a", "b", "c")), {}, "cannot tell the columns' roles"),
+        (table().partition("\n")[2], {}, "there is no header"),
+        (table(header=("text", "text_pair", "label")), {}, "If these are scores"),
+        ("text,text_pair,score,label\na,b,1,1\nc,d,0,0", {}, "can be read in several ways"),
+        ('text,text_pair,score\na,b,"1,250"\nc,d,2', {}, "decimals or thousands"),
+        ("text,text_pair,label\na,b,1\nc,d,1", {}, "every row's label is 1"),
+        ("anchor,positive\na,b\na,c", {}, "none can serve as a negative"),
+        (
+            "left,right\nthis is a long text,so is this one here\n",
+            {"columns": {"anchor": 0, "positive": 1}},
+            "cannot tell whether",
+        ),
+        ("", {}, "the file is empty"),
+        ("text,text_pair,score\n", {}, "has no rows"),
+        (b"PK\x03\x04\0\0", {}, "not text that hptune reads"),
+        (None, {}, "no such file"),
+    ],
+)
+def test_doubtful_data_is_refused_with_its_line(content, keys, expected):
+    with pytest.raises(InputError) as caught:
+        read(content, **keys)
+    assert expected in str(caught.value)
+
+
+def test_a_label_beside_anchor_and_positive_is_not_ignored():
+    assert read("anchor,positive,label\na,b,1\nc,d,false").splits["train"]["label"].to_pylist() == [1, 0]
+
+
+def test_classes_that_differ_in_case_are_merged_with_a_notice():
+    data = read("text,label\na,Spam\nb,spam \nc,Spam\nd,ham")
+    assert data.splits["train"]["label"].to_pylist() == ["Spam", "Spam", "Spam", "ham"]
+    assert "'spam ' as 'Spam'" in data.notices[0]
+
+
+CELLS = st.text('ab ,;"\n|é', min_size=1, max_size=8).filter(str.strip)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_whatever_the_csv_module_writes_is_read_back(pairs, separator):
+    text = table([dict(zip("xy", pair, strict=True)) for pair in pairs], "xy", delimiter=separator)
+    found = read_delimited(text, "file", None, lambda cell: cell in ("x", "y"))
+    assert list(zip(found.text(0).to_pylist(), found.text(1).to_pylist(), strict=True)) == pairs
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "count"),
+    [
+        ("stsb/train.csv", {"text": 0, "text_pair": 1, "score": 2}, 5749),
+        ("stsb/dev.csv", {"text": 0, "text_pair": 1, "score": 2}, 1500),
+        ("banking77/train.csv", {}, 10_003),
+        ("sick/SICK_train.txt", {}, 4500),
+        ("sick/SICK_test_annotated.txt", {}, 4927),
+    ],
+)
+def test_public_data_reads_as_published(real_data, name, columns, count):
+    assert len(read(None, str(real_data / name), columns=columns).splits["train"]) == count

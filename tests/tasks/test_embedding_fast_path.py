@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import losses, modules
+
+from hptune.training.packing import PACKABLE
+from tests import tiny
+
+
+def compare_with_padded(values, model):
+    learner = tiny.training(values).learner
+    computed = []
+    learner.model[0].model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: computed.append(ids[0].numel())
+    )
+    ours = learner.loss(np.arange(48))
+    ours.backward()
+
+    rows = tiny.prepare(values)[1].splits["train"]
+    stock = SentenceTransformer(model, device="cpu").eval()
+    features = [stock.preprocess(rows[role].to_pylist()[:48]) for role in ("text", "text_pair")]
+    theirs = losses.CosineSimilarityLoss(stock)(features, torch.tensor(tiny.prepare(values)[1].scores("train")[:48]))
+    theirs.backward()
+    torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-6)
+    gradients = [
+        {name: w.grad for name, w in each.named_parameters() if w.grad is not None} for each in (learner.model, stock)
+    ]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=2e-6)
+    return learner.facts["forward"], sum(computed) / sum(int(column["attention_mask"].sum()) for column in features)
+
+
+EXACT = {"loss": "CosineSimilarityLoss", "dropout": 0}
+
+
+@pytest.mark.parametrize("architecture", [*PACKABLE, "mpnet"])
+def test_unpadded_and_padded_losses_and_gradients_are_equal(tmp_path, architecture):
+    model = str(tiny.encoder(tmp_path / "model", architecture))
+    path, tokens_per_real_token = compare_with_padded(tiny.study(model, params=EXACT), model)
+    assert path == ("packed" if architecture in PACKABLE else "chunked")
+    assert tokens_per_real_token < (1.1 if path == "packed" else 1.3)
+
+
+def test_packing_changes_nothing_for_a_pretrained_model_on_real_data(real_data):
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    data = {"train": str(real_data / "stsb/train.csv"), "columns": {"text": 0, "text_pair": 1, "score": 2}}
+    data |= {"score_range": [0, 5], "max_rows": {"train": 48}}
+    path, tokens_per_real_token = compare_with_padded(tiny.study(model, params=EXACT, data=data), model)
+    assert path == "packed"
+    assert tokens_per_real_token < 1.15
+
+
+def test_texts_are_tokenized_once_across_trials(tiny_model, monkeypatch):
+    from hptune.tasks.protocol import Recipe
+
+    task = tiny.task(tiny.study(tiny_model))
+    recipe = Recipe(task.study.space.defaults(), 0)
+    first = list(task.start(recipe).events())
+    monkeypatch.setattr(SentenceTransformer, "preprocess", None)
+    assert list(task.start(recipe).events()) == first
+
+
+def test_a_model_without_a_transformer_takes_the_stock_path(tiny_model, tmp_path):
+    from tokenizers import Tokenizer
+
+    static = modules.StaticEmbedding(Tokenizer.from_file(f"{tiny_model}/tokenizer.json"), embedding_dim=8)
+    SentenceTransformer(modules=[static], device="cpu").save(str(tmp_path / "static"), create_model_card=False)
+    training = tiny.training(tiny.study(str(tmp_path / "static"), params={"lr": 0.3}))
+    untuned = training.learner.evaluate("validation")["spearman"]
+    assert list(training.events())[-1].metrics["spearman"] > untuned
+    assert training.facts["forward"] == "padded"

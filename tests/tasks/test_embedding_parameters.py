@@ -1,0 +1,127 @@
+"""What is recorded is what ran: each parameter is found again on the live object."""
+
+import pytest
+import torch
+from sentence_transformers.sentence_transformer import losses
+
+from hptune.config.embedding import EMBEDDING
+from hptune.tasks.protocol import Recipe
+from hptune.training.events import Evaluation, Step
+from tests import tiny
+
+
+def of(kind, training):
+    return [event for event in training.events() if isinstance(event, kind)]
+
+
+def widest_input(training):
+    widths = []
+    training.learner.model[0].model.embeddings.register_forward_hook(lambda _, __, out: widths.append(out.shape[1]))
+    list(training.events())
+    return max(widths)
+
+
+def batch_sizes(training):
+    sizes = set()
+    training.learner.criterion.register_forward_pre_hook(lambda _, given: sizes.add(len(given[1])))
+    list(training.events())
+    return sizes
+
+
+def dropout_rates(training):
+    return {module.p for module in training.learner.model.modules() if isinstance(module, torch.nn.Dropout)}
+
+
+def group(training):
+    return training.optimizer.param_groups[0]
+
+
+MATRYOSHKA = {"loss": "MatryoshkaLoss", "loss.matryoshka_dims": [16, 8], "loss.loss": "AnglELoss"}
+ADAPTIVE = {"loss": "AdaptiveLayerLoss", "loss.loss": "MatryoshkaLoss", "loss.loss.matryoshka_dims": [16]}
+CASES = {
+    "epochs": ({"epochs": 3}, lambda t: [e.epoch for e in of(Evaluation, t)], [1, 2, 3]),
+    "evals_per_epoch": (
+        {"evals_per_epoch": 2},
+        lambda t: [e.steps[-1].number for e in of(Evaluation, t)],
+        [3, 6, 9, 12],
+    ),
+    "lr": ({"lr": 0.0123}, lambda t: max(step.lr for step in of(Step, t)), 0.0123),
+    "batch_size": ({"batch_size": 12}, batch_sizes, {12}),
+    "accumulation_steps": ({"accumulation_steps": 4}, lambda t: len(of(Step, t)), 4),
+    "optimizer": ({"optimizer": "lamb"}, lambda t: type(t.optimizer).__name__, "Lamb"),
+    "optimizer.betas": ({"optimizer.betas": [0.8, 0.95]}, lambda t: group(t)["betas"], (0.8, 0.95)),
+    "weight_decay": ({"weight_decay": 0.2}, lambda t: group(t)["weight_decay"], 0.2),
+    "max_length": ({"max_length": 7}, widest_input, 7),
+    "dropout": ({"dropout": 0.35}, dropout_rates, {0.35}),
+    "loss": ({"loss": "cosinesimilarity"}, lambda t: type(t.learner.criterion), losses.CosineSimilarityLoss),
+    "loss.scale": ({"loss.scale": 7.5}, lambda t: t.learner.criterion.scale, 7.5),
+    "loss.loss": (MATRYOSHKA, lambda t: type(t.learner.criterion.loss), losses.AnglELoss),
+    "loss.loss.scale": ({**MATRYOSHKA, "loss.loss.scale": 3}, lambda t: t.learner.criterion.loss.scale, 3),
+    "loss.loss.loss": (
+        {**ADAPTIVE, "loss.loss.loss": "AnglELoss"},
+        lambda t: type(t.learner.criterion.loss.loss),
+        losses.AnglELoss,
+    ),
+}
+IN_TEST_LOOP = {"warmup_ratio", "warmup_steps", "max_grad_norm", "patience", "tolerance"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_parameter_reaches_the_live_object(tiny_model, name):
+    params, look, expected = CASES[name]
+    assert look(tiny.training(tiny.study(tiny_model, params=params))) == expected
+
+
+def test_no_parameter_is_without_a_test():
+    untested = EMBEDDING.parameters.keys() - CASES.keys() - IN_TEST_LOOP - {"model"}
+    assert {name.partition(".")[0] for name in untested} == {"scheduler"}
+
+
+def test_searched_models_are_each_loaded_once_and_start_untouched(tiny_model, tmp_path, monkeypatch):
+    other = str(tiny.encoder(tmp_path / "other", "distilbert"))
+    task = tiny.task(tiny.study({"choices": [tiny_model, other]}, params={"max_length": {"choices": [5, None]}}))
+    loads, load = [], task._models.load
+    monkeypatch.setattr(task._models, "load", lambda name: loads.append(name) or load(name))
+    curves = []
+    for model, length, kind in [
+        (tiny_model, None, "bert"),
+        (other, None, "distilbert"),
+        (tiny_model, 5, "bert"),
+        (tiny_model, None, "bert"),
+    ]:
+        training = task.start(Recipe(task.study.space.settings({"model": model, "max_length": length}), 0))
+        assert training.learner.model[0].model.config.model_type == kind
+        curves.append(list(training.events()))
+    assert loads == [tiny_model, other]
+    assert curves[0] == curves[3] != curves[2]
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)])
+def test_training_runs_at_the_precision_and_evaluation_in_fp32(tiny_model, precision, dtype):
+    training, seen = tiny.training(tiny.study(tiny_model, precision=precision)), set()
+    layer = training.learner.model[0].model.encoder.layer[0].intermediate.dense
+    layer.register_forward_hook(lambda module, _, out: seen.add((module.training, out.dtype)))
+    list(training.events())
+    assert seen == {(True, dtype), (False, torch.float32)}
+    assert training.facts["precision"] == precision
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({"max_length": {"low": 8, "high": 65}}, "has only 64 positions"),
+        ({"loss.scal": 3}, "Did you mean scale?"),
+        (
+            {"loss": {"choices": ["CoSENTLoss", "CosineSimilarityLoss"]}, "loss.scale": 3},
+            "not an argument of CosineSimilarityLoss",
+        ),
+        ({**MATRYOSHKA, "loss.scale": 3}, "are written loss.loss.scale"),
+        ({"loss": "MatryoshkaLoss"}, "Add `loss.matryoshka_dims`"),
+        ({**MATRYOSHKA, "loss.matryoshka_dims": [64]}, "cannot exceed"),
+        ({"loss.scale": "big"}, "fails with scale=big"),
+        ({"loss.similarity_fct": "pairwise_dot"}, "Did you mean pairwise_dot_score?"),
+        ({"model": "."}, "does not load"),
+    ],
+)
+def test_what_the_libraries_would_refuse_or_ignore_is_found_before_training(tiny_model, params, expected):
+    assert expected in " ".join(text for _, text in tiny.task(tiny.study(tiny_model, params=params)).problems())

@@ -1,0 +1,135 @@
+"""Tiny models, data of every shape and studies on them, all made on the spot."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+from hptune.api.target import Target
+
+TOPICS = [[f"{letter}{number}" for number in range(8)] for letter in "abcdef"]
+WORDS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "query", "passage", ":", *(word for topic in TOPICS for word in topic)]
+SHAPES = ("scored", "labelled", "pairs", "triplets", "classes")
+
+
+def encoder(folder, architecture="bert", seed=0):
+    """A plain Hugging Face encoder with random weights."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
+    )
+    special = {"cls_token": "[CLS]", "pad_token": "[PAD]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=48, **special).save_pretrained(folder)
+    config = AutoConfig.for_model(
+        architecture,
+        vocab_size=len(WORDS),
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=64,
+        pad_token_id=1,
+        initializer_range=0.2,
+        **{"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32},
+    )
+    torch.manual_seed(seed)
+    AutoModel.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def rows(shape, count=48, seed=0):
+    generator = random.Random(seed)
+
+    def text(topic):
+        return " ".join(generator.choices(TOPICS[topic % len(TOPICS)], k=generator.randint(3, 14)))
+
+    def row(n):
+        same = n % 2
+        return {
+            "scored": {
+                "text": text(n // 2),
+                "text_pair": text(n // 2 + 1 - same),
+                "score": round(0.6 * same + 0.4 * generator.random(), 3),
+            },
+            "labelled": {"text": text(n // 2), "text_pair": text(n // 2 + 1 - same), "label": same},
+            "pairs": {"anchor": text(n), "positive": text(n)},
+            "triplets": {"anchor": text(n), "positive": text(n), "negative": text(n + 1)},
+            "classes": {"text": text(n % 3), "label": f"topic {n % 3}"},
+        }[shape]
+
+    return [row(n) for n in range(count)]
+
+
+def write_csv(path, records):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
+        writer.writerows(records)
+    return str(path)
+
+
+def write_beir(folder, documents, queries, judgements):
+    folder = Path(folder)
+    (folder / "qrels").mkdir(parents=True)
+    for name, texts in (("corpus", documents), ("queries", queries)):
+        lines = [json.dumps({"_id": key, "text": text}) for key, text in texts.items()]
+        (folder / f"{name}.jsonl").write_text("\n".join(lines))
+    for split, judged in judgements.items():
+        lines = ["query-id\tcorpus-id\tscore", *("\t".join(map(str, each)) for each in judged)]
+        (folder / "qrels" / f"{split}.tsv").write_text("\n".join(lines))
+    return str(folder)
+
+
+def study(model, shape="scored", params=None, count=48, folder=Path(), **keys):
+    """A study as a dict, with its data written to `folder`. Only what `params` searches is searched."""
+    sizes = {"train": count, "validation": 30, "test": 30}
+    data = {
+        split: write_csv(folder / f"{split}.csv", rows(shape, size, seed))
+        for seed, (split, size) in enumerate(sizes.items())
+    }
+    fixed = {"model": model, "epochs": 2, "lr": 0.01, "batch_size": 8, "warmup_ratio": 0.1, **(params or {})}
+    if "warmup_steps" in fixed:
+        del fixed["warmup_ratio"]
+    return {"task": "embedding", "data": data, "params": fixed, "precision": "fp32", "device": "cpu", **keys}
+
+
+def prepare(values):
+    return Target.of(values).prepare()
+
+
+def task(values):
+    from hptune.tasks.embedding.task import EmbeddingTask
+
+    return EmbeddingTask(*prepare(values))
+
+
+def training(values, seed=0):
+    from hptune.tasks.protocol import Recipe
+
+    own = task(values)
+    return own.start(Recipe(own.study.space.defaults(), seed))
+
+
+def save(values, path="study.yaml"):
+    Path(path).write_text(json.dumps(values, indent=1))
+    return str(path)
+
+
+HPTUNE = [sys.executable, "-m", "hptune"]
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run([*HPTUNE, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)

@@ -1,0 +1,83 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+from hptune.tracking import wandb_runs
+from hptune.tracking.observer import TrialEnd, TrialStart
+from hptune.training.events import Evaluation
+from tests import tiny, wandb_files
+from tests.tiny import cli, cli_json
+
+
+def test_each_trial_is_one_run_with_what_really_happened(tiny_model):
+    params = {"lr": {"choices": [1e-2, 1e-7, 1e30], "default": 1e-2}, "optimizer.betas": [0.8, 0.9]}
+    tracking = {"wandb": {"project": "demo", "watch": True, "log_model": True}}
+    search = {"pruner": {"name": "median", "n_startup_trials": 1}}
+    file = tiny.save(tiny.study(tiny_model, params=params, search=search, tracking=tracking))
+    # No mode and no key: it must neither prompt nor connect. The address is loopback in case it did.
+    environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
+    done = cli("run", file, env={**environment, "WANDB_BASE_URL": "http://127.0.0.1:9"})
+    assert done.stderr.count("no API key") == done.stderr.count("wandb sync runs/study/") == 1
+    assert "wandb:" not in done.stderr
+
+    trials, runs = cli_json("trials", file), wandb_files.runs("runs")
+    assert {trial["state"] for trial in trials} == {"complete", "pruned", "failed"}
+    for trial, run in zip(trials, runs, strict=True):
+        assert (run.project, run.group, run.name) == ("demo", "study", f"study-{trial['number']}")
+        assert {name: run.config[name] for name in trial["settings"]} == trial["settings"]
+        assert (run.summary["state"], run.tags, run.summary["value"]) == (
+            trial["state"],
+            [trial["state"]],
+            trial["value"],
+        )
+        assert run.exit_code == (trial["state"] == "failed")
+        logged = [row["validation/spearman"] for row in run.history if "evaluation" in row]
+        assert logged == [each["metrics"]["spearman"] for each in trial["evaluations"]]
+
+    best = runs[0]
+    steps = [row for row in best.history if "train/loss" in row]
+    assert [row["train/step"] for row in steps] == list(range(1, 13))
+    assert [row["train/lr"] for row in steps[:4]] == pytest.approx([0.005, 0.01, 0.01, 0.009])
+    assert sum(row["train/loss"] for row in steps[:6]) / 6 == pytest.approx(
+        trials[0]["evaluations"][0]["metrics"]["train_loss"]
+    )
+    assert any(key.startswith("gradients/") for key in best.history[-1])
+    assert [len(run.artifacts) for run in runs] == [1, 0, 0]
+    assert "model.safetensors" in [entry.path for entry in best.artifacts[0].manifest.contents]
+
+
+def track_one_trial(**spec):
+    study, _ = tiny.prepare(tiny.study("some/model", tracking={"wandb": spec}))
+    notices, start = [], TrialStart(0, {}, {"lr": 0.1}, {})
+    tracker = wandb_runs.WandbRuns(study, "abc", Path("out").absolute(), notices.append)
+    tracker.trial_started(start)
+    tracker.trial_ended(TrialEnd(start, "complete", 0.5, None, 1.0, lambda: [Evaluation(1, 1, {"spearman": 0.5})]))
+    tracker.close()
+    return " ".join(notices)
+
+
+@pytest.fixture
+def _own_session():
+    import wandb
+
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.usefixtures("_own_session")
+def test_a_failure_of_wandb_is_a_notice():
+    Path("out").write_text("a file where the folder should be")
+    assert "W&B failed, and the study goes on" in track_one_trial(mode="offline")
+
+
+@pytest.mark.usefixtures("_own_session")
+def test_a_server_that_cannot_be_reached_means_offline(monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setattr(wandb_runs, "_PATIENCE", 3.0)
+        assert "cannot be reached" in track_one_trial(mode="online")
+    assert [run.summary["value"] for run in wandb_files.runs("out")] == [0.5]

@@ -1,0 +1,74 @@
+import pytest
+import torch
+import torch_optimizer
+
+from hptune.training.events import Step
+from hptune.training.optimizer_check import optimizer_problems
+from hptune.training.optimizers import catalogue, find_optimizer
+from tests import tiny
+
+FULL_NAMES = [name for name in catalogue() if "." in name]
+REFUSED = {"LBFGS", "Muon", "SparseAdam", "Adahessian", "Lookahead", "Shampoo", "A2GradExp", "A2GradInc", "A2GradUni"}
+
+
+def problems(model, params):
+    return " ".join(
+        f"{name} {text}" for name, text in optimizer_problems(tiny.prepare(tiny.study(model, params=params))[0].space)
+    )
+
+
+def weights(training):
+    return torch.nn.utils.parameters_to_vector(training.learner.module.parameters())
+
+
+@pytest.mark.parametrize("name", FULL_NAMES)
+def test_every_optimizer_trains_and_restores_or_is_refused_with_a_reason(tiny_model, tmp_path, name):
+    params = {"optimizer": name, "scheduler": "constant", "warmup_ratio": 0, "lr": 0.001, "epochs": 1, "batch_size": 4}
+    if name.rpartition(".")[2] in REFUSED:
+        assert f"optimizer cannot be {name}" in problems(tiny_model, params)
+        return
+    assert not problems(tiny_model, params)
+    values = tiny.study(tiny_model, params=params)
+    unbroken = tiny.training(values)
+    before = weights(unbroken)
+    for event in unbroken.events():
+        if isinstance(event, Step) and event.number == 5:
+            unbroken.save_checkpoint(tmp_path)
+    resumed = tiny.training(values)
+    resumed.restore(tmp_path)
+    list(resumed.events())
+    assert not torch.equal(weights(unbroken), before)
+    assert torch.equal(weights(unbroken), weights(resumed))
+
+
+def test_names_ignore_case_and_torch_comes_first():
+    assert find_optimizer("radam") is torch.optim.RAdam
+    assert find_optimizer("torch_optimizer.RAdam") is torch_optimizer.RAdam
+    assert find_optimizer("LAMB") is torch_optimizer.Lamb
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({"optimizer": "AdamWW"}, "Did you mean AdamW?"),
+        ({"optimizer.beta": 0.9}, "Did you mean betas?"),
+        ({"optimizer": {"choices": ["SGD", "AdamW"]}, "optimizer.momentum": 0.9}, "not an argument of AdamW"),
+        ({"optimizer.lr": 0.1}, "Use the parameter lr"),
+        ({"optimizer.betas": [2, 3]}, "Invalid beta"),
+        ({"optimizer": "SGD", "optimizer.dampening": 0.5}, "without momentum"),
+        ({"optimizer": "Rprop", "weight_decay": 0.1}, "weight_decay has no effect on Rprop"),
+        ({"optimizer": "Rprop"}, "reads the learning rate only once"),
+        ({"optimizer": "torch_optimizer.Adafactor", "optimizer.relative_step": True}, "ignores the learning rate"),
+    ],
+)
+def test_an_argument_that_would_not_take_effect_is_refused(tiny_model, params, expected):
+    assert expected in problems(tiny_model, params)
+
+
+def test_biases_and_norms_do_not_decay(tiny_model):
+    training = tiny.training(tiny.study(tiny_model, params={"weight_decay": 0.3}))
+    decay = {
+        id(weight): group["weight_decay"] for group in training.optimizer.param_groups for weight in group["params"]
+    }
+    for name, weight in training.learner.module.named_parameters():
+        assert decay[id(weight)] == (0 if "bias" in name or "LayerNorm" in name else 0.3), name
