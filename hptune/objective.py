@@ -12,7 +12,7 @@ from hptune.runner.messages import Ended, Evaluated, Failed, Started, Train
 from hptune.runner.process import Child, ChildDied, Silence
 from hptune.search.lease import Lease
 from hptune.search.records import State, TrialRecord
-from hptune.tasks.protocol import Recipe
+from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
 from hptune.tracking.observer import Observer, TrialStart
 from hptune.training.events import Step
 
@@ -26,7 +26,7 @@ _GRACE = 8.0
 
 def recipe_of(trial: TrialRecord, study: Study, resolved: dict[str, Any]) -> Recipe:
     # Fixed values come from the study file, where a path may have moved since the trial began.
-    return Recipe(study.space.settings(trial.params), study.spec.search.seed, {**resolved, **trial.facts})
+    return Recipe(study.space.settings(trial.params), study.spec.search.seed, {**resolved, **trial.facts}, trial.number)
 
 
 class Attempt:
@@ -44,10 +44,10 @@ class Attempt:
         self._lease, self._study, self._child, self._store = lease, study, child, store
         self._observer, self._halted = observer, halted
         self._deadline: float | None = None
-        self._started = False
+        self._suspendable = False
         trial = lease.trial
         self.start = TrialStart(trial.number, trial.params, trial.settings, trial.facts)
-        self.checkpoint: str | None = None
+        self.checkpoint: Checkpoint | None = None
 
     def run(self, resolved: dict[str, Any]) -> None:
         lease, trial = self._lease, self._lease.trial
@@ -57,13 +57,13 @@ class Attempt:
         self._child.start()
         best = trial.value if trial.checkpoint else None
         self._child.send(
-            Train(recipe_of(trial, self._study, resolved), self._store, trial.home, trial.checkpoint, best)
+            Train(recipe_of(trial, self._study, resolved), Shelf(self._store, trial.home), trial.checkpoint, best)
         )
         try:
             while self._handle(self._receive()):
                 pass
         except ChildDied as death:
-            if self._halted():
+            if self._halted() or lease.trial.finished:
                 return
             if lease.trial.crashes + 1 >= MOST_CRASHES:
                 lease.finish(State.FAILED, f"{death}, in each of {MOST_CRASHES} attempts")
@@ -77,15 +77,15 @@ class Attempt:
     def _receive(self) -> Any:
         limit = self._study.spec.search.trial_timeout
         while True:
-            # Only time spent waiting for the run counts: a database outage is not the trial's doing.
+            # Only time spent waiting for the run counts: an outage or a frozen worker is not the trial's doing.
             before = time.monotonic()
             message = self._child.receive()
-            self._lease.seconds += time.monotonic() - before
+            self._lease.seconds += min(time.monotonic() - before, 1.0)
             if limit and self._lease.seconds > limit and not self._lease.trial.finished:
                 self._child.kill()
                 return Failed(f"it timed out: still running after {limit:g} s (search.trial_timeout)")
             if self._deadline is None and self._halted():
-                self._deadline = time.monotonic() + _GRACE * self._started
+                self._deadline = time.monotonic() + _GRACE * self._suspendable
                 self._child.suspend()
             if message is not Silence:
                 return message
@@ -99,8 +99,8 @@ class Attempt:
         match message:
             case Step():
                 self._observer.step(message)
-            case Started(facts, lost):
-                self._started = True
+            case Started(facts, lost, suspendable):
+                self._suspendable = suspendable
                 if lost:
                     self._observer.notice(f"Trial {lease.trial.number} starts over, because its checkpoint {lost}.")
                 lease.begin(facts, from_start=bool(lost) or not lease.trial.checkpoint)
@@ -111,7 +111,11 @@ class Attempt:
             case Evaluated(evaluation, checkpoint, model):
                 lease.record(evaluation, checkpoint, model)
                 self._observer.evaluation(evaluation)
-                self._child.send(not lease.trial.finished and not self._halted())
+                go_on = not lease.trial.finished and not self._halted()
+                self._child.send(go_on)
+                if not go_on:
+                    # A user's code may hang as it cleans up.
+                    self._deadline = self._deadline or time.monotonic() + _GRACE
             case Failed(reason, error):
                 if isinstance(error, HptuneError):
                     raise error

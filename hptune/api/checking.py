@@ -1,6 +1,6 @@
 """Validates a study file and its data without training."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hptune.api.target import Target
 from hptune.config.identity import code_files
@@ -9,17 +9,37 @@ from hptune.config.study import Study
 from hptune.runner.messages import Inspect, Open
 from hptune.runner.process import Child
 
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+
 
 def check(target: Target) -> dict[str, Any]:
     study, data = target.prepare()
-    with target.database():
-        pass
-    if _needs_libraries(study):
+    if data is None or _needs_libraries(study):
         with Child(Open(study, data)) as child:
             child.ask(Inspect())
     return {
         "name": target.name,
         "task": study.task.name,
+        **_described(data),
+        "metric": study.metric.name,
+        "direction": study.metric.direction,
+        "space": [
+            {
+                "name": branch.name,
+                "values": study.secrets.hide(str(branch.domain)),
+                "searched": branch.searched,
+                "when": branch.condition or None,
+            }
+            for branch in study.space.branches
+        ],
+    }
+
+
+def _described(data: "Dataset | None") -> dict[str, Any]:
+    if data is None:
+        return {"shape": None, "columns": {}, "splits": {}, "corpus": None, "notices": []}
+    return {
         "shape": data.shapes["train"].name,
         "columns": data.columns,
         "splits": {
@@ -27,17 +47,6 @@ def check(target: Target) -> dict[str, Any]:
             for name, rows in data.splits.items()
         },
         "corpus": data.summary.get("corpus"),
-        "metric": study.metric.name,
-        "direction": study.metric.direction,
-        "space": [
-            {
-                "name": branch.name,
-                "values": str(branch.domain),
-                "searched": branch.searched,
-                "when": branch.condition or None,
-            }
-            for branch in study.space.branches
-        ],
         "notices": data.notices,
     }
 

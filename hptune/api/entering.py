@@ -1,43 +1,88 @@
 """Creates a study in its storage, or joins the stored one if the study file still describes it."""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from hptune.config.errors import InputError
-from hptune.config.identity import code_digests, differences, identity
+from hptune.api.target import Target
+from hptune.artifacts.bundles import Bundle
+from hptune.artifacts.store import ArtifactStore, new_key
+from hptune.config.identity import code_digests
 from hptune.config.study import Study
-from hptune.data.dataset import Dataset
-from hptune.runner.messages import Inspect
+from hptune.runner.messages import Inspect, Open
 from hptune.runner.process import Child
 from hptune.search import catalog
 from hptune.search.database import Database
 from hptune.search.records import StudyRecord
 from hptune.tracking.observer import Observer
+from hptune.tracking.progress import Progress
+from hptune.workers.outages import ride_out_outages
+from hptune.workers.preparing import identify, refuse_changes
+from hptune.workers.signals import Shutdown
+
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
 
 
-def identify(study: Study, data: Dataset) -> dict[str, Any]:
-    return identity(
-        study, {name: f"{split['rows']} rows with digest {split['digest']}" for name, split in data.summary.items()}
-    )
+@dataclass
+class Entered:
+    study: Study
+    data: "Dataset | None"
+    database: Database
+    record: StudyRecord
+    store: ArtifactStore
+    child: Child
+    display: Progress
+    shutdown: Shutdown
+
+    def ship(self, bundle: Bundle, queued: bool) -> None:
+        """Copies the study's files to its output, for workers that do not have them."""
+        study, key = self.study, new_key("files", "bundle")
+        with self.store.writing(key) as folder:
+            bundle.write(folder)
+        values = {**study.document.expanded(), **bundle.changes, "direction": study.metric.direction}
+        values["metric"] = bundle.changes.get("metric", study.metric.name)
+        if study.spec.data:
+            values["data"] = study.spec.data.model_dump(exclude_defaults=True) | bundle.changes["data"]
+        shipped = {"key": key, "executables": bundle.executables, "values": study.secrets.hide(values)}
+        catalog.update(self.database, self.record, bundle=shipped, **({"queued": True} if queued else {}))
+        if self.record.bundle:
+            self.store.remove(self.record.bundle["key"])
+        self.record = replace(self.record, bundle=shipped)
 
 
-def refuse_changes(stored: StudyRecord, current: dict[str, Any], study: Study) -> None:
-    if changes := list(differences(stored.identity, current, study)):
-        raise InputError(
-            f"{study.document.origin} differs from the study {stored.name} that is stored, "
-            "so their trials cannot be compared:\n"
-            + "".join(f"  {change}\n" for change in changes)
-            + "Undo the change, give it another `name`, or run with --fresh to set the old study aside."
-        )
+@contextmanager
+def entered(
+    target: Target, study: Study, data: "Dataset | None", *, fresh: bool, retry_failed: bool, progress: bool
+) -> Iterator[Entered]:
+    with (
+        target.database() as database,
+        Progress(quiet=not progress) as display,
+        Shutdown() as shutdown,
+        Child(Open(study, data), shutdown.check) as child,
+    ):
+        display.metric = study.metric.name
+        ride_out_outages(database, shutdown, display)
+        for notice in data.notices if data else ():
+            display.notice(notice)
+        try:
+            record = enter(database, target, study, data, child, fresh, display)
+            if retry_failed:
+                display.notice(f"Failed settings to run again: {catalog.retry_failed(database, record)}.")
+            yield Entered(study, data, database, record, target.store(record), child, display, shutdown)
+        finally:
+            # Whatever else went wrong on the way out, the signal is what ended the run.
+            shutdown.check()
 
 
 def enter(
     database: Database,
+    target: Target,
     study: Study,
-    data: Dataset,
+    data: "Dataset | None",
     child: Child,
-    output: Callable[[StudyRecord | None], str],
     fresh: bool,
     observer: Observer,
 ) -> StudyRecord:
@@ -53,19 +98,20 @@ def enter(
             )
     resolved = {}
     if fresh or not stored or stored.definition["values"].get("params") != definition["values"].get("params"):
-        observer.activity("Loading the libraries and checking the study")
+        observer.activity("Checking the study")
         resolved = child.ask(Inspect())
 
     def columns(stored: StudyRecord | None) -> dict[str, Any]:
         if stored:
             refuse_changes(stored, current, study)
         return {
-            "definition": definition,
+            "definition": stored.definition if stored and target.unpacked else definition,
             "identity": stored.identity if stored else current,
             "code": code,
             "resolved": stored.resolved if stored else resolved,
             "budget": spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
-            "outputs": list(dict.fromkeys([output(stored), *(stored.outputs if stored else ())])),
+            "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
+            "stopped": False,
         }
 
     record, aside = catalog.enter(database, spec.name, study.metric, fresh, columns)

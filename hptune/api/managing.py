@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hptune.api.target import Target, stored_document
+from hptune.api.target import Target
 from hptune.reporting import status
 from hptune.search import catalog
 from hptune.search.database import Database
@@ -12,10 +12,7 @@ from hptune.search.database import Database
 
 def studies(storage: str) -> list[dict[str, Any]]:
     with Database(storage) as database:
-        return [
-            status.status(database, record, Target(record.name, storage, stored_document(record), True).store(record))
-            for record in catalog.listing(database)
-        ]
+        return [status.status(database, record, record.store()) for record in catalog.listing(database)]
 
 
 def trials(target: Target) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import optuna
 
 from hptune.api.target import Overrides, Source, Target
 from hptune.reporting import status
+from hptune.search.database import Database
 
 
 class Fields(dict[str, Any]):
@@ -28,10 +29,9 @@ def _fields(value: Any) -> Any:
 class Result(Fields):
     """The fields of `hptune status --json`, as attributes or as keys, and the Optuna study."""
 
-    def __init__(self, target: Target) -> None:
-        with target.database() as database:
-            record = target.record(database)
-            super().__init__(_fields(status.status(database, record, target.store(record))))
+    def __init__(self, target: Target, database: Database) -> None:
+        record = target.record(database)
+        super().__init__(_fields(status.status(database, record, target.store(record))))
         self._target = target
 
     @functools.cached_property
@@ -48,4 +48,6 @@ def load(study: Source, storage: str | os.PathLike[str] | None = None, *, set: O
         result = hptune.load("stsb", storage="sqlite:///runs/studies.db")
         print(result.best.value, result.study.trials_dataframe())
     """
-    return Result(Target.of(study, storage, set))
+    target = Target.of(study, storage, set)
+    with target.database() as database:
+        return Result(target, database)

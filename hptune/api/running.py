@@ -1,10 +1,18 @@
 """Runs a study."""
 
 import os
+from contextlib import nullcontext
 
+from hptune.api.entering import Entered, entered
 from hptune.api.result import Result
 from hptune.api.target import Overrides, Source, Target
-from hptune.config.errors import HptuneError
+from hptune.artifacts.bundles import Bundle
+from hptune.config.errors import HptuneError, InputError
+from hptune.search.ledger import NoTrial
+from hptune.workers.cluster import Cluster
+from hptune.workers.job import Job
+from hptune.workers.local import run_workers
+from hptune.workers.session import Session
 
 
 def run(
@@ -12,7 +20,10 @@ def run(
     *,
     storage: str | os.PathLike[str] | None = None,
     set: Overrides = None,
+    workers: int = 1,
+    ray: str | None = None,
     fresh: bool = False,
+    retry_failed: bool = False,
     progress: bool = True,
 ) -> Result:
     """Creates, joins or resumes a study, until its budget is spent.
@@ -21,7 +32,10 @@ def run(
         study: A study file, a dict with the same keys, or the name of a stored study.
         storage: A database URL, which takes precedence over the study's own.
         set: Values to change by dotted key, as `--set` does.
+        workers: How many trials to run at once.
+        ray: The address of a Ray cluster to place the workers on.
         fresh: Set a stored study of this name aside first.
+        retry_failed: Run failed settings again, on top of the budget.
         progress: Report progress on standard error.
 
     Raises:
@@ -32,36 +46,32 @@ def run(
         result = hptune.run({"task": "embedding", "data": {"train": "pairs.csv"}}, set={"search.trials": 10})
         print(result.best.value, result.best.params, result.best.model)
     """
-    return run_target(Target.of(study, storage, set), fresh=fresh, progress=progress)
-
-
-def run_target(target: Target, *, fresh: bool = False, progress: bool = True) -> Result:
-    from hptune.api.entering import enter
-    from hptune.reporting.progress import Progress
-    from hptune.runner.messages import Open
-    from hptune.runner.process import Child
-    from hptune.workers.session import Session
-    from hptune.workers.signals import Shutdown
-
-    study, data = target.prepare()
+    target = Target.of(study, storage, set)
+    if workers < 1:
+        raise InputError(f"workers is {workers}. Give 1 or more.")
+    prepared, data = target.prepare()
+    bundle = Bundle(prepared) if ray else None
     with (
-        target.database() as database,
-        Progress(quiet=not progress) as display,
-        Shutdown() as shutdown,
-        Child(Open(study, data), shutdown.check) as child,
+        Cluster(ray, target.storage) if ray else nullcontext() as cluster,
+        entered(target, prepared, data, fresh=fresh, retry_failed=retry_failed, progress=progress) as joined,
     ):
-        display.metric = study.metric.name
-        for notice in data.notices:
-            display.notice(notice)
-        try:
-            record = enter(database, study, data, child, target.output, fresh, display)
-            ending = Session(database, record, study, target.store(record), child, display, shutdown).run()
-        finally:
-            shutdown.check()
-        display.activity(f"The study has ended: {ending.value}.")
-    result = Result(target)
-    if result.best is None:
-        raise HptuneError(
-            f"No trial of {target.name} has completed, and {ending.value}. `hptune trials` gives the reasons."
-        )
+        if cluster and bundle:
+            joined.ship(bundle, queued=False)
+        ending = _work(joined, Job(target.storage, joined.record, joined.store, progress), workers, cluster)
+        joined.display.activity(f"The study has ended: {ending.value}.")
+        result = Result(target, joined.database)
+    if result.best is None and ending is not NoTrial.STOPPED:
+        more = "Raise search.timeout to continue." if ending is NoTrial.TIME else "`hptune trials` gives the reasons."
+        raise HptuneError(f"No trial of {target.name} has completed, and {ending.value}. {more}")
     return result
+
+
+def _work(joined: Entered, job: Job, workers: int, cluster: Cluster | None) -> NoTrial:
+    study, shutdown, display = joined.study, joined.shutdown, joined.display
+    if workers == 1 and not cluster:
+        return Session(joined.database, job.record, study, job.store, joined.child, display, shutdown).run()
+    joined.child.kill()
+    display.end_live_line()
+    if cluster:
+        return cluster.run_workers(job, workers, study.spec.device, shutdown)
+    return run_workers(job, study, joined.data, workers, shutdown, display)

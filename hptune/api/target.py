@@ -1,8 +1,9 @@
 """Turns what a user calls a study (a file, a dict or a name) into its storage, its record and its files."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,14 @@ from hptune.artifacts.store import ArtifactStore
 from hptune.config.document import Document, parse_assignment
 from hptune.config.paths import anchored, local_path, storage_url
 from hptune.config.schema import placement
-from hptune.config.study import TASKS, Study, build_study, read_spec
+from hptune.config.study import Study
+from hptune.search import catalog, urls
+from hptune.search.database import Database
+from hptune.search.records import StudyRecord
+from hptune.workers.preparing import prepare, stored_document, unpack
 
 if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
-    from hptune.search.database import Database
-    from hptune.search.records import StudyRecord
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str] | None
@@ -34,10 +37,14 @@ def default_storage(flag: str | None = None, folder: Path | None = None) -> str:
 @dataclass
 class Target:
     name: str
-    storage: str
+    storage: str = field(repr=False)
     document: Document
     """The study file without its storage. For a study given by name, it is the stored one."""
-    by_name: bool = False
+    changes: list[tuple[str, Any]] = field(default_factory=list, repr=False)
+    stored: StudyRecord | None = None
+    """Set for a study given by name."""
+    unpacked: tempfile.TemporaryDirectory[str] | None = None
+    """Holds a submitted study's files, on a machine that lacks the originals."""
 
     @classmethod
     def of(cls, source: Source, storage: str | os.PathLike[str] | None = None, overrides: Overrides = None) -> "Target":
@@ -52,57 +59,41 @@ class Target:
         for key, value in changes:
             document.set(key, value)
         place = placement(document, storage=storage is None)
-        url = (
-            storage_url(place.storage, document.folder)
-            if place.storage
-            else default_storage(os.fspath(storage or ""), document.folder)
-        )
-        target = cls(place.name, url, document, by_name)
+        url = storage_url(place.storage, document.folder) if place.storage else None
+        target = cls(place.name, url or default_storage(os.fspath(storage or ""), document.folder), document, changes)
+        document.values.pop("storage", None)
         if by_name:
             with target.database() as database:
-                target.document = stored_document(target.record(database))
-            for key, value in changes:
-                target.document.set(key, value)
-        target.document.values.pop("storage", None)
+                target.stored = record = target.record(database)
+            target._use(stored_document(record, record.definition["values"], Path(record.definition["folder"])))
         return target
 
-    def database(self) -> "Database":
-        from hptune.search.database import Database
+    def _use(self, document: Document) -> None:
+        for key, value in self.changes:
+            if key != "storage":
+                document.set(key, value)
+        self.document = document
 
+    def database(self) -> Database:
         return Database(self.storage)
 
-    def record(self, database: "Database") -> "StudyRecord":
-        from hptune.search import catalog
-
+    def record(self, database: Database) -> StudyRecord:
         return catalog.get(database, self.name)
 
-    def output(self, record: "StudyRecord | None" = None) -> str:
-        if self.by_name and record and self.document.place("output") != "--set":
-            stored = record.outputs[0]
+    def output(self) -> str:
+        if self.stored and "output" not in dict(self.changes):
+            known, file = self.stored.outputs[0], urls.sqlite_file(self.storage)
             # In the default layout the output lies beside the SQLite file, wherever the two have been moved.
-            beside = Path(self.storage.removeprefix("sqlite:///")).parent / Path(stored).name
-            return str(beside) if self.storage.startswith("sqlite:///") and (beside / record.id).is_dir() else stored
+            beside = file and file.parent / Path(known).name
+            return str(beside) if beside and (beside / self.stored.id).is_dir() else known
         location = placement(self.document, storage=False).output or f"runs/{self.name}"
         return str(local_path(location, self.document.folder) or location).rstrip("/")
 
-    def store(self, record: "StudyRecord") -> ArtifactStore:
-        """A study keeps to a folder of its own inside its output, which may hold other things."""
-        outputs = [self.output(record), *record.outputs]
-        return ArtifactStore(tuple(f"{output}/{record.id}" for output in dict.fromkeys(outputs)))
+    def store(self, record: StudyRecord) -> ArtifactStore:
+        return record.store([self.output(), *record.outputs])
 
-    def prepare(self) -> "tuple[Study, Dataset]":
-        """The study and its data, after every check that needs no torch."""
-        from hptune.data.dataset import load_dataset
-        from hptune.search.methods import check_methods
-
-        spec = read_spec(self.document)
-        assert spec.data
-        data = load_dataset(spec.data, TASKS[spec.task].shapes, self.document)
-        study = build_study(spec, self.document, data.facts)
-        check_methods(study)
-        return study, data
-
-
-def stored_document(record: "StudyRecord") -> Document:
-    values = {**record.definition["values"], "name": record.name}
-    return Document(values, Path(record.definition["folder"]), f"the stored study {record.name}")
+    def prepare(self) -> "tuple[Study, Dataset | None]":
+        if self.stored and self.stored.bundle and not self.document.folder.is_dir():
+            self.unpacked = tempfile.TemporaryDirectory(prefix="hptune-")
+            self._use(unpack(self.stored, self.store(self.stored), Path(self.unpacked.name)))
+        return prepare(self.document, urls.passwords(urls.parse_url(self.storage)))

@@ -10,9 +10,17 @@ from typing import Any
 from hptune.api.target import Target
 from hptune.artifacts.store import MANIFEST, ArtifactStore, Damaged
 from hptune.config.errors import HptuneError, InputError
+from hptune.config.study import TASKS
+from hptune.objective import recipe_of
+from hptune.runner.messages import Inspect, Open, Score
+from hptune.runner.process import Child
 from hptune.search import catalog, queries
 from hptune.search.database import Database
 from hptune.search.records import StudyRecord, TrialRecord
+from hptune.tasks.protocol import Recipe
+from hptune.tracking.progress import Progress
+from hptune.workers.preparing import identify, refuse_changes
+from hptune.workers.single import train_once
 
 
 def _trial(database: Database, record: StudyRecord, number: int | None) -> TrialRecord:
@@ -26,7 +34,11 @@ def _trial(database: Database, record: StudyRecord, number: int | None) -> Trial
     raise InputError(f"The study {record.name} has no trial {number}. `hptune trials` lists them.")
 
 
-def _kept_model(trial: TrialRecord) -> str:
+def _kept_model(record: StudyRecord, trial: TrialRecord) -> str:
+    if trial.model is None and not TASKS[record.identity["task"]].shapes:
+        raise InputError(
+            f"Trial {trial.number} has no kept files. Only what code saves in the trial's directory is kept."
+        )
     if trial.model is None:
         raise InputError(
             f"The weights of trial {trial.number} ({trial.state}) are not kept: only those of the best few and of the "
@@ -37,13 +49,6 @@ def _kept_model(trial: TrialRecord) -> str:
 
 def train(target: Target, number: int | None = None) -> dict[str, Any]:
     """One training outside the search: the defaults, or a trial again."""
-    from hptune.api.entering import identify, refuse_changes
-    from hptune.objective import recipe_of
-    from hptune.reporting.progress import Progress
-    from hptune.runner.messages import Inspect, Open
-    from hptune.runner.process import Child
-    from hptune.tasks.protocol import Recipe
-    from hptune.workers.single import train_once
 
     study, data = target.prepare()
     recipe, recorded = Recipe(study.space.defaults(), study.spec.search.seed), None
@@ -56,20 +61,19 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
     store = target.store(record) if record else ArtifactStore((target.output(),))
     with Progress() as display, Child(Open(study, data)) as child:
         display.metric = study.metric.name
-        for notice in data.notices:
+        for notice in data.notices if data else ():
             display.notice(notice)
-        display.activity("Loading the libraries and checking the study")
+        display.activity("Checking the study")
         child.ask(Inspect())
         result = train_once(study, recipe, child, store, time.strftime("train-%Y%m%d-%H%M%S"), display)
     return {"name": target.name, "trial": number, "recorded": recorded, "metric": study.metric.name, **result}
 
 
 def evaluate(target: Target, weights: str = "best", split: str = "validation") -> dict[str, Any]:
-    from hptune.runner.messages import Open, Score
-    from hptune.runner.process import Child
-    from hptune.tasks.protocol import Recipe
 
     study, data = target.prepare()
+    if data is None:
+        raise InputError("Only your own code knows how to score its weights. `hptune train` runs it again.")
     if split not in data.splits:
         raise InputError(f"--split {split}: this study has no such split. Use one of: {', '.join(data.splits)}.")
     if data.shapes[split].name != data.shapes["validation"].name:
@@ -80,7 +84,7 @@ def evaluate(target: Target, weights: str = "best", split: str = "validation") -
         if numbered or weights == "best":
             record = target.record(database)
             trial = _trial(database, record, int(numbered[1]) if numbered else None)
-            stored = (target.store(record), _kept_model(trial))
+            stored = (target.store(record), _kept_model(record, trial))
         elif weights == "pretrained":
             found = catalog.find(database, target.name)
             trial = database.read(lambda tx: queries.standing(tx, found)).best if found else None
@@ -99,7 +103,7 @@ def export(target: Target, to: Path, number: int | None = None) -> dict[str, Any
     with target.database() as database:
         record = target.record(database)
         trial = _trial(database, record, number)
-    key, to = _kept_model(trial), to.expanduser().absolute()
+    key, to = _kept_model(record, trial), to.expanduser().absolute()
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists and is not an empty folder, and hptune overwrites nothing. Choose another --to.")
     scratch = to.with_name(f".{to.name}.{uuid.uuid4().hex[:8]}.partial")

@@ -20,7 +20,7 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
-def serve(storage: str, name: str | None, port: int, host: str = "127.0.0.1") -> None:
+def serve(storage: str, name: str | None, host: str, port: int) -> None:
     with Database(storage) as database:
         if database.file and not database.file.exists():
             raise InputError(f"There is no storage at {database}. Name a study file, or give --storage.")

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -26,6 +28,8 @@ Storage = Annotated[str | None, typer.Option(metavar="URL", help="The database, 
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study file; repeatable.")
 ]
+Fresh = Annotated[bool, typer.Option("--fresh", help="First set the stored study aside under another name.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="This trial.")]
 
@@ -34,6 +38,17 @@ def _target(study: str, storage: str | None, changes: list[str] | None) -> "Targ
     from hptune.api.target import Target
 
     return Target.of(study, storage, changes)
+
+
+@contextmanager
+def _stoppable(advice: str) -> Iterator[None]:
+    from hptune.workers.signals import Interrupted
+
+    try:
+        yield
+    except Interrupted as stop:
+        print(f"Stopped by {stop}. {advice}", file=sys.stderr)
+        raise typer.Exit(128 + stop.number) from None
 
 
 def _version(asked: bool) -> None:
@@ -78,24 +93,64 @@ def check(study: StudyName, as_json: Json = False, storage: Storage = None, chan
 @app.command()
 def run(
     study: StudyName,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="First set the stored study aside under another name.")
-    ] = False,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")] = 1,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Place the workers on this Ray cluster.")] = None,
+    fresh: Fresh = False,
+    retry_failed: RetryFailed = False,
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
     """Create, join or resume the study, until its budget is spent."""
-    from hptune.api.running import run_target
+    from hptune import api
     from hptune.cli import printing
-    from hptune.workers.signals import Interrupted
 
-    try:
-        result = run_target(_target(study, storage, changes), fresh=fresh)
-    except Interrupted as stop:
-        print(f"Stopped by {stop}. Run the study again to continue where it was.", file=sys.stderr)
-        raise typer.Exit(128 + stop.number) from None
+    with _stoppable("Run the study again to continue where it was."):
+        result = api.run(
+            study, storage=storage, set=changes, workers=workers, ray=ray, fresh=fresh, retry_failed=retry_failed
+        )
     printing.status(result)
     printing.next_steps(result, printing.study_words(study, storage, changes))
+
+
+@app.command()
+def submit(
+    study: StudyName,
+    fresh: Fresh = False,
+    retry_failed: RetryFailed = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Queue the study, with a copy of its data and code, for `hptune worker`."""
+    from hptune.api import queueing
+
+    target = _target(study, storage, changes)
+    with _stoppable("Submit the study again."):
+        where = queueing.submit(target, fresh=fresh, retry_failed=retry_failed)
+    print(f"The study {target.name} is queued in {where}. `hptune worker` on that storage runs it.")
+
+
+@app.command()
+def worker(
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when no study is queued.")] = False,
+    storage: Storage = None,
+) -> None:
+    """Stay up and serve every queued study."""
+    from hptune.api import queueing
+    from hptune.api.target import default_storage
+
+    with _stoppable("Any worker continues its trial."):
+        queueing.serve(default_storage(storage), until_idle)
+
+
+@app.command()
+def stop(study: StudyName, storage: Storage = None, changes: Set = None) -> None:
+    """Pause the study on every worker."""
+    from hptune.api import queueing
+
+    target = _target(study, storage, changes)
+    busy = queueing.stop(target)
+    still = f", though {busy} of its workers have not let go yet" if busy else ""
+    print(f"The study {target.name} is paused{still}. `hptune run` or `hptune submit` continues it.")
 
 
 @app.command()
@@ -122,10 +177,10 @@ def list_studies(as_json: Json = False, storage: Storage = None) -> None:
 @app.command()
 def status(study: StudyName, as_json: Json = False, storage: Storage = None, changes: Set = None) -> None:
     """Show how far the study is and what it has found."""
-    from hptune.api.result import Result
+    from hptune.api import load
     from hptune.cli import printing
 
-    printing.result(Result(_target(study, storage, changes)), printing.status, as_json)
+    printing.result(load(study, storage, set=changes), printing.status, as_json)
 
 
 @app.command()
@@ -187,11 +242,11 @@ def delete(
     changes: Set = None,
 ) -> None:
     """Remove the study and its files."""
-    from hptune.api import managing
-    from hptune.api.result import Result
+    from hptune.api import load, managing
 
     target = _target(study, storage, changes)
-    question = f"Delete the study {target.name}, its {Result(target).spent.trials} trials and their models?"
+    trials = load(study, storage, set=changes).spent.trials
+    question = f"Delete the study {target.name}, its {trials} trials and their models?"
     try:
         agreed = yes or typer.confirm(question, err=True)
     except typer.Abort:
@@ -206,6 +261,7 @@ def delete(
 def dashboard(
     study: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="A study whose storage to show.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on. The dashboard has no login.")] = "127.0.0.1",
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
@@ -214,7 +270,7 @@ def dashboard(
     from hptune.cli.dashboard import serve
 
     target = _target(study, storage, changes) if study else None
-    serve(target.storage if target else default_storage(storage), target.name if target else None, port)
+    serve(target.storage if target else default_storage(storage), target.name if target else None, host, port)
 
 
 def _terminate(number: int, _: object) -> None:

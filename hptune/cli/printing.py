@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from hptune.reporting import words
+from hptune.tracking import words
 
 Data = Mapping[str, Any]
 
@@ -41,6 +41,11 @@ def status(data: Data) -> None:
         words.duration(spent["seconds"]) + (f" of {words.duration(budget['timeout'])}" if budget["timeout"] else ""),
     ]
     print(f"{data['name']}: {_counts(data)} ({', '.join(used)})")
+    if data["stopped"] or data["queued"]:
+        print("It is paused by `hptune stop`." if data["stopped"] else "It is queued for `hptune worker`.")
+    for worker in data["workers"]:
+        holds = "is between trials" if worker["trial"] is None else f"holds trial {worker['trial']}"
+        print(f"  process {worker['pid']} on {worker['host']} {holds}")
     labels = {"untuned": "untuned", "defaults": "defaults", "best": f"best (trial {best and best['number']})"}
     scored = {label: data["verdict"][key] for key, label in labels.items() if data["verdict"][key]}
     if scored:
@@ -76,10 +81,12 @@ def study_words(study: str, storage: str | None, changes: list[str] | None) -> s
 
 def next_steps(data: Data, study: str) -> None:
     print("\nNext:")
-    if data["best"]["model"]:
+    if data["best"] and data["best"]["model"]:
         print(f"  hptune export {study} --to best-model")
     print(f"  hptune dashboard {study}")
-    if data["budget"]["trials"] and data["spent"]["trials"] >= data["budget"]["trials"]:
+    if data["stopped"]:
+        print(f"  hptune run {study}")
+    elif data["budget"]["trials"] and data["spent"]["trials"] >= data["budget"]["trials"]:
         print(f"  hptune run {study} --set search.trials={2 * data['spent']['trials']}")
 
 
@@ -110,7 +117,8 @@ def trials(data: Sequence[Data]) -> None:
                 words.duration(trial["seconds"]),
             ),
             *(words.value(trial["params"][name]) if name in trial["params"] else "-" for name in names),
-            trial["reason"] or "defaults" * trial["defaults"],
+            trial["reason"]
+            or ("defaults" * trial["defaults"] if trial["retry_of"] is None else f"retry of {trial['retry_of']}"),
         ]
         for trial in data
     )
@@ -133,12 +141,14 @@ def _cell(value: Any) -> Any:
 
 
 def check(data: Data) -> None:
-    print(f"{data['name']}: {data['task']} on {data['shape']}, to {data['direction']} {data['metric']}")
-    print("\nRows:    " + ", ".join(f"{name} {split['rows']:,}" for name, split in data["splits"].items()), end="")
-    print(f", corpus {data['corpus']['rows']:,}" if data["corpus"] else "")
-    print("Columns:")
-    first = data["splits"]["train"]["head"][0]
-    _table(([role, name, _shortened(first[role])] for role, name in data["columns"].items()), "  ")
+    shape = f" on {data['shape']}" if data["shape"] else ""
+    print(f"{data['name']}: {data['task']}{shape}, to {data['direction']} {data['metric']}\n")
+    if data["splits"]:
+        sizes = {**data["splits"], **({"corpus": data["corpus"]} if data["corpus"] else {})}
+        print("Rows: " + ", ".join(f"{name} {split['rows']:,}" for name, split in sizes.items()))
+        print("Columns:")
+        first = data["splits"]["train"]["head"][0]
+        _table(([role, name, _shortened(first[role])] for role, name in data["columns"].items()), "  ")
     for heading, searched in (("Searched:", True), ("Fixed:", False)):
         rows = [
             [each["name"], each["values"], f"when {each['when']}" if each["when"] else ""]

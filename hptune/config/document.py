@@ -16,7 +16,7 @@ from hptune.config.paths import anchored
 
 Key = tuple[str, ...]
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DOMAIN_KEYS = ("low", "high", "log", "step", "type", "default", "choices", "value", "when")
 _SET = "--set"
 
@@ -104,8 +104,8 @@ class Document:
                 )
             return os.environ.get(name) or default or ""
 
-        text = _VARIABLE.sub(read, value)
-        if _VARIABLE.fullmatch(value) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", text):
+        text = VARIABLE.sub(read, value)
+        if VARIABLE.fullmatch(value) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", text):
             return json.loads(text)
         return text
 

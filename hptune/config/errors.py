@@ -1,6 +1,7 @@
 """Errors that are shown to the user as they are, with no traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -40,3 +41,11 @@ def missing_extra(need: str, extra: str) -> InputError:
 def one_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def fate(status: int) -> str:
+    """How a process ended, from its return code."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"was killed by {name}" + ", most likely because the machine ran out of memory" * (name == "SIGKILL")

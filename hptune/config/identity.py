@@ -1,6 +1,7 @@
 """What a stored study is tied to, and how an edited study file differs from it."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,16 @@ from hptune.config.study import Study
 
 Identity = dict[str, Any]
 
+_SCRIPTS = (".py", ".sh", ".js", ".R", ".jl", ".rb", ".pl")
+
 
 def identity(study: Study, data: Mapping[str, str]) -> Identity:
     """Everything that may not change once trials exist. `data` describes each split's contents."""
     spec = study.spec
     facts: Identity = {
         "task": spec.task,
+        "objective": _wherever("objective", spec.objective, study.folder),
+        "command": spec.command and [Path(word).name if is_code(word, study.folder) else word for word in spec.command],
         "metric": study.metric.name,
         "direction": study.metric.direction,
         "precision": spec.precision,
@@ -31,10 +36,10 @@ def identity(study: Study, data: Mapping[str, str]) -> Identity:
     }
     for branch in study.space.branches:
         key = _key(branch)
-        facts[key] = _values(branch, study.folder)
+        facts[key] = _values(branch, study)
         if branch.default:
             facts[f"{key} default"] = branch.default[0]
-    return json.loads(json.dumps(facts))
+    return json.loads(json.dumps(study.secrets.hide(facts)))
 
 
 def differences(stored: Identity, current: Identity, study: Study) -> Iterator[str]:
@@ -55,9 +60,20 @@ def differences(stored: Identity, current: Identity, study: Study) -> Iterator[s
 def code_files(study: Study) -> dict[str, Path]:
     """The user's source files that the study names, by the reference that names them."""
     spec = study.spec
-    texts = [spec.metric, *(spec.data.model_dump().values() if spec.data else ())]
+    texts = [spec.metric, spec.objective, *(spec.data.model_dump().values() if spec.data else ())]
     texts += [value for branch in study.space.branches if isinstance(branch.domain, Choices) for value in branch.domain]
-    return {str(text): path for text in texts if (path := source_file(text, study.folder)) and path.is_file()}
+    files = {str(text): path for text in texts if (path := source_file(text, study.folder)) and path.is_file()}
+    scripts = [word for word in spec.command or () if word.endswith(_SCRIPTS) and _is_file(word, study.folder)]
+    return files | {word: study.folder / word for word in scripts}
+
+
+def _is_file(word: str, folder: Path) -> bool:
+    return os.path.isfile(folder / word)  # noqa: PTH113 - pathlib raises for a word too long to be a path
+
+
+def is_code(word: str, folder: Path) -> bool:
+    """Whether a word of a command is a program or a script, which may move without changing the study."""
+    return _is_file(word, folder) and (word.endswith(_SCRIPTS) or os.access(folder / word, os.X_OK))
 
 
 def code_digests(study: Study) -> dict[str, str]:
@@ -68,8 +84,10 @@ def _key(branch: Branch) -> str:
     return f"params.{branch.name}" + (f" when {branch.condition}" if branch.when else "")
 
 
-def _values(branch: Branch, folder: Path) -> Any:
+def _values(branch: Branch, study: Study) -> Any:
     domain = branch.domain
+    # What a parameter of the user's own code means is not known, so it is never taken for a model.
+    name, folder = branch.name if study.task.shapes else "", study.folder
     if isinstance(domain, Range):
         return (
             "a range"
@@ -78,9 +96,9 @@ def _values(branch: Branch, folder: Path) -> Any:
             + f" in steps of {domain.step}" * bool(domain.step)
         )
     if not branch.searched:
-        return _wherever(branch.name, domain.fallback, folder)
+        return _wherever(name, domain.fallback, folder)
     # Optuna stores a choice as it is written, so a searched path cannot be respelled.
-    contents = [_wherever(branch.name, option, folder) for option in domain]
+    contents = [_wherever(name, option, folder) for option in domain]
     return {"choices": domain.options, **({"holding": contents} if contents != list(domain) else {})}
 
 

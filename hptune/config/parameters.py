@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hptune.config.errors import suggestion
@@ -23,6 +23,9 @@ class Parameter:
     spell: Callable[[str], str] = str
     """Gives a name its one stored spelling, or raises ValueError."""
     searchable: bool = True
+
+    def without_default(self) -> "Parameter":
+        return replace(self, default=None)
 
     def convert(self, value: Any) -> Any:
         """The value in this parameter's own type, or ValueError."""

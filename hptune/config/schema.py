@@ -1,6 +1,7 @@
 """The keys of a study file, other than the search space."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -30,6 +31,22 @@ def _seconds(value: Any) -> Any:
     if not re.fullmatch(f"({_DURATION_PART})+", value):
         raise ValueError("should be a duration, such as 90s, 20m or 1h30m")
     return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, value))
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, str):
+        return shlex.split(value)
+    if not isinstance(value, list):
+        return value
+    # To YAML, a bare {lr} is a mapping.
+    return [
+        f"{{{next(iter(word))}}}"
+        if isinstance(word, dict) and list(word.values()) == [None]
+        else str(word).lower()
+        if isinstance(word, bool)
+        else word
+        for word in value
+    ]
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
@@ -145,6 +162,9 @@ class Placement(Section):
 class StudySpec(Placement):
     task: str
     data: DataSpec | None = None
+    objective: str | None = None
+    command: Annotated[list[str], BeforeValidator(_words), Field(min_length=1)] | None = None
+    include: list[str] = []
     params: dict[str, Any] | None = None
     metric: str | None = None
     direction: Direction | None = None

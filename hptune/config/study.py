@@ -9,14 +9,21 @@ from hptune.config.code import is_reference
 from hptune.config.document import Document
 from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import InputError, refuse, suggestion
+from hptune.config.own_code import COMMAND, FUNCTION, command_problems
 from hptune.config.parameters import OTHER_NAMES, without_clashes
 from hptune.config.params import holds_search, parse_space
 from hptune.config.paths import model_folder
 from hptune.config.schema import StudySpec, validated
-from hptune.config.space import Range, Space
+from hptune.config.secrets import Secrets
+from hptune.config.space import Choices, Range, Space
 from hptune.config.task import DataFacts, Metric, TaskDescription
 
-TASKS: dict[str, TaskDescription] = {task.name: task for task in (EMBEDDING,)}
+TASKS: dict[str, TaskDescription] = {task.name: task for task in (EMBEDDING, FUNCTION, COMMAND)}
+_INPUTS = {
+    "data": "data: {train: FILE}",
+    "objective": "objective: FILE.py:FUNCTION",
+    "command": "command: [PROGRAM, ...]",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,9 @@ class Study:
     task: TaskDescription
     space: Space
     metric: Metric
+    params: dict[str, Any]
+    """The `params` section, with what the task recommends written out."""
+    secrets: Secrets
 
     @property
     def folder(self) -> Path:
@@ -45,14 +55,14 @@ def read_spec(document: Document) -> StudySpec:
     task = TASKS.get(name) if isinstance(name, str) else None
     if name is not None and not task:
         problems.append(f"{document.place('task')}: there is no task named {name}. {suggestion(name, TASKS)}")
-    if task and isinstance(params, dict):
+    if task and task.shapes and isinstance(params, dict):
         problems += [
             f"{document.place('params', key)}: params.{key} is not a parameter of the {task.name} task. {hint}"
             for key in map(str, params)
             if (hint := _unknown(key, task))
         ]
-    if task and spec and spec.data is None:
-        problems.append(f"{document.origin}: the {task.name} task needs data. Add `data: {{train: FILE}}`.")
+    if task and spec:
+        problems += _input_problems(spec, task, document)
     refuse(problems)
     return spec
 
@@ -67,28 +77,49 @@ def _unknown(key: str, task: TaskDescription) -> str | None:
     return suggestion(key, task.parameters)
 
 
-def build_study(spec: StudySpec, document: Document, data: DataFacts) -> Study:
+def _input_problems(spec: StudySpec, task: TaskDescription, document: Document) -> Iterator[str]:
+    if getattr(spec, task.input) is None:
+        yield f"{document.origin}: the {task.name} task needs its {task.input}. Add `{_INPUTS[task.input]}`."
+    idle = [key for key in _INPUTS if key != task.input and getattr(spec, key) is not None]
+    if not task.shapes:
+        idle += [key for key in ("precision", "device") if getattr(spec, key) != "auto"]
+    for key in idle:
+        yield f"{document.place(key)}: {key} has no effect on the {task.name} task. Remove it."
+    if not task.shapes and spec.tracking.wandb and spec.tracking.wandb.watch:
+        yield f"{document.place('tracking', 'wandb', 'watch')}: hptune cannot watch your own code. Remove watch."
+    if spec.objective and not is_reference(spec.objective):
+        yield f"{document.place('objective')}: {spec.objective} names no function. Write `{_INPUTS['objective']}`."
+
+
+def build_study(spec: StudySpec, document: Document, data: DataFacts | None, secrets: Secrets) -> Study:
     task = TASKS[spec.task]
     metric = _metric(spec, task, data, document)
     params: dict[str, Any] = spec.params or {}
-    if not holds_search(params):
+    if data and not holds_search(params):
         params = {**without_clashes(task.recommended_space(data, metric), params), **params}
-    recommended = without_clashes(task.recommended(data), params)
+    recommended = without_clashes(task.recommended(data), params) if data else {}
     space = parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
-    study = Study(spec, document, task, space, metric)
-    problems = [*task.problems(space, data, metric), *_space_problems(study)]
-    refuse(study.problem(name, text) for name, text in problems)
+    study = Study(spec, document, task, space, metric, {**recommended, **params}, secrets)
+    problems = [*(task.problems(space, data, metric) if data else ()), *_space_problems(study)]
+    refuse(
+        [
+            *(study.problem(name, text) for name, text in problems),
+            *(f"{document.place('command')}: {text}" for text in command_problems(spec.command or [], space)),
+        ]
+    )
     return study
 
 
-def _metric(spec: StudySpec, task: TaskDescription, data: DataFacts, document: Document) -> Metric:
-    if spec.metric and is_reference(spec.metric):
+def _metric(spec: StudySpec, task: TaskDescription, data: DataFacts | None, document: Document) -> Metric:
+    if data is None or is_reference(spec.metric):
         if spec.direction is None:
             raise InputError(
-                f"{document.place('metric')}: hptune cannot know whether more of {spec.metric} is better. "
+                f"{document.place('metric')}: is more of {spec.metric or 'your score'} better, or less? "
                 "Add `direction: maximize` or `direction: minimize`."
             )
-        return Metric(spec.metric.rpartition(":")[2], spec.direction, spec.metric)
+        if data and spec.metric:
+            return Metric(spec.metric.rpartition(":")[2], spec.direction, spec.metric)
+        return Metric(spec.metric or "score", spec.direction)
     try:
         metric = task.metric(spec.metric, data)
     except ValueError as error:
@@ -100,10 +131,12 @@ def _space_problems(study: Study) -> Iterator[tuple[str, str]]:
     limit = study.spec.search.total_epochs
     for branch in study.space.branches:
         domain = branch.domain
+        if branch.searched and isinstance(domain, Choices) and study.secrets.hide(list(domain)) != list(domain):
+            yield branch.name, "has a secret among its choices, and choices are stored. Make it a fixed value."
         if isinstance(domain, Range):
             if study.spec.search.sampler.name == "grid" and not domain.finite:
                 yield branch.name, "is continuous, so the grid sampler cannot list it. Add a `step`, or use `choices`."
-        elif branch.name == "model":
+        elif branch.name == "model" and study.task.shapes:
             for name in domain:
                 if (folder := model_folder(name, study.folder)) and not folder.is_dir():
                     yield "model", f"names the folder {folder}, which does not exist. Check the path."

@@ -57,7 +57,10 @@ class TaskDescription:
     name: str
     implementation: str
     """The `module:Class` that the training child imports."""
+    input: str = "data"
+    """The study-file key that the task needs."""
     shapes: tuple[Shape, ...] = ()
+    """Empty for a task that runs the user's own code, which takes any parameter and reads its own data."""
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     components: tuple[str, ...] = ()
     """Parameters whose dotted arguments are checked against the library, in the training child."""

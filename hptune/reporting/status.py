@@ -39,6 +39,9 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
             "against_defaults": None,
         },
         "confirmation": None,
+        "queued": study.queued,
+        "stopped": study.stopped,
+        "workers": [{"host": worker.host, "pid": worker.pid, "trial": trial} for worker, trial in standing.workers],
     }
 
 
@@ -51,6 +54,7 @@ def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list
             "value": trial.value,
             **_contents(trial, store),
             "defaults": trial.defaults,
+            "retry_of": trial.retry_of,
             "epochs": trial.epochs,
             "seconds": trial.seconds,
             "reason": trial.reason,

@@ -1,5 +1,6 @@
-"""The training child: `python -m hptune.runner.child`. It stays warm between trials and never sees the database."""
+"""The training child. It stays warm between trials and never sees the database."""
 
+import errno
 import gc
 import logging
 import math
@@ -7,17 +8,19 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import traceback
 import warnings
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from hptune.artifacts.store import CannotWrite, Damaged, new_key
+from hptune.artifacts.store import CannotWrite, Damaged
 from hptune.config.code import load_object
 from hptune.config.errors import HptuneError, one_line, refuse
 from hptune.runner.messages import Ended, Evaluated, Failed, Inspect, Open, Score, Started, Train
 from hptune.tasks.protocol import Run, Task
-from hptune.training.events import Evaluation, Step, TrialFailed
+from hptune.training.events import Step, TrialFailed
 
 SUSPEND = signal.SIGUSR1
 
@@ -66,50 +69,33 @@ class Server:
         best, lost = job.best, None
         if job.checkpoint:
             try:
-                with job.store.reading(job.checkpoint) as folder:
-                    run.restore(folder)
+                run.resume(job.shelf, job.checkpoint)
             except Damaged as error:
                 best, lost = None, str(error)
-        self._connection.send(Started(run.facts, lost))
+        self._connection.send(Started(run.facts, lost, run.suspendable))
         try:
-            for event in run.events():
-                if isinstance(event, Step):
-                    self._connection.send(event)
-                    if self._suspending:
-                        raise _Abandoned
-                    continue
-                value = self._checked(event.metrics)[self._study.metric.name]
-                improved = best is None or self._study.metric.better(value, best)
-                best = value if improved else best
-                self._connection.send(self._save(run, job, event, improved))
-                if not self._connection.recv():
-                    return Ended(finished=False)
+            with closing(run.events()) as events:
+                for event in events:
+                    if isinstance(event, Step):
+                        self._connection.send(event)
+                        if self._suspending:
+                            raise _Abandoned
+                        continue
+                    value = self._checked(event.metrics)[self._study.metric.name]
+                    improved = best is None or self._study.metric.better(value, best)
+                    best = value if improved else best
+                    model, checkpoint = run.keep(job.shelf, improved, job.resumable and not event.last)
+                    self._connection.send(Evaluated(event, checkpoint, model))
+                    if not self._connection.recv():
+                        return Ended(finished=False)
         except _Abandoned:
-            return Ended(finished=False, checkpoint=self._checkpoint(run, job))
+            return Ended(finished=False, checkpoint=run.keep(job.shelf, False, job.resumable)[1])
         return Ended(finished=True)
-
-    def _save(self, run: Run, job: Train, evaluation: Evaluation, improved: bool) -> Evaluated:
-        model = new_key(job.home, "model") if improved else None
-        if model:
-            with job.store.writing(model) as folder:
-                run.save_model(folder)
-        try:
-            return Evaluated(evaluation, None if evaluation.last else self._checkpoint(run, job), model)
-        except CannotWrite:
-            if model:
-                job.store.remove(model)
-            raise
-
-    def _checkpoint(self, run: Run, job: Train) -> str | None:
-        if not job.resumable:
-            return None
-        key = new_key(job.home, "checkpoint")
-        with job.store.writing(key) as folder:
-            run.save_checkpoint(folder)
-        return key
 
 
 def _failure(error: BaseException) -> Failed:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        error = CannotWrite(f"The disk is full ({error}). Everything saved is intact. Free some space and run again.")
     if isinstance(error, HptuneError):
         return Failed(str(error), error)
     if isinstance(error, TrialFailed):
@@ -140,20 +126,22 @@ def serve(connection: Connection) -> None:
 
 
 def main() -> None:
-    channel = int(sys.argv[1])
+    channel, tempfile.tempdir = int(sys.argv[1]), sys.argv[2]
+    del sys.argv[1:]
     os.set_inheritable(channel, False)
     # Standard input closes when the supervisor ends, however it ends. A shell waits for that and kills this whole
     # process group, which works even while Python here is stuck in native code.
-    subprocess.Popen(["/bin/sh", "-c", "trap '' INT TERM HUP; read _; kill -s KILL 0"])
+    watchdog = 'trap "" INT TERM HUP; read _; rm -rf "$0"; kill -s KILL 0'
+    subprocess.Popen(["/bin/sh", "-c", watchdog, tempfile.tempdir])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A batch scheduler signals every process of a job. The supervisor decides what happens then.
     for number in (signal.SIGINT, signal.SIGTERM, SUSPEND):
         signal.signal(number, lambda *_: None)
+    # multiprocessing ends its workers with SIGTERM.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     warnings.filterwarnings("ignore", module=r"(torch|transformers|sentence_transformers|pytorch_ranger|scipy)")
     for name in ("sentence_transformers", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    serve(Connection(channel))
-
-
-if __name__ == "__main__":
-    main()
+    # Without a supervisor there is nothing left to do, and the watchdog is on its way.
+    with suppress(EOFError, OSError):
+        serve(Connection(channel))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hptune.artifacts.store import ArtifactStore
 from hptune.config.errors import HptuneError
 from hptune.config.study import Study
-from hptune.tasks.protocol import Recipe
+from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
 from hptune.training.events import Evaluation
 
 if TYPE_CHECKING:
@@ -42,10 +42,8 @@ class Train:
     """Answered with Started, then Steps and Evaluateds, then Ended. Each Evaluated waits for True or False."""
 
     recipe: Recipe
-    store: ArtifactStore
-    home: str
-    """The key under which the run's checkpoints and models go."""
-    checkpoint: str | None = None
+    shelf: Shelf
+    checkpoint: Checkpoint | None = None
     best: float | None = None
     """The best value up to the checkpoint."""
     resumable: bool = True
@@ -56,12 +54,13 @@ class Started:
     facts: dict[str, Any]
     lost: str | None
     """Why the checkpoint could not be used, if the run starts over."""
+    suspendable: bool
 
 
 @dataclass(frozen=True)
 class Evaluated:
     evaluation: Evaluation
-    checkpoint: str | None
+    checkpoint: Checkpoint | None
     model: str | None
     """Set when this is the run's best evaluation so far."""
 
@@ -69,7 +68,7 @@ class Evaluated:
 @dataclass(frozen=True)
 class Ended:
     finished: bool
-    checkpoint: str | None = None
+    checkpoint: Checkpoint | None = None
     """Set when the run was suspended between evaluations."""
 
 

@@ -1,6 +1,8 @@
 """The supervisor's handle on its training child."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from hptune.config.errors import HptuneError
+from hptune.config.errors import HptuneError, fate
 from hptune.runner.child import SUSPEND
 from hptune.runner.messages import Failed, Open
 
@@ -27,6 +29,19 @@ _ENVIRONMENT = {
     "PYTHONFAULTHANDLER": "1",
 }
 _LOG_LIMIT = 1 << 20
+
+
+def python_calling(module: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment for a new Python that imports what this one would, and calls a `main`.
+
+    multiprocessing would run a user's script again, and PYTHONPATH would reach the programs that a trial starts.
+    """
+    code = (
+        f"import json, os, sys; sys.path[:] = json.loads(os.environ.pop('HPTUNE_PATH')); import {module} as m; m.main()"
+    )
+    return [sys.executable, "-P", "-c", code], {
+        "HPTUNE_PATH": json.dumps([str(Path(path).absolute()) for path in sys.path])
+    }
 
 
 class ChildDied(HptuneError):
@@ -57,15 +72,13 @@ class Child:
             return
         self.kill()
         ours, theirs = Pipe()
-        environment = {**_ENVIRONMENT, **os.environ}
+        self._scratch = Path(tempfile.mkdtemp(prefix="hptune-"))
+        command, path = python_calling("hptune.runner.child")
+        environment = {**_ENVIRONMENT, **os.environ, **path}
         environment.pop("HPTUNE_STORAGE", None)
-        # The child must import the very hptune that is running here, installed or not.
-        environment["PYTHONPATH"] = os.pathsep.join(
-            path for path in map(os.path.abspath, sys.path) if Path(path).exists()
-        )
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hptune.runner.child", str(theirs.fileno())],
+                [*command, str(theirs.fileno()), str(self._scratch)],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -87,13 +100,19 @@ class Child:
         process, connection = self._live
         with suppress(EOFError, OSError):
             if connection.poll(TICK):
-                return connection.recv()
+                return self._scrubbed(connection.recv())
             if process.poll() is None:
                 return Silence
         with suppress(subprocess.TimeoutExpired):
             process.wait(1)
         self.kill()
-        raise ChildDied(f"the training process {_fate(process.returncode)}")
+        raise ChildDied(f"the training process {fate(process.returncode)}")
+
+    def _scrubbed(self, message: Any) -> Any:
+        if not isinstance(message, Failed):
+            return message
+        reason = self._opening.study.secrets.scrub(message.reason)
+        return Failed(reason, type(message.error)(reason) if message.error else None)
 
     def ask(self, request: object) -> Any:
         """The answer to a request that has just one. A failure is raised."""
@@ -106,9 +125,8 @@ class Child:
             while (answer := self.receive()) is Silence:
                 self._check()
         except ChildDied as error:
-            raise ChildDied(
-                f"{error}. Its last output:\n{self.take_output()[-2000:].decode(errors='replace')}"
-            ) from None
+            output = self._opening.study.secrets.scrub(self.take_output()[-2000:].decode(errors="replace"))
+            raise ChildDied(f"{error}. Its last output:\n{output}") from None
         except BaseException:
             self.kill()
             raise
@@ -142,10 +160,4 @@ class Child:
                 os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
             connection.close()
-
-
-def _fate(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    name = signal.Signals(-status).name if -status in signal.Signals.__members__.values() else f"signal {-status}"
-    return f"was killed by {name}" + ", most likely because the machine ran out of memory" * (-status == signal.SIGKILL)
+            shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,6 +1,7 @@
 """Finds, creates, edits, sets aside and deletes the studies of a storage."""
 
 import itertools
+import json
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,19 @@ import sqlalchemy as sql
 from optuna.study import StudyDirection
 
 from hptune.config.errors import InputError, suggestion
+from hptune.config.space import canonical
 from hptune.config.task import Metric
 from hptune.search import presence, tables
 from hptune.search.database import Database, Transaction
 from hptune.search.methods import quiet_optuna
-from hptune.search.records import StudyRecord
+from hptune.search.records import State, StudyRecord
 
 MARK = "hptune:id"
 """The system attribute that ties an Optuna study to its rows here. Unlike Optuna's id, it is never reused."""
 
+MARKS = sql.table("study_system_attributes", sql.column("study_id"), sql.column("key"), sql.column("value_json"))
+
+_studies, _trials = tables.studies, tables.trials
 _METRIC_NAMES = "study:metric_names"
 _optuna_studies = sql.table("studies", sql.column("study_id"), sql.column("study_name"))
 
@@ -36,7 +41,7 @@ def _find(tx: Transaction, name: str, database: Database) -> StudyRecord | None:
 
 def _record(tx: Transaction, name: str, optuna_id: int) -> StudyRecord | None:
     mark = tx.optuna.get_study_system_attrs(optuna_id).get(MARK)
-    row = tx.execute(tables.studies.select().where(tables.studies.c.id == mark)).first()
+    row = tx.execute(_studies.select().where(_studies.c.id == mark)).first()
     return StudyRecord(name, optuna_id, **row._mapping) if row else None
 
 
@@ -52,9 +57,15 @@ def get(database: Database, name: str) -> StudyRecord:
     raise InputError(f"{database} holds no study named {name}.{hint} `hptune run FILE` starts one.")
 
 
-def listing(database: Database) -> list[StudyRecord]:
+def listing(database: Database, served_only: bool = False) -> list[StudyRecord]:
     def read(tx: Transaction) -> list[StudyRecord]:
-        rows = tx.execute(_optuna_studies.select().order_by(_optuna_studies.c.study_id)).all()
+        query = _optuna_studies.select().order_by(_optuna_studies.c.study_id)
+        if served_only:
+            served = sql.select(_studies.c.id).where(_studies.c.queued, sql.not_(_studies.c.stopped))
+            marks = [json.dumps(mark) for mark in tx.execute(served).scalars()]
+            marked = sql.select(MARKS.c.study_id).where(MARKS.c.key == MARK, MARKS.c.value_json.in_(marks))
+            query = query.where(_optuna_studies.c.study_id.in_(marked))
+        rows = tx.execute(query).all()
         return [record for optuna_id, name in rows if (record := _record(tx, name, optuna_id))]
 
     return database.read(read) if database.exists() else []
@@ -79,10 +90,10 @@ def enter(
             aside = _set_aside(tx, stored)
             stored = None
         if stored:
-            tx.execute(tables.studies.update().where(tables.studies.c.id == stored.id).values(columns(stored)))
+            tx.execute(_studies.update().where(_studies.c.id == stored.id).values(columns(stored)))
         else:
             mark = uuid.uuid4().hex[:12]
-            tx.execute(tables.studies.insert().values(id=mark, **columns(None)))
+            tx.execute(_studies.insert().values(id=mark, **columns(None)))
             optuna_id = tx.optuna.create_new_study([StudyDirection[metric.direction.upper()]], name)
             tx.optuna.set_study_system_attr(optuna_id, MARK, mark)
             tx.optuna.set_study_system_attr(optuna_id, _METRIC_NAMES, [metric.name])
@@ -103,6 +114,7 @@ def _refuse_if_busy(tx: Transaction, study: StudyRecord) -> None:
 
 def _set_aside(tx: Transaction, study: StudyRecord) -> str:
     _refuse_if_busy(tx, study)
+    tx.execute(_studies.update().where(_studies.c.id == study.id).values(queued=False))
     taken = set(tx.execute(sql.select(_optuna_studies.c.study_name)).scalars())
     name = next(name for number in itertools.count(1) if (name := f"{study.name}-old-{number}") not in taken)
     tx.execute(_optuna_studies.update().where(_optuna_studies.c.study_id == study.optuna_id).values(study_name=name))
@@ -113,9 +125,39 @@ def delete(database: Database, study: StudyRecord) -> None:
     def write(tx: Transaction) -> None:
         _lock(tx)
         _refuse_if_busy(tx, study)
-        tx.execute(tables.studies.delete().where(tables.studies.c.id == study.id))
+        tx.execute(_studies.delete().where(_studies.c.id == study.id))
         for table in (tables.trials, tables.evaluations, tables.scores, tables.workers):
             tx.execute(table.delete().where(table.c.study == study.id))
         tx.optuna.delete_study(study.optuna_id)
 
     database.write(write)
+
+
+def update(database: Database, study: StudyRecord, **columns: Any) -> None:
+    database.write(lambda tx: tx.execute(_studies.update().where(_studies.c.id == study.id).values(columns)))
+
+
+def dequeue(database: Database, study: StudyRecord) -> None:
+    """Takes a study off the queue, unless it has been submitted again since `study` was read."""
+
+    def write(tx: Transaction) -> None:
+        this = _studies.c.id == study.id
+        if tx.execute(sql.select(_studies.c.bundle).where(this).with_for_update()).scalar() == study.bundle:
+            tx.execute(_studies.update().where(this).values(queued=False))
+
+    database.write(write)
+
+
+def retry_failed(database: Database, study: StudyRecord) -> int:
+    """Asks for one more run of every setting whose latest trial failed, and says how many those are."""
+
+    def write(tx: Transaction) -> int:
+        this = _studies.c.id == study.id
+        tx.execute(sql.select(_studies.c.id).where(this).with_for_update())
+        columns = sql.select(_trials.c.number, _trials.c.state, _trials.c.params).where(_trials.c.study == study.id)
+        latest = {canonical(row.params): row for row in tx.execute(columns.order_by(_trials.c.number))}
+        numbers = sorted(row.number for row in latest.values() if row.state == State.FAILED)
+        tx.execute(_studies.update().where(this).values(retries=numbers))
+        return len(numbers)
+
+    return database.write(write)

@@ -6,9 +6,10 @@ trial is created together with its share of the budget, and every write to it is
 
 import functools
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +36,14 @@ _SCHEMA_LOCKS = {
 }
 
 
+_SHORTEST_FROZEN_LIMIT = 10
+"""Seconds. A sampler thinks inside a transaction, and must not be taken for frozen."""
+
+
+class StorageError(HptuneError):
+    pass
+
+
 class Transaction:
     def __init__(self, database: "Database", connection: sql.Connection) -> None:
         self._database, self.connection = database, connection
@@ -58,6 +67,9 @@ class Database:
         """The database's clock, in seconds: workers' own clocks need not agree."""
         self.keep_trying: Callable[[float], bool] = lambda seconds: seconds < (60 if self.file else 1)
         """Whether to wait for a database that has been busy or away this long."""
+        self.has_answered = False
+        self._away_since: float | None = None
+        self._frozen_limit: int | None = None
         try:
             # SQLite's own wait is kept short, because no signal gets through while it lasts.
             self._engine = sql.create_engine(self.url, json_serializer=_to_json, **self._engine_options(busy_seconds=1))
@@ -67,6 +79,8 @@ class Database:
             ) from None
         if self.file:
             sql.event.listen(self._engine, "begin", _begin_sqlite)
+        else:
+            sql.event.listen(self._engine, "connect", self._set_up_session)
 
     def __str__(self) -> str:
         return urls.shown(self.url)
@@ -77,10 +91,31 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self._engine.dispose()
 
+    def end_frozen_transactions(self, seconds: float) -> None:
+        """Has the server end a transaction that this process leaves idle, so that its locks do not stall the others."""
+        limit = max(math.ceil(seconds), _SHORTEST_FROZEN_LIMIT)
+        if not self.file and limit != self._frozen_limit:
+            self._frozen_limit = limit
+            self._engine.dispose()
+
+    def _set_up_session(self, connection: Any, _: object) -> None:
+        if self._frozen_limit is None:
+            return
+        with closing(connection.cursor()) as cursor:
+            if self.backend == "postgresql":
+                cursor.execute(f"SET idle_in_transaction_session_timeout = '{self._frozen_limit}s'")
+            else:
+                # MariaDB runs what is in this comment. MySQL has no such setting.
+                cursor.execute(f"/*M! SET SESSION idle_transaction_timeout = {self._frozen_limit} */")
+        connection.commit()
+
     def _engine_options(self, busy_seconds: float = 60) -> dict[str, Any]:
         if self.file:
             return {"connect_args": {"timeout": busy_seconds}}
-        return {"pool_pre_ping": True, "isolation_level": "READ COMMITTED", "connect_args": {"connect_timeout": 5}}
+        # A server that vanishes without a word would otherwise be waited for for hours.
+        probes = {"keepalives_idle": 10, "tcp_user_timeout": 30_000} if self.backend == "postgresql" else {}
+        arguments = {key: value for key, value in {"connect_timeout": 5, **probes}.items() if key not in self.url.query}
+        return {"pool_pre_ping": True, "isolation_level": "READ COMMITTED", "connect_args": arguments}
 
     def storage(self, *, create: bool = False) -> RDBStorage:
         """An ordinary Optuna storage on this database."""
@@ -89,7 +124,7 @@ class Database:
         try:
             return RDBStorage(text, engine_kwargs=self._engine_options(), skip_table_creation=not create)
         except RuntimeError as error:
-            raise InputError(f"{self}: {self.redact(str(error))}") from None
+            raise InputError(f"{self}: {self._redact(str(error))}") from None
 
     @functools.cached_property
     def joined_storage(self) -> RDBStorage:
@@ -107,20 +142,22 @@ class Database:
                 f"{self} has format {version}, and this hptune reads up to {tables.FORMAT}. Upgrade hptune."
             )
         if version is not None:
-            with self._explained():
-                self.joined_storage  # noqa: B018 - its set-up has a connection of its own, so it goes before any lock
+            # Its set-up has a connection of its own, so it must come before any transaction takes a lock.
+            self._persist(lambda: self.joined_storage)
         return version is not None
 
     def create(self) -> None:
-        if self.exists():
-            return
-        with self._explained(), self._schema_lock():
+        if not self.exists():
+            self._persist(self._create)
+            self.exists()
+
+    def _create(self) -> None:
+        with self._schema_lock():
             if not self.exists():
                 self.storage(create=True).engine.dispose()
                 self.write(lambda tx: tables.metadata.create_all(tx.connection))
                 # The version goes in last: it says that every table is there.
                 self.write(lambda tx: tx.execute(tables.formats.insert().values(version=tables.FORMAT)))
-        self.exists()
 
     @contextmanager
     def _schema_lock(self) -> Iterator[None]:
@@ -148,37 +185,37 @@ class Database:
         return self._run(work, writes=True)
 
     def _run(self, work: Callable[[Transaction], T], writes: bool) -> T:
-        """Runs `work` in one transaction, again and again while the database is busy or away."""
-        start, pause = time.monotonic(), 0.05
-        with self._explained():
-            while True:
-                try:
-                    with (
-                        self._engine.connect() as connection,
-                        connection.execution_options(hptune_writes=writes).begin(),
-                    ):
-                        return work(Transaction(self, connection))
-                except (DBAPIError, StorageInternalError) as error:
-                    if not self._may_pass(_root(error)) or not self.keep_trying(time.monotonic() - start):
-                        raise
+        def once() -> T:
+            with self._engine.connect() as connection, connection.execution_options(hptune_writes=writes).begin():
+                return work(Transaction(self, connection))
+
+        return self._persist(once)
+
+    def _persist(self, action: Callable[[], T]) -> T:
+        """Tries an action again and again, while the database is busy or away."""
+        pause, since = 0.05, math.inf
+        while True:
+            try:
+                result = action()
+            except (DBAPIError, StorageInternalError) as error:
+                cause = _root(error)
+                self._away_since = self._away_since or time.monotonic()
+                since = min(since, self._away_since or since)
+                if not self._may_pass(cause) or not self.keep_trying(time.monotonic() - since):
+                    text = self._redact(str(getattr(cause, "orig", cause)).strip().partition("\n")[0])
+                    raise StorageError(f"{self}: {text}. Check the storage, then run again to continue.") from None
                 time.sleep(pause)
                 pause = min(2 * pause, 1.0)
+            else:
+                self.has_answered, self._away_since = True, None
+                return result
 
     def _may_pass(self, error: BaseException) -> bool:
         if self.file:
             return "locked" in str(getattr(error, "orig", ""))
         return isinstance(error, OperationalError | InterfaceError) or getattr(error, "connection_invalidated", False)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (DBAPIError, StorageInternalError) as error:
-            cause = _root(error)
-            text = str(getattr(cause, "orig", None) or cause).strip().partition("\n")[0]
-            raise HptuneError(f"{self}: {self.redact(text)}. Check the storage, then run again to continue.") from None
-
-    def redact(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         for password in urls.passwords(self.url):
             text = text.replace(password, "***")
         return text

@@ -5,16 +5,18 @@ from collections import defaultdict
 import sqlalchemy as sql
 
 from hptune.config.space import canonical
+from hptune.config.task import Metric
 from hptune.search import tables
 from hptune.search.database import Transaction
-from hptune.search.records import TrialRecord
+from hptune.search.records import State, TrialRecord
 
 _trials, _evaluations = tables.trials, tables.evaluations
 
 
 class History:
-    def __init__(self, study: str) -> None:
-        self._study = study
+    def __init__(self, study: str, metric: Metric) -> None:
+        self._study, self._metric = study, metric
+        self.best: TrialRecord | None = None
         self.trials: dict[int, TrialRecord] = {}
         self.curves: dict[int, dict[int, float]] = {}
         """Each trial's main metric by step."""
@@ -42,3 +44,8 @@ class History:
             self.unfinished[trial.number] = trial
             if trial.finished:
                 del self.unfinished[trial.number]
+            if trial.state == State.COMPLETE and self.beats_best(trial):
+                self.best = trial
+
+    def beats_best(self, trial: TrialRecord) -> bool:
+        return self.best is None or self._metric.better(trial.value or 0.0, self.best.value or 0.0)

@@ -13,6 +13,7 @@ from hptune.search.database import Transaction
 from hptune.search.ledger import Ledger
 from hptune.search.records import State, TrialRecord
 from hptune.search.view import OPTUNA_STATES
+from hptune.tasks.protocol import Checkpoint
 from hptune.training.events import Evaluation
 
 _trials, _evaluations = tables.trials, tables.evaluations
@@ -33,6 +34,10 @@ class _Change:
     optuna_id: int
     study_row: Any
     unused: list[str] = field(default_factory=list)
+
+
+def _keys(*pointers: Checkpoint | None) -> list[str]:
+    return list({pointer for pointer in pointers if isinstance(pointer, str)})
 
 
 class Lease:
@@ -65,7 +70,7 @@ class Lease:
                 if changed:
                     tx.execute(_trials.update().where(*self._where), changed)
                 before, after = (stored.checkpoint, stored.model), (change.trial.checkpoint, change.trial.model)
-                change.unused += [key for key in before if key and key not in after]
+                change.unused += [key for key in _keys(*before) if key not in after]
             return change
 
         try:
@@ -106,7 +111,7 @@ class Lease:
         if from_start and (self.trial.best_step or self.trial.checkpoint):
             self._write(work)
 
-    def record(self, evaluation: Evaluation, checkpoint: str | None, model: str | None) -> None:
+    def record(self, evaluation: Evaluation, checkpoint: Checkpoint | None, model: str | None) -> None:
         """Publishes an evaluation together with its checkpoint, and ends the trial if it should end there."""
         value = evaluation.metrics[self._metric.name]
 
@@ -114,8 +119,16 @@ class Lease:
             trial, tx = change.trial, change.tx
             if evaluation.epoch <= trial.epochs:
                 return
+            if evaluation.epoch > trial.reserved_epochs:
+                # Only own code gets here, when it runs for longer than it declared.
+                left = self._ledger.epochs_left(tx, change.study_row)
+                if trial.retry_of is None and left < evaluation.epoch - trial.reserved_epochs:
+                    change.unused += _keys(checkpoint, model)
+                    self._close(change, State.PRUNED, "the budget of epochs is spent")
+                    return
+                trial.reserved_epochs = evaluation.epoch
             prune = False
-            if not evaluation.last and self._ledger.judge.active:
+            if not evaluation.last and evaluation.epoch != trial.settings.get("epochs") and self._ledger.judge.active:
                 self._ledger.history.refresh(tx)
                 prune, trial.memo = self._ledger.judge.should_prune(
                     self._ledger.history, trial.number, evaluation.number, value
@@ -131,17 +144,16 @@ class Lease:
                 trial.lost_workers = 0
             if trial.value is None or self._metric.better(value, trial.value):
                 trial.value, trial.best_step, trial.model = value, evaluation.number, model
-            if evaluation.last:
-                self._close(change, State.COMPLETE, None)
-            elif prune and not trial.defaults:
-                self._close(change, State.PRUNED, None)
+            if evaluation.last or (prune and not trial.defaults):
+                self._close(change, State.COMPLETE if evaluation.last else State.PRUNED, None)
+                change.unused += [key for key in _keys(checkpoint, model) if key != trial.model]
 
-        self._write(work, lock_study=evaluation.last)
+        self._write(work, lock_study=evaluation.last or evaluation.epoch > self.trial.reserved_epochs)
 
     def finish(self, state: State, reason: str | None = None) -> None:
         self._write(lambda change: self._close(change, state, reason), lock_study=True)
 
-    def release(self, checkpoint: str | None = None, crashed: bool = False) -> None:
+    def release(self, checkpoint: Checkpoint | None = None, crashed: bool = False) -> None:
         """Leaves the trial for any worker to continue."""
 
         def work(change: _Change) -> None:
@@ -156,7 +168,7 @@ class Lease:
         trial, storage = change.trial, change.tx.optuna
         trial.state, trial.owner, trial.checkpoint = state, None, None
         if reason:
-            trial.reason = self._ledger.database.redact(reason).replace("\0", "")[:_REASON_LIMIT]
+            trial.reason = reason.replace("\0", "")[:_REASON_LIMIT]
             storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
         if state is State.FAILED:
             trial.value = trial.best_step = None

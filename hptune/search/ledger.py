@@ -10,16 +10,15 @@ from optuna.trial import TrialState
 from hptune.config.errors import HptuneError
 from hptune.config.study import Study
 from hptune.search import presence, tables
-from hptune.search.catalog import MARK
+from hptune.search.catalog import MARK, MARKS
 from hptune.search.database import Database, Transaction
 from hptune.search.history import History
 from hptune.search.pruning import Judge
 from hptune.search.records import State, StudyRecord, TrialRecord
-from hptune.search.sampling import Proposer
+from hptune.search.sampling import Proposal, Proposer
 from hptune.search.view import frozen
 
 _studies, _trials = tables.studies, tables.trials
-_marks = sql.table("study_system_attributes", sql.column("study_id"), sql.column("key"), sql.column("value_json"))
 
 
 class NoTrial(Enum):
@@ -29,6 +28,7 @@ class NoTrial(Enum):
     TRIALS = "the budget of trials is spent"
     EPOCHS = "the budget of epochs cannot pay for another trial"
     TIME = "the time limit is reached"
+    STOPPED = "it was paused by `hptune stop`"
     SPACE = "every setting of the search space has been tried"
 
 
@@ -41,18 +41,26 @@ class Ledger:
         self.database, self.record, self.study, self.worker = database, record, study, worker
         self.trusts_clock: Callable[[], bool] = lambda: True
         """False just after this worker was itself cut off: the others were too, and get time to renew their leases."""
-        self.history = History(record.id)
+        self.history = History(record.id, study.metric)
+        self.outputs = record.outputs
         self.judge = Judge(study)
         self._proposer = Proposer(study)
 
     def row(self, tx: Transaction, lock: bool = False) -> Any:
         """The study's changing columns. With `lock`, other workers wait here until the transaction ends."""
-        columns = sql.select(_studies.c.budget, _studies.c.active_seconds, _studies.c.sampler_memo)
+        columns = sql.select(
+            _studies.c.budget,
+            _studies.c.active_seconds,
+            _studies.c.sampler_memo,
+            _studies.c.retries,
+            _studies.c.stopped,
+            _studies.c.outputs,
+        )
         # Deleting or renaming a study in the dashboard leaves hptune's rows behind, and frees Optuna's id.
         marked = sql.exists().where(
-            _marks.c.study_id == self.record.optuna_id,
-            _marks.c.key == MARK,
-            _marks.c.value_json == f'"{self.record.id}"',
+            MARKS.c.study_id == self.record.optuna_id,
+            MARKS.c.key == MARK,
+            MARKS.c.value_json == f'"{self.record.id}"',
         )
         query = columns.where(_studies.c.id == self.record.id, marked)
         if row := tx.execute(query.with_for_update(of=_studies) if lock else query).first():
@@ -71,6 +79,9 @@ class Ledger:
 
     def _claim(self, tx: Transaction) -> TrialRecord | NoTrial:
         row = self.row(tx, lock=True)
+        self.outputs = row.outputs
+        if row.stopped:
+            return NoTrial.STOPPED
         self.history.refresh(tx)
         unfinished = list(self.history.unfinished.values())
         living = self.living_others(tx) if unfinished else set()
@@ -105,19 +116,29 @@ class Ledger:
         return TrialRecord(**tx.execute(_trials.select().where(*where)).one()._mapping)
 
     def _create(self, tx: Transaction, row: Any) -> TrialRecord | NoTrial:
-        if len(self.history.trials) >= (row.budget["trials"] or float("inf")):
+        this_study = _studies.update().where(_studies.c.id == self.record.id)
+        if row.retries:
+            failed = self.history.trials[row.retries[0]]
+            tx.execute(this_study.values(retries=row.retries[1:]))
+            return self._insert(
+                tx, Proposal(self.study.space.settings(failed.params), {}, failed.defaults), failed.number
+            )
+        if sum(trial.retry_of is None for trial in self.history.trials.values()) >= (
+            row.budget["trials"] or float("inf")
+        ):
             return NoTrial.TRIALS
         memo = dict(row.sampler_memo)
         proposal = self._proposer.propose(self.history, memo)
         if proposal is None:
             return NoTrial.SPACE
         # A trial books all its epochs at the start, so that it is never cut off for want of them.
-        epochs = proposal.settings.get("epochs", 1)
-        if epochs > self.epochs_left(row):
+        if proposal.settings.get("epochs", 1) > self.epochs_left(tx, row):
             return NoTrial.EPOCHS
         if memo != row.sampler_memo:
-            tx.execute(_studies.update().where(_studies.c.id == self.record.id).values(sampler_memo=memo))
+            tx.execute(this_study.values(sampler_memo=memo))
+        return self._insert(tx, proposal, None)
 
+    def _insert(self, tx: Transaction, proposal: Proposal, retry_of: int | None) -> TrialRecord:
         params, distributions = self._proposer.encodings.in_optuna(proposal.settings)
         attributes = {"defaults": True} if proposal.defaults else {}
         template = frozen(0, TrialState.RUNNING, params=params, distributions=distributions, user_attrs=attributes)
@@ -127,22 +148,26 @@ class Ledger:
             number,
             State.RUNNING,
             self.study.space.params(proposal.settings),
-            proposal.settings,
+            self.study.secrets.hide(proposal.settings),
             memo=proposal.memo,
             defaults=proposal.defaults,
-            reserved_epochs=epochs,
+            retry_of=retry_of,
+            reserved_epochs=proposal.settings.get("epochs", 1),
             owner=self.worker.id,
         )
         tx.execute(_trials.insert(), vars(trial))
         return trial
 
-    def epochs_left(self, row: Any) -> float:
+    def epochs_left(self, tx: Transaction, row: Any) -> float:
         if row.budget["total_epochs"] is None:
             return float("inf")
+        self.history.refresh(tx)
         return row.budget["total_epochs"] - sum(map(_cost, self.history.trials.values())) + 1e-9
 
 
 def _cost(trial: TrialRecord) -> float:
+    if trial.retry_of is not None:
+        return 0
     if trial.state == State.FAILED:
         # It pays for the epoch that it failed in, or a budget of epochs alone might never run out.
         return min(trial.reserved_epochs, int(trial.epochs) + 1)

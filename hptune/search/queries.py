@@ -23,6 +23,8 @@ class Standing:
     best: TrialRecord | None
     defaults: TrialRecord | None
     scores: dict[tuple[str, str], dict[str, float]]
+    workers: list[tuple[presence.Worker, int | None]]
+    """The living workers, each with the trial that it holds."""
 
 
 def standing(tx: Transaction, study: StudyRecord) -> Standing:
@@ -37,7 +39,12 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
     best = _first(tx, _trials.select().where(own, _trials.c.state == State.COMPLETE).order_by(order, _trials.c.number))
     defaults = _first(tx, _trials.select().where(own, _trials.c.defaults).order_by(_trials.c.number.desc()))
     scored = tx.execute(_scores.select().where(_scores.c.study == study.id, _scores.c.metrics.is_not(None)))
-    return Standing(counts, epochs, best, defaults, {(row.subject, row.split): row.metrics for row in scored})
+    scores = {(row.subject, row.split): row.metrics for row in scored}
+    running = sql.select(_trials.c.owner, _trials.c.number).where(own, _trials.c.state == State.RUNNING)
+    held = {row.owner: row.number for row in tx.execute(running)}
+    return Standing(
+        counts, epochs, best, defaults, scores, [(worker, held.get(worker.id)) for worker in living.values()]
+    )
 
 
 def _state(state: str, owner: str | None, living: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """Studies and trials as they are stored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import xxhash
 
+from hptune.artifacts.store import ArtifactStore
 from hptune.config.space import Settings, canonical
 from hptune.config.task import Metric
 
@@ -35,12 +36,23 @@ class StudyRecord:
     budget: dict[str, float | None]
     outputs: list[str]
     sampler_memo: dict[str, Any]
+    retries: list[int]
+    """The failed trials whose settings are to be run again."""
+    stopped: bool
+    queued: bool
+    """Whether `hptune worker` should serve it."""
+    bundle: dict[str, Any] | None
+    """For workers without the study's files: the key of their copy, and the study file that goes with it."""
     active_seconds: float
     active_until: float
 
     @property
     def metric(self) -> Metric:
         return Metric(self.identity["metric"], self.identity["direction"])
+
+    def store(self, outputs: Iterable[str] = ()) -> ArtifactStore:
+        """A study keeps to a folder of its own inside its output, which may hold other things."""
+        return ArtifactStore(tuple(f"{output}/{self.id}" for output in dict.fromkeys(outputs or self.outputs)))
 
 
 @dataclass
@@ -56,6 +68,7 @@ class TrialRecord:
     memo: dict[str, Any] = field(default_factory=dict)
     """What the sampler and the pruner note on a trial."""
     defaults: bool = False
+    retry_of: int | None = None
     value: float | None = None
     best_step: int | None = None
     reason: str | None = None

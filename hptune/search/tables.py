@@ -24,6 +24,10 @@ studies = Table(
     Column("budget", _Json, nullable=False),
     Column("outputs", _Json, nullable=False),
     Column("sampler_memo", _Json, nullable=False, default={}),
+    Column("retries", _Json, nullable=False, default=[]),
+    Column("stopped", Boolean, nullable=False, default=False),
+    Column("queued", Boolean, nullable=False, default=False),
+    Column("bundle", _Json),
     Column("active_seconds", Double, nullable=False, default=0.0),
     Column("active_until", Double, nullable=False, default=0.0),
 )
@@ -39,6 +43,7 @@ trials = Table(
     Column("facts", _Json, nullable=False, default={}),
     Column("memo", _Json, nullable=False, default={}),
     Column("defaults", Boolean, nullable=False, default=False),
+    Column("retry_of", Integer),
     Column("value", Double),
     Column("best_step", Integer),
     Column("reason", Text),

@@ -1,6 +1,7 @@
 """Storage URLs as people write them, and as they may be shown."""
 
 import re
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sqlalchemy import URL, make_url
@@ -19,9 +20,14 @@ _DRIVERS = {
 _BACKENDS = ("sqlite", "postgresql", "mysql")
 
 
+def sqlite_file(text: str) -> Path | None:
+    is_file = text.startswith(_SQLITE) and not text.endswith(":memory:")
+    return Path(text.removeprefix(_SQLITE).partition("?")[0]) if is_file else None
+
+
 def parse_url(text: str) -> URL:
-    if text.startswith(_SQLITE) and not text.endswith(":memory:"):
-        return URL.create("sqlite", database=text.removeprefix(_SQLITE).partition("?")[0])
+    if file := sqlite_file(text):
+        return URL.create("sqlite", database=str(file))
     # The password runs to the last @, whatever it holds.
     if match := re.fullmatch(r"([\w+]+://[^:/]*:)(.*)(@[^@]*)", text, re.DOTALL):
         text = match[1] + quote(unquote(match[2]), safe="") + match[3]

@@ -1,12 +1,16 @@
 """What the training child asks of a task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from hptune.artifacts.store import ArtifactStore, new_key
 from hptune.config.space import Settings
 from hptune.training.events import Evaluation, Step
+
+Checkpoint = str | dict[str, str]
+"""The key of a stored folder, or a state small enough for the database."""
 
 
 @dataclass(frozen=True)
@@ -17,21 +21,37 @@ class Recipe:
     seed: int
     resolved: Mapping[str, Any] = field(default_factory=dict)
     """What `auto` stood for when this trial or study first ran, so that it stands for the same again."""
+    number: int | None = None
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Where one run's models and checkpoints go."""
+
+    store: ArtifactStore
+    home: str
+
+    def put(self, label: str, write: Callable[[Path], None]) -> str:
+        key = new_key(self.home, label)
+        with self.store.writing(key) as folder:
+            write(folder)
+        return key
 
 
 class Run(Protocol):
     facts: dict[str, Any]
     """What was decided for this run beyond its settings."""
+    suspendable: bool
+    """Whether it can be checkpointed between evaluations."""
     abandonable: bool
     """Whether an exception thrown into the run right now would leave it fit to checkpoint."""
 
-    def events(self) -> Iterator[Step | Evaluation]: ...
+    def events(self) -> Generator[Step | Evaluation, None, None]: ...
 
-    def save_model(self, folder: Path) -> None: ...
+    def keep(self, shelf: Shelf, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
+        """Stores the model, a checkpoint or both, as far as the run has them."""
 
-    def save_checkpoint(self, folder: Path) -> None: ...
-
-    def restore(self, folder: Path) -> None: ...
+    def resume(self, shelf: Shelf, checkpoint: Checkpoint) -> None: ...
 
 
 class Task(Protocol):

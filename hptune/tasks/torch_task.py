@@ -6,12 +6,30 @@ from typing import Any
 
 import torch
 
+from hptune.artifacts.store import CannotWrite
 from hptune.config.study import Study
-from hptune.tasks.protocol import Recipe
+from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
 from hptune.training.hardware import Hardware
 from hptune.training.loop import Learner, Training
 from hptune.training.optimizer_check import optimizer_problems
 from hptune.training.randomness import isolated, seed_all
+
+
+class TorchRun(Training):
+    suspendable = True
+
+    def keep(self, shelf: Shelf, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
+        weights = shelf.put("model", self.learner.save) if model else None
+        try:
+            return weights, shelf.put("checkpoint", self.save_checkpoint) if checkpoint else None
+        except CannotWrite:
+            if weights:
+                shelf.store.remove(weights)
+            raise
+
+    def resume(self, shelf: Shelf, checkpoint: Checkpoint) -> None:
+        with shelf.store.reading(str(checkpoint)) as folder:
+            self.restore(folder)
 
 
 class TorchTask:
@@ -28,7 +46,7 @@ class TorchTask:
     def resolve(self) -> dict[str, Any]:
         return {"precision": Hardware.resolve(self.study.spec.device, self.study.spec.precision).precision}
 
-    def start(self, recipe: Recipe) -> Training:
+    def start(self, recipe: Recipe) -> TorchRun:
         spec = self.study.spec
         hardware = Hardware.resolve(spec.device, recipe.resolved.get("precision", spec.precision))
         # The number of threads changes the order of sums, and so the last digits.
@@ -37,7 +55,7 @@ class TorchTask:
         learner = self.build(recipe, hardware)
         seed_all(recipe.seed)
         watch = bool(spec.tracking.wandb and spec.tracking.wandb.watch)
-        training = Training(learner, recipe.settings, self.study.metric, recipe.seed, hardware, watch)
+        training = TorchRun(learner, recipe.settings, self.study.metric, recipe.seed, hardware, watch)
         training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
         return training
 

@@ -1,1 +1,1 @@
-"""Experiment trackers."""
+"""Who is told of progress: the terminal and experiment trackers."""

@@ -39,7 +39,6 @@ class TrialEnd:
 class Outlook:
     """The study as a whole, between two trials."""
 
-    finished: int
     best: tuple[int, float] | None
     share: float
     """How much of the budget is spent, from 0 to 1."""

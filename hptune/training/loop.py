@@ -1,7 +1,7 @@
 """The training loop of every task."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -93,7 +93,7 @@ class Training:
         out_of_patience = self.progress.stale >= (self.settings.get("patience") or math.inf)
         return out_of_patience or self.progress.evaluations == len(self.evaluate_after)
 
-    def events(self) -> Iterator[Step | Evaluation]:
+    def events(self) -> Generator[Step | Evaluation, None, None]:
         while not self.finished:
             due = self.progress.steps >= self.evaluate_after[self.progress.evaluations]
             yield self._evaluate() if due else self._step()
@@ -151,9 +151,6 @@ class Training:
                 return self.learner.evaluate("validation")
             finally:
                 self.abandonable = False
-
-    def save_model(self, folder: Path) -> None:
-        self.learner.save(folder)
 
     def save_checkpoint(self, folder: Path) -> None:
         state = {

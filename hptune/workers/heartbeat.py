@@ -4,8 +4,9 @@ import math
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
-from hptune.config.errors import HptuneError
+from hptune.config.errors import HptuneError, InputError
 from hptune.search import presence
 from hptune.search.database import Transaction
 from hptune.search.ledger import Ledger
@@ -14,20 +15,25 @@ _LONGEST_PAUSE = 2.0
 
 
 class Heartbeat:
+    """The worker counts as present, and its time as active, while it is inside this context."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._lease = ledger.study.spec.search.lease
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name="hptune-heartbeat")
+        self._beating = threading.Lock()
         self._since: float | None = None
-        self._last = time.monotonic()
-        self._doubt_until = 0.0
-        self.budget = ledger.record.budget
+        self._last = self._doubt_until = 0.0
         self._active = ledger.record.active_seconds
+        self.budget = ledger.record.budget
+        self.stopped = False
         ledger.trusts_clock = self._steady
 
     def __enter__(self) -> "Heartbeat":
+        self._since, self._last = None, time.monotonic()
         self.beat()
+        self._done.clear()
+        self._thread = threading.Thread(target=self._run, daemon=True, name="hptune-heartbeat")
         self._thread.start()
         return self
 
@@ -36,7 +42,7 @@ class Heartbeat:
         self._thread.join()
 
         def leave(tx: Transaction) -> None:
-            presence.renew(tx, self._ledger.worker, self._ledger.record.id, self._lease, self._since)
+            self._renew(tx)
             presence.leave(tx, self._ledger.worker)
 
         # If the database is away, the lease runs out by itself.
@@ -49,21 +55,21 @@ class Heartbeat:
             with suppress(HptuneError):
                 self.beat()
 
-    def beat(self) -> None:
+    def _renew(self, tx: Transaction) -> tuple[float, Any]:
         ledger = self._ledger
+        if self._since is None and ledger.database.file:
+            _refuse_other_hosts(tx, ledger)
+        # A worker that was frozen or cut off for a whole lease was not active meanwhile.
+        since = self._since if time.monotonic() - self._last < max(self._lease, 2 * _LONGEST_PAUSE) else None
+        return presence.renew(tx, ledger.worker, ledger.record.id, self._lease, since), ledger.row(tx)
 
-        def renew(tx: Transaction) -> tuple[float, float, dict[str, float | None]]:
-            # A worker that was frozen or cut off for a whole lease was not active meanwhile.
-            since = self._since if time.monotonic() - self._last < max(self._lease, 2 * _LONGEST_PAUSE) else None
-            now = presence.renew(tx, ledger.worker, ledger.record.id, self._lease, since)
-            row = ledger.row(tx)
-            return now, row.active_seconds, row.budget
-
-        first = self._since is None
-        self._since, active, self.budget = ledger.database.write(renew)
-        if not first and self._late():
-            self._doubt_until = time.monotonic() + self._lease
-        self._active, self._last = active, time.monotonic()
+    def beat(self) -> None:
+        with self._beating:
+            self._since, row = self._ledger.database.write(self._renew)
+            if self._late():
+                self._doubt_until = time.monotonic() + self._lease
+            self._active, self.budget, self.stopped = row.active_seconds, row.budget, row.stopped
+            self._last = time.monotonic()
 
     def _late(self) -> bool:
         return time.monotonic() - self._last > self._lease * 0.6
@@ -78,3 +84,11 @@ class Heartbeat:
     @property
     def out_of_time(self) -> bool:
         return self.active_seconds >= (self.budget["timeout"] or math.inf)
+
+
+def _refuse_other_hosts(tx: Transaction, ledger: Ledger) -> None:
+    if hosts := {worker.host for worker in presence.living(tx, ledger.record.id).values()} - {ledger.worker.host}:
+        raise InputError(
+            f"{ledger.database} is in use from {', '.join(sorted(hosts))}, "
+            "and SQLite's locks do not hold across hosts. Use `--storage postgresql://...`."
+        )

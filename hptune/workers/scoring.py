@@ -15,15 +15,18 @@ from hptune.tracking.observer import Observer
 
 
 class Scorer:
-    def __init__(self, ledger: Ledger, child: Child, store: ArtifactStore, observer: Observer) -> None:
-        self._ledger, self._child, self._store, self._observer = ledger, child, store, observer
+    def __init__(self, ledger: Ledger, child: Child, observer: Observer) -> None:
+        self._ledger, self._child, self._observer = ledger, child, observer
         self._study, self._record = ledger.study, ledger.record
         self._failed: set[tuple[str, str]] = set()
+        self._begun = False
 
     def before_trials(self) -> None:
-        self._untuned(self._study.space.defaults(), "validation")
+        if not self._begun:
+            self._begun = True
+            self._untuned(self._study.space.defaults(), "validation")
 
-    def after_trials(self) -> bool:
+    def after_trials(self, store: ArtifactStore) -> bool:
         """Whether every score is in. One that another worker is taking is not."""
         standing = self._ledger.database.read(lambda tx: queries.standing(tx, self._record))
         if standing.best is None:
@@ -34,7 +37,7 @@ class Scorer:
             done.append(self._untuned(settings, "test"))
             for trial in (standing.defaults, standing.best):
                 if trial and trial.state == State.COMPLETE and trial.model:
-                    request = Score(recipe_of(trial, self._study, {}), "test", stored=(self._store, trial.model))
+                    request = Score(recipe_of(trial, self._study, {}), "test", stored=(store, trial.model))
                     done.append(self._take(trial_subject(trial.number), f"trial {trial.number}", request))
         return all(done)
 

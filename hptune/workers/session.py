@@ -2,8 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 
 from hptune.artifacts.store import ArtifactStore
@@ -24,9 +23,12 @@ from hptune.workers.scoring import Scorer
 from hptune.workers.signals import Shutdown
 
 _FAILURES_ALIKE = 4
-_OUTAGE_PATIENCE = 900.0
 _POLL = 0.25
-LOG = "output.log"
+_LOG = "output.log"
+
+
+class AllFailed(HptuneError):
+    """The study's first trials failed in the same way, so the rest would too."""
 
 
 class Session:
@@ -40,90 +42,93 @@ class Session:
         observer: Observer,
         shutdown: Shutdown,
     ) -> None:
-        self._database, self._record, self._study, self._store = database, record, study, store
+        self._database, self._record, self._study, self._own_store = database, record, study, store
         self._child, self._shutdown = child, shutdown
         self._ledger = Ledger(database, record, study, Worker.this_process())
+        self._history = self._ledger.history
         self._heartbeat = Heartbeat(self._ledger)
         self._observer = Observers([observer, *trackers(study, record.id, store, observer)])
-        self._scorer = Scorer(self._ledger, child, store, observer)
-        self._failures: list[str] = []
-        self._best: TrialRecord | None = None
-        self._leaving = False
+        self._scorer = Scorer(self._ledger, child, observer)
+        database.end_frozen_transactions(study.spec.search.lease)
+        database.read(self._history.refresh)
+        # Failures from before may have been mended since.
+        self._old = self._history.trials.keys() - self._history.unfinished.keys()
 
-    @contextmanager
-    def attending(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(setattr, self._database, "keep_trying", self._database.keep_trying)
-            self._database.keep_trying, self._leaving = self._keep_trying, False
-            stack.callback(self._observer.close)
-            stack.enter_context(self._heartbeat)
-            stack.callback(setattr, self, "_leaving", True)
-            yield
-
-    def _keep_trying(self, seconds: float) -> bool:
-        if seconds > 3:
-            self._observer.activity(f"Waiting for the database {self._database}")
-        return seconds < (2 if self._leaving or self._shutdown.number else _OUTAGE_PATIENCE)
+    @property
+    def _store(self) -> ArtifactStore:
+        """Also reads from the outputs of workers that joined later."""
+        others = self._record.store(self._ledger.outputs).roots
+        return ArtifactStore(tuple(dict.fromkeys((*self._own_store.roots, *others))))
 
     def run(self) -> NoTrial:
         """Works until the study ends, and says why it has."""
-        with self.attending():
-            self._scorer.before_trials()
-            while True:
-                self._shutdown.check()
-                outcome = self.advance()
-                if outcome is None:
-                    continue
-                if outcome is not NoTrial.WAIT and self.conclude():
-                    return outcome
-                # Staying on means that a worker which dies now leaves nothing unfinished.
-                self._observer.activity("Waiting for the other workers")
-                time.sleep(_POLL)
-
-    def advance(self) -> NoTrial | None:
-        """Runs one trial, or says why there is none."""
-        if self._heartbeat.out_of_time:
-            self._heartbeat.beat()
-        claimed = self._ledger.claim()
-        if isinstance(claimed, NoTrial):
-            return claimed
-        self._look_ahead()
-        lease = Lease(self._ledger, claimed, self._store.remove)
-        attempt = Attempt(lease, self._study, self._child, self._store, self._observer, self._halted)
         try:
-            self._attempt(attempt, lease)
+            with self._heartbeat:
+                while (outcome := self._advance()) in (None, NoTrial.WAIT):
+                    if outcome is NoTrial.WAIT:
+                        # Staying on means that a worker which dies now leaves nothing unfinished.
+                        self._observer.activity("Waiting for the other workers")
+                        time.sleep(_POLL)
+        finally:
+            self.close()
+        assert outcome
+        return outcome
+
+    def take_turn(self) -> NoTrial | None:
+        """Runs one trial, or says why there is none."""
+        with self._heartbeat:
+            return self._advance()
+
+    def close(self) -> None:
+        self._observer.close()
+
+    def _advance(self) -> NoTrial | None:
+        self._shutdown.check()
+        self._scorer.before_trials()
+        if self._halted():
+            self._heartbeat.beat()
+        trial = self._ledger.claim()
+        if isinstance(trial, NoTrial):
+            return trial if trial in (NoTrial.WAIT, NoTrial.STOPPED) or self._conclude() else NoTrial.WAIT
+        self._observer.outlook(self._outlook())
+        lease = Lease(self._ledger, trial, self._store.remove)
+        try:
+            self._attempt(lease)
         except LeaseLost as loss:
-            self._observer.notice(f"Trial {claimed.number} is no longer this worker's: {loss}.")
+            self._child.take_output()
+            self._observer.notice(f"Trial {trial.number} is no longer this worker's: {loss}.")
             self._observer.trial_dropped()
             return None
-        self._stop_if_all_fail(lease.trial)
+        if lease.trial.state == State.FAILED:
+            self._stop_if_all_fail(lease.trial)
         return None
 
     def _halted(self) -> bool:
-        return self._shutdown.number is not None or self._heartbeat.out_of_time
+        return self._shutdown.number is not None or self._heartbeat.out_of_time or self._heartbeat.stopped
 
-    def _attempt(self, attempt: Attempt, lease: Lease) -> None:
+    def _attempt(self, lease: Lease) -> None:
+        attempt = Attempt(lease, self._study, self._child, self._store, self._observer, self._halted)
         try:
             if not self._halted():
                 attempt.run(self._record.resolved)
         except (HptuneError, KeyboardInterrupt):
-            self._leaving = True
-            with suppress(HptuneError, LeaseLost):
+            with suppress(HptuneError):
                 self._let_go(attempt, lease)
             raise
-        finally:
-            self._save_output(lease.trial)
         self._let_go(attempt, lease)
 
     def _let_go(self, attempt: Attempt, lease: Lease) -> None:
+        best = self._history.best
         if lease.trial.state == State.RUNNING:
             # With no finished model yet, the work is kept for a longer time limit to continue.
-            if self._heartbeat.out_of_time and self._best and not lease.trial.defaults:
+            if self._heartbeat.out_of_time and best and not lease.trial.defaults:
                 lease.finish(State.PRUNED, NoTrial.TIME.value)
             else:
                 lease.release(attempt.checkpoint)
         trial = lease.trial
-        leads = trial.model and trial.state == State.COMPLETE and self._leads(trial)
+        if output := self._child.take_output():
+            self._store.append(f"{trial.home}/{_LOG}", self._study.secrets.scrub(output.decode(errors="replace")))
+        leads = trial.state == State.COMPLETE and self._history.beats_best(trial)
         self._observer.trial_ended(
             TrialEnd(
                 attempt.start,
@@ -136,53 +141,40 @@ class Session:
             )
         )
 
-    def _leads(self, trial: TrialRecord) -> bool:
-        best = self._best
-        return best is None or self._study.metric.better(trial.value or 0.0, best.value or 0.0)
-
-    def _save_output(self, trial: TrialRecord) -> None:
-        if output := self._child.take_output():
-            self._store.append(f"{trial.home}/{LOG}", self._database.redact(output.decode(errors="replace")))
-
-    def _look_ahead(self) -> None:
-        trials, budget = self._ledger.history.trials.values(), self._heartbeat.budget
-        complete = [trial for trial in trials if trial.state == State.COMPLETE]
-        self._best = best = min(complete, key=lambda trial: self._study.metric.rank(trial.value or 0.0), default=None)
-        finished = len(trials) - len(self._ledger.history.unfinished)
-        spent = {"trials": finished, "timeout": self._heartbeat.active_seconds}
-        spent["total_epochs"] = sum(trial.epochs for trial in trials) if budget["total_epochs"] else 0
+    def _outlook(self) -> Outlook:
+        history, budget = self._history, self._heartbeat.budget
+        finished = len(history.trials) - len(history.unfinished)
+        epochs = sum(trial.epochs for trial in history.trials.values()) if budget["total_epochs"] else 0
+        spent = {"trials": finished, "timeout": self._heartbeat.active_seconds, "total_epochs": epochs}
         share = max(spent[name] / limit for name, limit in budget.items() if limit)
-        self._observer.outlook(Outlook(finished, (best.number, best.value or 0.0) if best else None, min(share, 1.0)))
+        return Outlook((history.best.number, history.best.value or 0.0) if history.best else None, min(share, 1.0))
 
-    def _stop_if_all_fail(self, trial: TrialRecord) -> None:
-        if self._best or trial.state != State.FAILED or not trial.reason:
+    def _stop_if_all_fail(self, last: TrialRecord) -> None:
+        if self._history.best:
             return
-        self._failures.append(re.sub(r"0x\w+|[-+]?\d[\d.e+-]*", "#", trial.reason))
-        if self._failures[-_FAILURES_ALIKE:] == self._failures[-1:] * _FAILURES_ALIKE:
-            log = f"{trial.home}/{LOG}"
-            see = (
-                f" The output of the last is in {self._store.roots[0]}/{log}."
-                if log in self._store.children(trial.home)
-                else ""
-            )
-            raise HptuneError(
-                f"The first {_FAILURES_ALIKE} trials all failed alike, so the study stops: {trial.reason}.{see} "
-                "Mend the cause and run again; --retry-failed repeats their settings."
+        self._database.read(self._history.refresh)
+        trials = self._history.trials.values()
+        failed = [trial for trial in trials if trial.state == State.FAILED and trial.number not in self._old]
+        kinds = {re.sub(r"0x\w+|[-+]?\d[\d.e+-]*", "#", trial.reason or "") for trial in failed[-_FAILURES_ALIKE:]}
+        if len(failed) >= _FAILURES_ALIKE and len(kinds) == 1 and all(trial.value is None for trial in trials):
+            log = f"{last.home}/{_LOG}"
+            see = f" Its output is in {self._store.roots[0]}/{log}." if log in self._store.children(last.home) else ""
+            raise AllFailed(
+                f"The first {len(failed)} trials all failed alike, so the study stops. Trial {last.number}: "
+                f"{last.reason}.{see} Mend the cause and run again; --retry-failed repeats their settings."
             )
 
-    def conclude(self) -> bool:
+    def _conclude(self) -> bool:
         """Takes the closing scores and tidies up. False while another worker is still scoring."""
-        if not self._scorer.after_trials():
+        store = self._store
+        if not self._scorer.after_trials(store):
             return False
-        self._database.read(self._ledger.history.refresh)
         # Finished trials are noted first: a model that is kept later belongs to a trial that is not swept.
-        finished = {trial.home for trial in self._ledger.history.trials.values() if trial.finished}
-        kept = {
-            trial.model for trial in self._database.read(lambda tx: queries.trials(tx, self._record, with_model=True))
-        }
-        for home in finished.intersection(self._store.children()):
-            inside = set(self._store.children(home))
-            unused = inside - kept - {f"{home}/{LOG}"}
+        finished = {trial.home for trial in self._history.trials.values() if trial.finished}
+        kept = {trial.model for trial in self._database.read(lambda tx: queries.trials(tx, self._record, True))}
+        for home in finished.intersection(store.children()):
+            inside = set(store.children(home))
+            unused = inside - kept - {f"{home}/{_LOG}"}
             for key in [home] if unused == inside else unused:
-                self._store.remove(key)
+                store.remove(key)
         return True

@@ -33,12 +33,12 @@ class Shutdown:
     def _handle(self, number: int, _: object) -> None:
         # A scheduler and a parent may each pass on one SIGTERM, so only a person's Ctrl-C counts twice.
         if self.number is not None and number == signal.SIGINT:
-            self.abort()
-        self.number = self.number or number
+            # The training child sees its supervisor vanish, and ends too.
+            os._exit(128 + number)
+        self.request(number)
 
-    def abort(self) -> None:
-        # The training child sees its supervisor vanish and ends too.
-        os._exit(128 + signal.SIGINT)
+    def request(self, number: int = signal.SIGTERM) -> None:
+        self.number = self.number or number
 
     def check(self) -> None:
         if self.number is not None:

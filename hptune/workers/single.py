@@ -9,7 +9,7 @@ from hptune.config.errors import HptuneError
 from hptune.config.study import Study
 from hptune.runner.messages import Ended, Evaluated, Failed, Started, Train
 from hptune.runner.process import Child
-from hptune.tasks.protocol import Recipe
+from hptune.tasks.protocol import Recipe, Shelf
 from hptune.tracking.observer import Observer, Observers, TrialEnd, TrialStart
 from hptune.tracking.trackers import trackers
 from hptune.training.events import Evaluation, Step
@@ -19,10 +19,11 @@ def train_once(
     study: Study, recipe: Recipe, child: Child, store: ArtifactStore, home: str, display: Observer
 ) -> dict[str, Any]:
     observer = Observers([display, *trackers(study, uuid.uuid4().hex[:12], store, display)])
-    start = TrialStart(None, study.space.params(recipe.settings), recipe.settings, {})
+    start = TrialStart(None, study.space.params(recipe.settings), study.secrets.hide(recipe.settings), {})
     history: list[Evaluation] = []
+    value: float | None = None
     model, message, began = None, None, time.monotonic()
-    child.send(Train(recipe, store, home, resumable=False))
+    child.send(Train(recipe, Shelf(store, home), resumable=False))
     try:
         while not isinstance(message, Ended | Failed):
             match message := child.receive():
@@ -32,9 +33,11 @@ def train_once(
                     start = TrialStart(None, start.params, start.settings, facts)
                     observer.trial_started(start)
                 case Evaluated(evaluation, _, better):
-                    if better and model:
-                        store.remove(model)
-                    model = better or model
+                    score = evaluation.metrics[study.metric.name]
+                    if value is None or study.metric.better(score, value):
+                        if model:
+                            store.remove(model)
+                        value, model = score, better
                     history.append(evaluation)
                     observer.evaluation(evaluation)
                     child.send(True)
@@ -42,15 +45,14 @@ def train_once(
         if isinstance(message, Failed):
             observer.trial_ended(TrialEnd(start, "failed", None, None, seconds, lambda: history))
             output = child.take_output().decode(errors="replace")
-            raise message.error or HptuneError(f"{output}The training failed: {message.reason}")
-        value = min((evaluation.metrics[study.metric.name] for evaluation in history), key=study.metric.rank)
+            raise message.error or HptuneError(study.secrets.scrub(f"{output}The training failed: {message.reason}"))
         opened = (lambda: store.reading(model)) if model else None
         observer.trial_ended(TrialEnd(start, "complete", value, None, seconds, lambda: history, opened))
     finally:
         observer.close()
     return {
         "value": value,
-        "settings": recipe.settings,
+        "settings": start.settings,
         "run": dict(start.facts),
         "model": model and store.location(model),
         "evaluations": [{"step": each.number, "epoch": each.epoch, "metrics": each.metrics} for each in history],

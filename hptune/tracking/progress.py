@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from hptune.reporting import words
+from hptune.tracking import words
 from hptune.tracking.observer import Observer, Outlook, TrialEnd, TrialStart
 from hptune.training.events import Evaluation, Step
 
@@ -22,7 +22,7 @@ class _Console(Console):
 
 class Progress(Observer):
     def __init__(self, quiet: bool = False, live: bool = True) -> None:
-        self.metric = ""
+        self.metric = self._prefix = ""
         self._console = _Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
         self._live = live and self._console.is_interactive and not quiet
         self._status: Status | None = None
@@ -36,12 +36,21 @@ class Progress(Observer):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.end_live_line()
+
+    def end_live_line(self) -> None:
+        self._live = False
         if self._status:
             self._status.stop()
 
+    def switch_to(self, study: str, metric: str) -> None:
+        """For a worker that serves several studies. It cannot know when any of them will end."""
+        self._prefix, self.metric = f"{study}: " if study else "", metric
+        self._best = self._first = self._end = None
+
     def _print(self, text: str, style: str = "") -> None:
         try:
-            self._console.print(Text(text, style))
+            self._console.print(Text(self._prefix + text, style))
         except OSError:
             self._console.quiet = True
 

@@ -1,0 +1,110 @@
+"""The command task: any program, started without a shell, which reports with one line on standard output."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import psutil
+
+from hptune.config.errors import InputError, fate
+from hptune.config.own_code import TRIAL_FIELDS, command_line
+from hptune.config.space import Settings
+from hptune.config.study import Study
+from hptune.tasks.own_code import OwnCodeTask, Report, Trial
+from hptune.training.events import TrialFailed
+
+_REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
+
+
+class CommandTask(OwnCodeTask):
+    source = "the command"
+
+    def __init__(self, study: Study, data: None) -> None:
+        super().__init__(study, data)
+        assert study.spec.command
+        self._words = study.spec.command
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if "{" not in self._words[0] and not shutil.which(self._words[0]):
+            raise self._cannot_start("it is not an executable file, here or on PATH")
+        return super().problems()
+
+    def _cannot_start(self, why: object) -> InputError:
+        place = self.study.document.place("command")
+        return InputError(f"{place}: cannot start {self._words[0]}: {why}. Name the program, as in [python, train.py].")
+
+    def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
+        values = ("" if trial.number is None else trial.number, trial.seed, trial.epoch, trial.directory)
+        fields = dict(zip(TRIAL_FIELDS, map(str, values), strict=True))
+        environment = {f"HPTUNE_{name.upper().replace('.', '_')}": value for name, value in fields.items()}
+        try:
+            program = subprocess.Popen(
+                command_line(self._words, settings, fields),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **environment, "HPTUNE_PARAMS": json.dumps(settings)},
+                errors="replace",
+            )
+        except OSError as error:
+            raise self._cannot_start(error.strerror) from None
+        assert program.stdin and program.stdout
+        last: deque[str] = deque(maxlen=1)
+        errors = threading.Thread(target=_pass_on, args=(program.stderr, last), daemon=True)
+        errors.start()
+        try:
+            for line in program.stdout:
+                if not (report := _REPORT.match(line)):
+                    sys.stdout.write(line)
+                    continue
+                yield Report(_result(report[2].strip()), saved=bool(report[1]))
+                if report[1]:
+                    with suppress(BrokenPipeError):
+                        os.write(program.stdin.fileno(), b"\n")
+            if program.wait():
+                errors.join(1)
+                raise TrialFailed(": ".join([f"the command {fate(program.returncode)}", *last]))
+        finally:
+            _end(program)
+
+
+def _pass_on(stream: IO[str], last: deque[str]) -> None:
+    with stream:
+        for line in stream:
+            sys.stderr.write(line)
+            if line.strip():
+                last.append(line.strip())
+
+
+def _result(text: str) -> Any:
+    try:
+        if text.startswith("{"):
+            return json.loads(text)
+        if "=" in text:
+            return {name: float(value) for name, value in (pair.split("=") for pair in text.replace(",", " ").split())}
+        return float(text)
+    except ValueError:
+        raise TrialFailed(
+            f"the command reported {text[:80]!r}; write a number, name=number pairs or a JSON object"
+        ) from None
+
+
+def _end(program: subprocess.Popen[str]) -> None:
+    """Ends the program and whatever it started."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(program.pid).children(recursive=True) if program.poll() is None else ():
+            with suppress(psutil.Error):
+                descendant.kill()
+    program.kill()
+    program.wait()
+    for stream in (program.stdin, program.stdout):
+        assert stream
+        stream.close()

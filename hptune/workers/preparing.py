@@ -1,0 +1,69 @@
+"""Reads a study and its data, and holds them against the stored study."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hptune.artifacts.store import ArtifactStore, Damaged
+from hptune.config.document import Document
+from hptune.config.errors import InputError
+from hptune.config.identity import differences, identity
+from hptune.config.secrets import Secrets
+from hptune.config.study import TASKS, Study, build_study, read_spec
+from hptune.search.methods import check_methods
+from hptune.search.records import StudyRecord
+
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+
+
+def prepare(document: Document, passwords: Iterable[str]) -> "tuple[Study, Dataset | None]":
+    """The study and its data, after every check that needs no torch."""
+    secrets = Secrets.of(document, passwords)
+    spec, data = read_spec(document), None
+    if spec.data:
+        from hptune.data.dataset import load_dataset
+
+        data = load_dataset(spec.data, TASKS[spec.task].shapes, document)
+    study = build_study(spec, document, data.facts if data else None, secrets)
+    check_methods(study)
+    return study, data
+
+
+def identify(study: Study, data: "Dataset | None") -> dict[str, Any]:
+    splits = data.summary if data else {}
+    return identity(
+        study, {name: f"{split['rows']} rows with digest {split['digest']}" for name, split in splits.items()}
+    )
+
+
+def refuse_changes(stored: StudyRecord, current: dict[str, Any], study: Study) -> None:
+    if changes := list(differences(stored.identity, current, study)):
+        raise InputError(
+            f"{study.document.origin} differs from the study {stored.name} that is stored, "
+            "so their trials cannot be compared:\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + "Undo the change, give it another `name`, or run with --fresh to set the old study aside."
+        )
+
+
+def stored_document(record: StudyRecord, values: dict[str, Any], folder: Path) -> Document:
+    search = {**(values.get("search") or {}), **record.budget}
+    return Document({**values, "name": record.name, "search": search}, folder, f"the stored study {record.name}")
+
+
+def unpack(record: StudyRecord, store: ArtifactStore, folder: Path) -> Document:
+    """Copies a study's bundle into a folder, and returns the study file that goes with it."""
+    assert record.bundle
+    try:
+        with store.reading(record.bundle["key"]) as files:
+            shutil.copytree(files, folder, dirs_exist_ok=True)
+    except Damaged as error:
+        raise InputError(
+            f"The files of the study {record.name} are out of reach here: {error}. "
+            "Give it an `output` that every worker shares: a network folder, or a URL such as s3://BUCKET/PATH."
+        ) from None
+    for name in record.bundle["executables"]:
+        (folder / name).chmod(0o755)
+    return stored_document(record, record.bundle["values"], folder)
