@@ -4,10 +4,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import processes, servers
+
 # Two test processes share two cores, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["WANDB_MODE"] = "offline"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in ("HPTUNE_STORAGE", "WANDB_API_KEY"):
     os.environ.pop(name, None)
@@ -35,3 +38,37 @@ def tiny_model(tmp_path_factory):
     from tests import tiny
 
     return str(tiny.encoder(tmp_path_factory.mktemp("tiny-bert")))
+
+
+def _served(kind):
+    if reason := kind.missing():
+        pytest.skip(reason)
+    with kind() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from _served(servers.Postgres)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from _served(servers.MariaDB)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def storage(request, tmp_path):
+    """The URL of an empty database."""
+    return (
+        f"sqlite:///{tmp_path}/s.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue(request.param).new_database()
+    )
+
+
+@pytest.fixture
+def start():
+    """Starts hptune in the background, and ends whatever is left of it after the test."""
+    with processes.Starter() as starter:
+        yield starter

@@ -51,7 +51,7 @@ def join():
             study, data = target.prepare()
             database = stack.enter_context(target.database())
             record = enter(
-                database, study, data, NoChild(), target.output, fresh, Observer() if observer is None else observer
+                database, target, study, data, NoChild(), fresh, Observer() if observer is None else observer
             )
             return Ledger(database, record, study, Worker.this_process())
 

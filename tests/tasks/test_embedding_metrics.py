@@ -29,7 +29,7 @@ def trained(values):
     """The last metrics of a run, and its saved model as plain sentence-transformers loads it."""
     training = tiny.training(values)
     ours = list(training.events())[-1].metrics
-    training.save_model(Path("saved"))
+    training.learner.save(Path("saved"))
     model = SentenceTransformer("saved", device="cpu")
     return ours, model, model.similarity_fn_name, tiny.prepare(values)[1].splits["validation"].to_pydict()
 

@@ -1,0 +1,119 @@
+"""What hptune's bookkeeping costs, with objectives that do no work.
+
+    python -m benchmarks.cost [overhead] [scaling] [status]
+
+It starts a PostgreSQL of its own on loopback. Run it on an idle machine.
+"""
+
+import argparse
+import itertools
+import os
+import statistics
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import optuna
+
+import hptune
+from hptune.search.database import Database
+from tests import processes, servers, tiny
+
+SPACE = {
+    "x": {"low": 0.0, "high": 1.0},
+    "lr": {"low": 1e-5, "high": 1e-1, "log": True},
+    "kind": {"choices": ["a", "b", "c"]},
+}
+STORAGES = dict[str, Callable[[], str]]
+
+
+def run_hptune(storage: str, trials: int, code: str, epochs: int, **search: str) -> None:
+    Path("train.py").write_text(code)
+    study = {
+        "task": "function",
+        "objective": "train.py:objective",
+        "direction": "maximize",
+        "params": {**SPACE, "epochs": epochs},
+    }
+    hptune.run({**study, "search": {"trials": trials, **search}}, storage=storage, progress=False)
+
+
+def run_optuna(storage: str, trials: int, reports: int) -> None:
+    def objective(trial: optuna.Trial) -> float:
+        x = trial.suggest_float("x", 0, 1)
+        trial.suggest_float("lr", 1e-5, 1e-1, log=True)
+        trial.suggest_categorical("kind", ["a", "b", "c"])
+        for step in range(1, reports + 1):
+            trial.report(x, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return x
+
+    with Database(storage) as database:
+        url = database.url.render_as_string(hide_password=False)
+    optuna.create_study(storage=url, direction="maximize", sampler=optuna.samplers.TPESampler(seed=0)).optimize(
+        objective, trials
+    )
+
+
+def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def overhead(storages: STORAGES) -> None:
+    """The whole call on an empty database, with TPE and the median pruner on both sides."""
+    bodies = {0: "return params['x']", 3: "yield from [params['x']] * 3"}
+    for (name, new), trials, (reports, body) in itertools.product(storages.items(), (100, 1000), bodies.items()):
+        code = f"def objective(params):\n    {body}"
+        rounds = [
+            (
+                timed(run_optuna, new(), trials, reports),
+                timed(run_hptune, new(), trials, code, reports or 1, pruner="median"),
+            )
+            for _ in range(3 if trials == 100 else 1)
+        ]
+        theirs, ours = (1000 * statistics.median(side) / trials for side in zip(*rounds, strict=True))
+        print(
+            f"{name}, {trials} trials, {reports} reports: "
+            f"Optuna {theirs:.1f} ms a trial, hptune {ours:.1f} ms, {ours / theirs:.2f}x"
+        )
+
+
+def scaling(storages: STORAGES) -> None:
+    """160 trials of five 1-second epochs, each with a checkpoint, against the 16 epochs a second of no overhead."""
+    code = processes.OBJECTIVE.replace("{os.getppid()}", "{time.time_ns()}")
+    file = processes.quick_study(storages["PostgreSQL"](), {"epochs": 5, "sleep": 1}, code, trials=160)
+    whole = timed(tiny.cli, "run", file, "--workers", 16)
+    starts = [at / 1e9 for *_, at in processes.epochs_begun()]
+    working = max(starts) + 1 - min(starts)
+    print(f"16 workers: {50 / working:.1%} of linear from the first epoch to the last ({working:.1f} s)")
+    print(f"16 workers: {50 / whole:.1%} of linear for the whole command ({whole:.1f} s)")
+
+
+def status(storages: STORAGES) -> None:
+    for name, new in storages.items():
+        storage = new()
+        for trials in (10, 10_000):
+            run_hptune(storage, trials, "def objective(params):\n    return params['x']", 1, sampler="random")
+            seconds = statistics.median(timed(tiny.cli, "status", "study", "--storage", storage) for _ in range(3))
+            print(f"{name}, {trials} trials: `hptune status` takes {seconds:.2f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (overhead, scaling, status)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    chosen = [parts[name] for name in parser.parse_args().parts or parts]
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder, servers.Postgres() as server:
+        os.chdir(folder)
+        for part in chosen:
+            part({"SQLite": lambda: f"sqlite:///{folder}/{uuid.uuid4().hex}.db", "PostgreSQL": server.new_database})
+
+
+if __name__ == "__main__":
+    main()

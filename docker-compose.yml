@@ -1,0 +1,49 @@
+# DB_PASSWORD=... docker compose up --build --scale worker=4
+#
+# docs/distributed.md shows how to submit a study.
+
+x-hptune: &hptune
+  build: .
+  init: true
+  restart: unless-stopped
+  environment:
+    HPTUNE_STORAGE: postgresql://hptune:${DB_PASSWORD:?set DB_PASSWORD}@db/hptune
+  depends_on:
+    db: {condition: service_healthy}
+
+services:
+  db:
+    image: postgres:15
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: hptune
+      POSTGRES_DB: hptune
+      POSTGRES_PASSWORD: ${DB_PASSWORD:?set DB_PASSWORD}
+    healthcheck:
+      # Over TCP, because the server that first fills the volume listens only on a socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=hptune]
+      interval: 2s
+      timeout: 5s
+      retries: 30
+    volumes:
+      - database:/var/lib/postgresql/data
+
+  dashboard:
+    <<: *hptune
+    # The dashboard has no login, so its port is published on the host's loopback only.
+    command: [dashboard, --host, 0.0.0.0, --port, "8080"]
+    ports:
+      - 127.0.0.1:8080:8080
+
+  worker:
+    <<: *hptune
+    command: [worker]
+    stop_grace_period: 30s
+    volumes:
+      - output:/output
+      - models:/home/hptune/.cache
+
+volumes:
+  database:
+  output:
+  models:
