@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import subprocess
@@ -12,13 +13,14 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from ruamel.yaml import YAML
 
 import hptune
 from hptune.workers import cluster, local
-from tests import processes, servers, tiny
-from tests.processes import epochs_begun, expected_curve, hold, quick_study, until, until_begun
+from tests import servers, tiny
+from tests.processes import alive, epochs_begun, expected_curve, hold, quick_study, until, until_begun
 from tests.tiny import cli, cli_json
 
 ROOT = Path(__file__).parents[2]
@@ -165,52 +167,46 @@ def test_ray_workers_get_the_largest_share_that_can_be_placed(nodes, workers, ea
     assert cluster.share(nodes, workers) == each
 
 
-def test_a_ray_study_survives_the_loss_of_a_node(postgres, start, monkeypatch):
-    # Ray keeps to loopback when it is told that clusters are not in use.
+@pytest.fixture
+def two_nodes(monkeypatch):
+    # With this off, Ray gives every node the loopback address and never looks for another.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # Without a cluster config in its home, a head node asks cloud metadata addresses where it is, stats on or off.
     monkeypatch.setenv("HOME", str(Path.cwd()))
     Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    address, ray = f"127.0.0.1:{(port := servers.free_port())}", (sys.executable, "-m", "ray.scripts.scripts", "start")
-    shared = [
-        "--block",
-        "--num-cpus=1",
-        "--node-ip-address=127.0.0.1",
-        "--object-store-memory=80000000",
-        "--disable-usage-stats",
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        head = start(
-            "--head",
-            f"--port={port}",
-            "--include-dashboard=false",
-            f"--temp-dir={scratch}",
-            *shared,
-            program=ray,
-            **elsewhere("a"),
-        )
-        until(lambda: "Ray runtime started" in head.output)
-        node = start(f"--address={address}", *shared, program=ray, **elsewhere("b"))
-        until(lambda: "Ray runtime started" in node.output)
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    from ray.cluster_utils import Cluster
 
-        file = quick_study(postgres.new_database(), file="project/s.yaml", trials=4)
-        assert "SQLite's locks" in cli("run", file, "--ray", address, "--storage", "s.db", status=2).stderr
-        holds = [hold(0, 1), hold(1, 1)]
-        driver = start("run", file, "--ray", address, "--workers", 2)
-        holders = {until_begun(0, 1), until_begun(1, 1)}
-        family = node.children(recursive=True)
-        assert len(holders & {process.pid for process in family}) == 1
-        for process in [node, *family]:
-            with suppress(processes.psutil.NoSuchProcess):
-                process.kill()
-        for held in holds:
-            held.unlink()
-        driver.ends()
-        head.terminate()
-        head.wait(60)
-    assert [trial["value"] for trial in cli_json("trials", file)] == [
-        expected_curve(t.params["x"], 3)[-1] for t in hptune.load(file).study.trials
-    ]
+    size = {"num_cpus": 1, "object_store_memory": 80_000_000}
+    with tempfile.TemporaryDirectory() as scratch:
+        # Short, because Ray's sockets go here and their paths have a limit.
+        monkeypatch.setenv("RAY_TMPDIR", scratch)
+        nodes = Cluster(initialize_head=True, head_node_args={**size, "include_dashboard": False})
+        try:
+            yield nodes, nodes.add_node(**size)
+        finally:
+            nodes.shutdown()
+
+
+def test_a_ray_study_survives_the_loss_of_a_node(postgres, two_nodes, start):
+    nodes, second = two_nodes
+    assert nodes.address.startswith("127.0.0.1:")
+    file = quick_study(postgres.new_database(), file="project/s.yaml", trials=4)
+    assert "SQLite's locks" in cli("run", file, "--ray", nodes.address, "--storage", "s.db", status=2).stderr
+    holds = [hold(0, 1), hold(1, 1)]
+    driver = start("run", file, "--ray", nodes.address, "--workers", 2)
+    holders = [psutil.Process(until_begun(trial, 1)) for trial in (0, 1)]
+    # The workers must have their own copy of the code.
+    Path("project/train.py").unlink()
+    nodes.remove_node(second, allow_graceful=False)
+    until(lambda: len(alive(holders)) == 1)
+    for held in holds:
+        held.unlink()
+    driver.ends()
+    until(lambda: not alive(holders))
+    trials = cli_json("trials", file)
+    assert [trial["value"] for trial in trials] == [expected_curve(trial["params"]["x"], 3)[-1] for trial in trials]
     assert (hptune.load(file).counts.complete, len(epochs_begun())) == (4, 13)
 
 
