@@ -55,10 +55,10 @@ class Attempt:
             lease.finish(State.FAILED, f"{trial.lost_workers} workers in a row died while running it")
             return
         self._child.start()
-        best = trial.value if trial.checkpoint else None
-        self._child.send(
-            Train(recipe_of(trial, self._study, resolved), Shelf(self._store, trial.home), trial.checkpoint, best)
-        )
+        lease.rewind()
+        trial = lease.trial
+        recipe, shelf = recipe_of(trial, self._study, resolved), Shelf(self._store, trial.home)
+        self._child.send(Train(recipe, shelf, trial.checkpoint, trial.value, trial.model))
         try:
             while self._handle(self._receive()):
                 pass
@@ -102,8 +102,9 @@ class Attempt:
             case Started(facts, lost, suspendable):
                 self._suspendable = suspendable
                 if lost:
-                    self._observer.notice(f"Trial {lease.trial.number} starts over, because its checkpoint {lost}.")
-                lease.begin(facts, from_start=bool(lost) or not lease.trial.checkpoint)
+                    self._observer.notice(f"Trial {lease.trial.number} starts over, because {lost}.")
+                    lease.rewind(to_start=True)
+                lease.note(facts)
                 self.start = replace(
                     self.start, facts=facts, epochs_done=lease.trial.epochs, resumed=bool(lease.trial.checkpoint)
                 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hptune.api.target import Target
 from hptune.artifacts.bundles import Bundle
-from hptune.artifacts.store import ArtifactStore, new_key
+from hptune.artifacts.store import ArtifactStore, check_output, new_key
 from hptune.config.identity import code_digests
 from hptune.config.study import Study
 from hptune.runner.messages import Inspect, Open
@@ -88,6 +88,7 @@ def enter(
 ) -> StudyRecord:
     spec, current, code = study.spec, identify(study, data), code_digests(study)
     definition = json.loads(json.dumps({"values": study.document.values, "folder": str(study.folder)}))
+    check_output(target.output())
     stored = catalog.find(database, spec.name)
     if stored and not fresh:
         refuse_changes(stored, current, study)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hptune.artifacts.store import ArtifactStore
 from hptune.config.document import Document, parse_assignment
+from hptune.config.errors import InputError
 from hptune.config.paths import anchored, local_path, storage_url
 from hptune.config.schema import placement
 from hptune.config.study import Study
@@ -52,6 +53,8 @@ class Target:
         by_name = False
         if isinstance(source, Mapping):
             document = Document({"name": "study", **anchored(source, (), Path.cwd())}, Path.cwd())
+        elif "://" in str(source):
+            raise InputError("A study is a file or a name, not a URL. Give a database's URL as the storage.")
         elif Path(source).is_file() or Path(source).suffix.lower() in _STUDY_FILES or os.sep in str(source):
             document = Document.read(Path(source))
         else:

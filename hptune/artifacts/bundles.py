@@ -1,5 +1,6 @@
 """A study's local files, packed for workers that do not have them."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ import xxhash
 from hptune.artifacts.store import MANIFEST
 from hptune.config.code import is_reference, source_file
 from hptune.config.errors import InputError
-from hptune.config.identity import is_code
+from hptune.config.identity import is_code, is_file
 from hptune.config.paths import local_path, model_folder, names_model
 from hptune.config.study import Study
 
@@ -40,6 +41,9 @@ class Bundle:
                 self.changes[key] = self._code(reference)
         if spec.command:
             self.changes["command"] = [self._argument(word) for word in spec.command]
+            for flag, module in itertools.pairwise(spec.command):
+                if flag == "-m" and is_reference(f"{module}:main"):
+                    self._code(f"{module}:main")
         if spec.data:
             locations = spec.data.model_dump(include={"train", "validation", "test", "beir"}, exclude_none=True)
             self.changes["data"] = {key: self._data(location) for key, location in locations.items()}
@@ -54,7 +58,9 @@ class Bundle:
     def _add(self, path: Path) -> str:
         place = self._place(path)
         for file in _walk(path) if path.is_dir() else [path]:
-            self.files[(place / file.relative_to(path)).as_posix()] = file
+            # The study file may hold the storage's URL, and workers get its contents without that.
+            if file != self._study.document.file:
+                self.files[(place / file.relative_to(path)).as_posix()] = file
         return place.as_posix()
 
     def _add_modules(self, folder: Path, place: Path) -> None:
@@ -84,9 +90,10 @@ class Bundle:
         return self._add(path) if path else location
 
     def _argument(self, word: str) -> str:
-        """A file in the study's folder goes along. A path elsewhere is taken to exist on the workers too."""
+        """A file in the study's folder goes along. So does code beside it; other paths must exist on the workers."""
         path = Path(os.path.normpath(self._folder / word.rpartition("=")[2]))
-        if not (os.path.isfile(path) and path.is_relative_to(self._folder)):  # noqa: PTH113 - the word may be too long for a path
+        inside, code = path.is_relative_to(self._folder), is_code(word, self._folder)
+        if not (is_file(str(path), self._folder) and (inside or (code and not Path(word).is_absolute()))):
             return word
         # An interpreter in a virtual environment works only where it is.
         if (path.parent.parent / "pyvenv.cfg").exists():
@@ -94,7 +101,7 @@ class Bundle:
         if path.suffix == ".py":
             self._add_modules(path.parent, self._place(path).parent)
         place = self._add(path)
-        return f"./{place}" if Path(word).is_absolute() and is_code(word, self._folder) else word
+        return f"./{place}" if code and (Path(word).is_absolute() or not inside) else word
 
     def _parameter(self, name: str, value: Any, searched: bool = False) -> Any:
         if isinstance(value, Mapping):
@@ -125,6 +132,7 @@ class Bundle:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    """A folder's files, less hidden ones such as `.env`, environments and hptune's own output."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [
             name
@@ -133,4 +141,4 @@ def _walk(folder: Path) -> Iterator[Path]:
             and name not in ("__pycache__", "runs", "node_modules", "site-packages")
             and not any(Path(parent, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta", MANIFEST))
         ]
-        yield from (path for name in names if (path := Path(parent, name)).is_file())
+        yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())

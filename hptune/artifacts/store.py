@@ -10,14 +10,14 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import fsspec
 import xxhash
 
-from hptune.config.errors import HptuneError, one_line
+from hptune.config.errors import HptuneError, InputError, missing_extra, one_line
 
 FORMAT = 1
 MANIFEST = "hptune-manifest.json"
@@ -29,6 +29,10 @@ class Damaged(HptuneError):
 
 class CannotWrite(HptuneError):
     """The output is full or out of reach. No trial is to blame."""
+
+
+class CannotRead(HptuneError):
+    """The output is out of reach, which says nothing of what it holds."""
 
 
 def new_key(parent: str, label: str) -> str:
@@ -77,17 +81,23 @@ class ArtifactStore:
     @contextmanager
     def reading(self, key: str) -> Iterator[Path]:
         """A local folder with the contents of `key`, checked against its manifest."""
-        location = self.location(key)
-        if "://" not in location:
-            yield _verified(Path(location), location)
-            return
-        with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
-            filesystem, path = _open(location)
-            for name in filesystem.find(path):
-                local = Path(scratch, name.removeprefix(path).lstrip("/"))
-                local.parent.mkdir(parents=True, exist_ok=True)
-                filesystem.get_file(name, str(local))
-            yield _verified(Path(scratch), location)
+        with ExitStack() as stack:
+            try:
+                location = self.location(key)
+                folder = Path(location)
+                if "://" in location:
+                    folder = _download(
+                        location, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hptune-")))
+                    )
+                _verify(folder, location)
+            except HptuneError:
+                raise
+            except Exception as error:
+                raise CannotRead(
+                    f"{self.roots[0]}: cannot read {key} ({one_line(error)}). Nothing is lost. "
+                    "Check that the output can be reached, then run again."
+                ) from error
+            yield folder
 
     def append(self, key: str, text: str) -> None:
         """Adds to a log. Losing a log is no reason to stop a study."""
@@ -95,10 +105,11 @@ class ArtifactStore:
             file.write(text.encode())
 
     def children(self, parent: str = "") -> list[str]:
+        """What a folder holds, or nothing if it cannot be listed."""
         filesystem, path = _open(f"{self.roots[0]}/{parent}")
         try:
             names = filesystem.ls(path, detail=False)
-        except OSError:
+        except Exception:
             return []
         return [posixpath.join(parent, posixpath.basename(name.rstrip("/"))) for name in names]
 
@@ -117,7 +128,12 @@ class ArtifactStore:
 
 
 def _open(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    filesystem, path = fsspec.core.url_to_fs(location)
+    try:
+        filesystem, path = fsspec.core.url_to_fs(location)
+    except (ImportError, ValueError) as error:
+        if isinstance(error, ImportError) and location.startswith("s3://"):
+            raise missing_extra("An output on S3", "s3") from None
+        raise InputError(f"output: {one_line(error)}. Give a folder, or a URL that fsspec can open here.") from None
     # Other workers write here too.
     filesystem.invalidate_cache()
     return filesystem, path
@@ -126,6 +142,19 @@ def _open(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
 def _exists(location: str) -> bool:
     filesystem, path = _open(location)
     return bool(filesystem.exists(path))
+
+
+def check_output(output: str) -> None:
+    _open(output)
+
+
+def _download(location: str, folder: Path) -> Path:
+    filesystem, path = _open(location)
+    for name in filesystem.find(path):
+        local = folder / name.removeprefix(path).lstrip("/")
+        local.parent.mkdir(parents=True, exist_ok=True)
+        filesystem.get_file(name, str(local))
+    return folder
 
 
 def _upload(folder: Path, names: list[str], target: str) -> None:
@@ -171,7 +200,7 @@ def _checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _verified(folder: Path, location: str) -> Path:
+def _verify(folder: Path, location: str) -> None:
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         version, files = manifest["format"], manifest["files"]
@@ -182,4 +211,3 @@ def _verified(folder: Path, location: str) -> Path:
     for name, checksum in files.items():
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             raise Damaged(f"{location} is damaged: {name} is not what was written")
-    return folder

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` starts at once."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -273,6 +274,13 @@ def dashboard(
     serve(target.storage if target else default_storage(storage), target.name if target else None, host, port)
 
 
+def _refuse_stray_urls(arguments: list[str]) -> None:
+    """Before the parser can quote one, password and all, in its own complaint."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if re.match(r"(sqlite|postgres|mysql|mariadb)[\w+]*://", word) and before != "--storage":
+            raise InputError("A database's URL goes after --storage.")
+
+
 def _terminate(number: int, _: object) -> None:
     raise SystemExit(128 + number)
 
@@ -281,6 +289,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     try:
         try:
+            _refuse_stray_urls(sys.argv[1:])
             app(prog_name="hptune")
         finally:
             sys.stdout.flush()

@@ -34,6 +34,7 @@ class Document:
     folder: Path
     origin: str = "the study"
     places: dict[Key, str] = field(default_factory=dict)
+    file: Path | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -44,7 +45,7 @@ class Document:
             raise InputError(f"{path}: cannot read the study file: {error.strerror}. Check the path.") from None
         except UnicodeDecodeError:
             raise InputError(f"{path}: the study file is not UTF-8 text. Save it as UTF-8.") from None
-        document = cls({}, path.absolute().parent, str(path))
+        document = cls({}, path.absolute().parent, str(path), file=Path(os.path.normpath(path.absolute())))
         try:
             values = json.loads(text) if "\t" in text and text.lstrip().startswith("{") else None
         except ValueError:

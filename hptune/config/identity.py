@@ -63,17 +63,17 @@ def code_files(study: Study) -> dict[str, Path]:
     texts = [spec.metric, spec.objective, *(spec.data.model_dump().values() if spec.data else ())]
     texts += [value for branch in study.space.branches if isinstance(branch.domain, Choices) for value in branch.domain]
     files = {str(text): path for text in texts if (path := source_file(text, study.folder)) and path.is_file()}
-    scripts = [word for word in spec.command or () if word.endswith(_SCRIPTS) and _is_file(word, study.folder)]
+    scripts = [word for word in spec.command or () if word.endswith(_SCRIPTS) and is_file(word, study.folder)]
     return files | {word: study.folder / word for word in scripts}
 
 
-def _is_file(word: str, folder: Path) -> bool:
+def is_file(word: str, folder: Path) -> bool:
     return os.path.isfile(folder / word)  # noqa: PTH113 - pathlib raises for a word too long to be a path
 
 
 def is_code(word: str, folder: Path) -> bool:
     """Whether a word of a command is a program or a script, which may move without changing the study."""
-    return _is_file(word, folder) and (word.endswith(_SCRIPTS) or os.access(folder / word, os.X_OK))
+    return is_file(word, folder) and (word.endswith(_SCRIPTS) or os.access(folder / word, os.X_OK))
 
 
 def code_digests(study: Study) -> dict[str, str]:

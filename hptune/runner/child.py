@@ -19,10 +19,13 @@ from hptune.artifacts.store import CannotWrite, Damaged
 from hptune.config.code import load_object
 from hptune.config.errors import HptuneError, one_line, refuse
 from hptune.runner.messages import Ended, Evaluated, Failed, Inspect, Open, Score, Started, Train
+from hptune.tasks import descendants
 from hptune.tasks.protocol import Run, Task
 from hptune.training.events import Step, TrialFailed
 
 SUSPEND = signal.SIGUSR1
+SCRATCH = "HPTUNE_SCRATCH"
+"""Names the child's temporary folder, and marks every process that descends from the child."""
 
 
 class _Abandoned(BaseException):
@@ -69,6 +72,10 @@ class Server:
         best, lost = job.best, None
         if job.checkpoint:
             try:
+                # A trial that went on without its best weights might win with nothing to show.
+                if job.model and job.model != job.checkpoint:
+                    with job.shelf.store.reading(job.model):
+                        pass
                 run.resume(job.shelf, job.checkpoint)
             except Damaged as error:
                 best, lost = None, str(error)
@@ -126,13 +133,14 @@ def serve(connection: Connection) -> None:
 
 
 def main() -> None:
-    channel, tempfile.tempdir = int(sys.argv[1]), sys.argv[2]
+    channel, tempfile.tempdir = int(sys.argv[1]), os.environ[SCRATCH]
     del sys.argv[1:]
     os.set_inheritable(channel, False)
-    # Standard input closes when the supervisor ends, however it ends. A shell waits for that and kills this whole
-    # process group, which works even while Python here is stuck in native code.
-    watchdog = 'trap "" INT TERM HUP; read _; rm -rf "$0"; kill -s KILL 0'
-    subprocess.Popen(["/bin/sh", "-c", watchdog, tempfile.tempdir])
+    # Standard input closes when the supervisor ends, however it ends. A shell waits for that and kills this process
+    # with all that it started, which works even while Python here is stuck in native code.
+    watchdog = 'trap "" INT TERM HUP; read _; "$@" "$0"; rm -rf "$0"; kill -s KILL 0'
+    sweep = [sys.executable, "-P", descendants.__file__, SCRATCH]
+    subprocess.Popen(["/bin/sh", "-c", watchdog, tempfile.tempdir, *sweep])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A batch scheduler signals every process of a job. The supervisor decides what happens then.
     for number in (signal.SIGINT, signal.SIGTERM, SUSPEND):

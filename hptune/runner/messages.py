@@ -46,6 +46,8 @@ class Train:
     checkpoint: Checkpoint | None = None
     best: float | None = None
     """The best value up to the checkpoint."""
+    model: str | None = None
+    """The weights that gave it."""
     resumable: bool = True
 
 

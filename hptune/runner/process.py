@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from hptune.config.errors import HptuneError, fate
-from hptune.runner.child import SUSPEND
+from hptune.runner.child import SCRATCH, SUSPEND
 from hptune.runner.messages import Failed, Open
+from hptune.tasks.descendants import kill_marked
 
 TICK = 0.1
 """How often a wait looks up to see whether it should end."""
@@ -74,11 +75,11 @@ class Child:
         ours, theirs = Pipe()
         self._scratch = Path(tempfile.mkdtemp(prefix="hptune-"))
         command, path = python_calling("hptune.runner.child")
-        environment = {**_ENVIRONMENT, **os.environ, **path}
+        environment = {**_ENVIRONMENT, **os.environ, **path, SCRATCH: str(self._scratch)}
         environment.pop("HPTUNE_STORAGE", None)
         with theirs:
             process = subprocess.Popen(
-                [*command, str(theirs.fileno()), str(self._scratch)],
+                [*command, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -158,6 +159,7 @@ class Child:
             self._live = None
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+            kill_marked(SCRATCH, str(self._scratch))
             process.communicate()
             connection.close()
             shutil.rmtree(self._scratch, ignore_errors=True)

@@ -65,11 +65,13 @@ class Database:
         self.file = Path(self.url.database or "") if self.backend == "sqlite" else None
         self.now = sql.literal_column(_CLOCKS[self.backend], sql.Double)
         """The database's clock, in seconds: workers' own clocks need not agree."""
-        self.keep_trying: Callable[[float], bool] = lambda seconds: seconds < (60 if self.file else 1)
+        self.keep_trying: Callable[[float], bool] = lambda seconds: (
+            seconds < (60 if self.file or self.has_answered else 1)
+        )
         """Whether to wait for a database that has been busy or away this long."""
         self.has_answered = False
         self._away_since: float | None = None
-        self._frozen_limit: int | None = None
+        self._frozen_limit = 60
         try:
             # SQLite's own wait is kept short, because no signal gets through while it lasts.
             self._engine = sql.create_engine(self.url, json_serializer=_to_json, **self._engine_options(busy_seconds=1))
@@ -99,14 +101,14 @@ class Database:
             self._engine.dispose()
 
     def _set_up_session(self, connection: Any, _: object) -> None:
-        if self._frozen_limit is None:
-            return
+        # Waits for a lock are kept short and repeated, because no signal gets through while one lasts.
+        idle = self._frozen_limit
         with closing(connection.cursor()) as cursor:
             if self.backend == "postgresql":
-                cursor.execute(f"SET idle_in_transaction_session_timeout = '{self._frozen_limit}s'")
+                cursor.execute(f"SET lock_timeout = '2s'; SET idle_in_transaction_session_timeout = '{idle}s'")
             else:
                 # MariaDB runs what is in this comment. MySQL has no such setting.
-                cursor.execute(f"/*M! SET SESSION idle_transaction_timeout = {self._frozen_limit} */")
+                cursor.execute(f"SET SESSION innodb_lock_wait_timeout = 2 /*M!, idle_transaction_timeout = {idle} */")
         connection.commit()
 
     def _engine_options(self, busy_seconds: float = 60) -> dict[str, Any]:

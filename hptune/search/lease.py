@@ -17,7 +17,7 @@ from hptune.tasks.protocol import Checkpoint
 from hptune.training.events import Evaluation
 
 _trials, _evaluations = tables.trials, tables.evaluations
-_reports = sql.table("trial_intermediate_values", sql.column("trial_id"))
+_reports = sql.table("trial_intermediate_values", sql.column("trial_id"), sql.column("step"))
 _REASON_LIMIT = 1000
 
 
@@ -94,21 +94,38 @@ class Lease:
         self._ledger.database.write(lambda tx: tx.execute(_trials.update().where(*self._where).values(closed)))
         return LeaseLost(reason)
 
-    def begin(self, facts: dict[str, Any], from_start: bool) -> None:
-        """Notes what was decided for the run. A run that starts over drops what it recorded before."""
+    def confirm(self) -> None:
+        self._write(lambda change: None)
+
+    def note(self, facts: dict[str, Any]) -> None:
+        """What was decided for the run. It is stored with the next write."""
         self._facts = facts
 
-        def work(change: _Change) -> None:
-            trial = change.trial
-            change.tx.execute(
-                _evaluations.delete().where(_evaluations.c.study == trial.study, _evaluations.c.trial == trial.number)
-            )
-            change.tx.execute(_reports.delete().where(_reports.c.trial_id == change.optuna_id))
-            trial.value = trial.best_step = trial.checkpoint = trial.model = None
-            trial.epochs = 0.0
-            trial.memo = {key: value for key, value in trial.memo.items() if not key.startswith("completed_rung")}
+    def rewind(self, to_start: bool = False) -> None:
+        """Drops what the trial recorded after its checkpoint, or with `to_start` everything, and that time with it."""
+        step = 0 if to_start else self.trial.checkpoint_step
+        self.seconds = 0.0 if to_start else self.trial.checkpoint_seconds
 
-        if from_start and (self.trial.best_step or self.trial.checkpoint):
+        def work(change: _Change) -> None:
+            trial, tx = change.trial, change.tx
+            own = (_evaluations.c.study == trial.study, _evaluations.c.trial == trial.number)
+            tx.execute(_evaluations.delete().where(*own, _evaluations.c.step > step))
+            tx.execute(_reports.delete().where(_reports.c.trial_id == change.optuna_id, _reports.c.step > step))
+            kept = tx.execute(
+                sql.select(_evaluations.c.step, _evaluations.c.epoch, _evaluations.c.value).where(*own)
+            ).all()
+            trial.epochs = max((row.epoch for row in kept), default=0.0)
+            if (trial.best_step or 0) > step:
+                best = min(kept, key=lambda row: (self._metric.rank(row.value), row.step), default=None)
+                trial.value, trial.best_step, trial.model = (
+                    (best.value, best.step, None) if best else (None, None, None)
+                )
+            if to_start:
+                trial.checkpoint, trial.checkpoint_step, trial.checkpoint_seconds = None, 0, 0.0
+            if not kept:
+                trial.memo = {key: value for key, value in trial.memo.items() if not key.startswith("completed_rung")}
+
+        if to_start or self.trial.generation:
             self._write(work)
 
     def record(self, evaluation: Evaluation, checkpoint: Checkpoint | None, model: str | None) -> None:
@@ -139,8 +156,13 @@ class Lease:
                 _evaluations.insert(), {**row, "value": value, "metrics": evaluation.metrics, "details": details}
             )
             tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
-            trial.epochs, trial.checkpoint = evaluation.epoch, checkpoint
+            trial.epochs = evaluation.epoch
             if checkpoint:
+                trial.checkpoint, trial.checkpoint_step, trial.checkpoint_seconds = (
+                    checkpoint,
+                    evaluation.number,
+                    trial.seconds,
+                )
                 trial.lost_workers = 0
             if trial.value is None or self._metric.better(value, trial.value):
                 trial.value, trial.best_step, trial.model = value, evaluation.number, model
@@ -158,7 +180,9 @@ class Lease:
 
         def work(change: _Change) -> None:
             trial = change.trial
-            trial.state, trial.owner, trial.checkpoint = State.PAUSED, None, checkpoint or trial.checkpoint
+            trial.state, trial.owner = State.PAUSED, None
+            if checkpoint:
+                trial.checkpoint, trial.checkpoint_seconds = checkpoint, trial.seconds
             trial.crashes += crashed
             change.tx.optuna.set_trial_state_values(change.optuna_id, OPTUNA_STATES[State.PAUSED])
 
@@ -168,7 +192,7 @@ class Lease:
         trial, storage = change.trial, change.tx.optuna
         trial.state, trial.owner, trial.checkpoint = state, None, None
         if reason:
-            trial.reason = reason.replace("\0", "")[:_REASON_LIMIT]
+            trial.reason = reason.encode(errors="replace").decode().replace("\0", "")[:_REASON_LIMIT]
             storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
         if state is State.FAILED:
             trial.value = trial.best_step = None

@@ -76,6 +76,9 @@ class TrialRecord:
     reserved_epochs: float = 0.0
     seconds: float = 0.0
     checkpoint: Any = None
+    checkpoint_step: int = 0
+    """The evaluations that the checkpoint has behind it."""
+    checkpoint_seconds: float = 0.0
     model: str | None = None
     owner: str | None = None
     generation: int = 0

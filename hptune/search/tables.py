@@ -51,6 +51,8 @@ trials = Table(
     Column("reserved_epochs", Double, nullable=False, default=0.0),
     Column("seconds", Double, nullable=False, default=0.0),
     Column("checkpoint", _Json),
+    Column("checkpoint_step", Integer, nullable=False, default=0),
+    Column("checkpoint_seconds", Double, nullable=False, default=0.0),
     Column("model", String(200)),
     Column("owner", _Id),
     Column("generation", Integer, nullable=False, default=0),

@@ -28,12 +28,16 @@ def sqlite_file(text: str) -> Path | None:
 def parse_url(text: str) -> URL:
     if file := sqlite_file(text):
         return URL.create("sqlite", database=str(file))
-    # The password runs to the last @, whatever it holds.
+    query = ""
+    if match := re.fullmatch(r"([\w+]+://.*?/[^/@?]*)(\?\w+=.*)", text, re.DOTALL):
+        text, query = match[1], match[2].replace("@", "%40")
+    # The password runs to the last @ before the query, whatever it holds.
     if match := re.fullmatch(r"([\w+]+://[^:/]*:)(.*)(@[^@]*)", text, re.DOTALL):
         text = match[1] + quote(unquote(match[2]), safe="") + match[3]
     try:
-        url = make_url(text)
+        url = make_url(text + query)
         url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+        url.get_dialect()
     except (ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in _BACKENDS[1:]:

@@ -1,5 +1,6 @@
 """The command task: any program, started without a shell, which reports with one line on standard output."""
 
+import errno
 import json
 import os
 import re
@@ -10,14 +11,14 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
-
-import psutil
 
 from hptune.config.errors import InputError, fate
 from hptune.config.own_code import TRIAL_FIELDS, command_line
 from hptune.config.space import Settings
 from hptune.config.study import Study
+from hptune.tasks.descendants import kill_marked
 from hptune.tasks.own_code import OwnCodeTask, Report, Trial
 from hptune.training.events import TrialFailed
 
@@ -60,6 +61,9 @@ class CommandTask(OwnCodeTask):
         last: deque[str] = deque(maxlen=1)
         errors = threading.Thread(target=_pass_on, args=(program.stderr, last), daemon=True)
         errors.start()
+        drained = threading.Event()
+        sweeper = threading.Thread(target=_sweep, args=(program, drained, trial.directory), daemon=True)
+        sweeper.start()
         try:
             for line in program.stdout:
                 if not (report := _REPORT.match(line)):
@@ -69,11 +73,26 @@ class CommandTask(OwnCodeTask):
                 if report[1]:
                     with suppress(BrokenPipeError):
                         os.write(program.stdin.fileno(), b"\n")
+            drained.set()
             if program.wait():
                 errors.join(1)
-                raise TrialFailed(": ".join([f"the command {fate(program.returncode)}", *last]))
+                reason = ": ".join([f"the command {fate(program.returncode)}", *last])
+                full = next((code for code in (errno.ENOSPC, errno.EDQUOT) if os.strerror(code) in reason), None)
+                raise OSError(full, reason) if full else TrialFailed(reason)
         finally:
-            _end(program)
+            drained.set()
+            program.kill()
+            sweeper.join()
+            program.stdin.close()
+            program.stdout.close()
+
+
+def _sweep(program: subprocess.Popen[str], drained: threading.Event, directory: Path) -> None:
+    """Once the program has ended, ends what it started, which would otherwise hold its output open."""
+    program.wait()
+    # A `tee` that it left behind may still be passing on its last report.
+    drained.wait(2)
+    kill_marked("HPTUNE_TRIAL_DIRECTORY", str(directory))
 
 
 def _pass_on(stream: IO[str], last: deque[str]) -> None:
@@ -95,16 +114,3 @@ def _result(text: str) -> Any:
         raise TrialFailed(
             f"the command reported {text[:80]!r}; write a number, name=number pairs or a JSON object"
         ) from None
-
-
-def _end(program: subprocess.Popen[str]) -> None:
-    """Ends the program and whatever it started."""
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(program.pid).children(recursive=True) if program.poll() is None else ():
-            with suppress(psutil.Error):
-                descendant.kill()
-    program.kill()
-    program.wait()
-    for stream in (program.stdin, program.stdout):
-        assert stream
-        stream.close()

@@ -110,7 +110,7 @@ class OwnCodeRun:
             return None, None
 
         def write(folder: Path) -> None:
-            shutil.copytree(self._directory, folder, dirs_exist_ok=True)
+            shutil.copytree(self._directory, folder, ignore=_without_contents, dirs_exist_ok=True)
             (folder / _STATE_FILE).write_text(state)
 
         # One copy serves as both.
@@ -136,6 +136,11 @@ class OwnCodeRun:
             saved = json.loads(checkpoint["state"])
         self._trial.epoch = self._done = saved["epoch"]
         self._trial.state = saved["state"]
+
+
+def _without_contents(folder: str, names: list[str]) -> list[str]:
+    """Sockets, pipes and links to nothing."""
+    return [name for name in names if not (Path(folder, name).is_file() or Path(folder, name).is_dir())]
 
 
 def _has_other_keys(value: Any) -> bool:

@@ -26,7 +26,7 @@ class Heartbeat:
         self._last = self._doubt_until = 0.0
         self._active = ledger.record.active_seconds
         self.budget = ledger.record.budget
-        self.stopped = False
+        self.stopped = self._away = False
         ledger.trusts_clock = self._steady
 
     def __enter__(self) -> "Heartbeat":
@@ -67,9 +67,14 @@ class Heartbeat:
         with self._beating:
             self._since, row = self._ledger.database.write(self._renew)
             if self._late():
-                self._doubt_until = time.monotonic() + self._lease
+                self._doubt_until, self._away = time.monotonic() + self._lease, True
             self._active, self.budget, self.stopped = row.active_seconds, row.budget, row.stopped
             self._last = time.monotonic()
+
+    def was_away(self) -> bool:
+        """Whether the lease may have run out since the last call."""
+        away, self._away = self._away, False
+        return away
 
     def _late(self) -> bool:
         return time.monotonic() - self._last > self._lease * 0.6

@@ -107,7 +107,13 @@ class Session:
         return self._shutdown.number is not None or self._heartbeat.out_of_time or self._heartbeat.stopped
 
     def _attempt(self, lease: Lease) -> None:
-        attempt = Attempt(lease, self._study, self._child, self._store, self._observer, self._halted)
+        def halted() -> bool:
+            # A worker that was away looks at once whether its trial still is its own.
+            if self._heartbeat.was_away():
+                lease.confirm()
+            return self._halted()
+
+        attempt = Attempt(lease, self._study, self._child, self._store, self._observer, halted)
         try:
             if not self._halted():
                 attempt.run(self._record.resolved)
@@ -154,13 +160,16 @@ class Session:
             return
         self._database.read(self._history.refresh)
         trials = self._history.trials.values()
-        failed = [trial for trial in trials if trial.state == State.FAILED and trial.number not in self._old]
-        kinds = {re.sub(r"0x\w+|[-+]?\d[\d.e+-]*", "#", trial.reason or "") for trial in failed[-_FAILURES_ALIKE:]}
-        if len(failed) >= _FAILURES_ALIKE and len(kinds) == 1 and all(trial.value is None for trial in trials):
+        first = [trial for trial in trials if trial.number not in self._old][:_FAILURES_ALIKE]
+        # By number, not by who ends first: beside other workers, a quick failure overtakes a slow success.
+        kinds = [
+            re.sub(r"0x\w+|[-+]?\d[\d.e+-]*", "#", trial.reason or "") for trial in first if trial.state == State.FAILED
+        ]
+        if len(kinds) == _FAILURES_ALIKE and len(set(kinds)) == 1 and all(trial.value is None for trial in trials):
             log = f"{last.home}/{_LOG}"
             see = f" Its output is in {self._store.roots[0]}/{log}." if log in self._store.children(last.home) else ""
             raise AllFailed(
-                f"The first {len(failed)} trials all failed alike, so the study stops. Trial {last.number}: "
+                f"The first {_FAILURES_ALIKE} trials all failed alike, so the study stops. Trial {last.number}: "
                 f"{last.reason}.{see} Mend the cause and run again; --retry-failed repeats their settings."
             )
 

@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def test_a_function_gets_its_settings_and_its_trial_and_no_torch():
         ("return float('nan')", "score came out as NaN"),
         ("return '0.5'", "gave str for score, not a number"),
         ("return {'loss': 1}", "gave loss, but not the study's metric, score"),
+        (r"raise ValueError('caf\udce9')", "ValueError: caf?"),
         ("raise SystemExit(3)", "SystemExit: 3"),
         ("trial.state['a'] = {1, 2}; yield 1", "must hold JSON values"),
         ("trial.state['a'] = {1: 2}; yield 1", "a key that is not text"),
@@ -193,6 +195,7 @@ time.sleep(600 * (number == 1))
         ({"task": "function", "objective": "train.py:objectiv"}, "Did you mean objective?"),
         ({"task": "function", "objective": "train.py"}, "names no function"),
         ({"task": "function", "objective": "train.py:objective", "precision": "bf16"}, "precision has no effect"),
+        ({"task": "command", "command": "true", "output": "foo://bar"}, "a URL that fsspec can open"),
         ({"task": "command"}, "needs its command"),
         ({"task": "command", "command": "no-such-program"}, "cannot start no-such-program"),
         ({"task": "command", "command": "true --lr={lrr}", "params": {"lr": 1}}, "Did you mean lr?"),
@@ -203,3 +206,44 @@ def test_a_wrong_study_of_own_code_is_refused(values, expected):
     with pytest.raises(hptune.InputError) as caught:
         hptune.run({"direction": "minimize", **values}, progress=False)
     assert expected in str(caught.value)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_process_in_a_session_of_its_own_ends_with_the_worker(start, number):
+    code = (
+        "import subprocess\nPath('pid').write_text(str(subprocess.Popen(['sleep', '600'], start_new_session=True).pid))"
+    )
+    worker = start("run", command_study(f"{code}\ntime.sleep(600)"))
+    stray = psutil.Process(int(until(lambda: Path("pid").exists() and Path("pid").read_text())))
+    worker.send_signal(number)
+    until(lambda: not alive([stray]), seconds=30)
+
+
+def test_a_command_that_leaves_a_process_behind_still_completes():
+    code = "import subprocess\nsubprocess.Popen(['sleep', '600'])\nprint('hptune: 1')"
+    assert run(command_study(code, trial_timeout="60s"))[0]["value"] == 1
+
+
+def test_reports_past_the_last_checkpoint_are_dropped_and_made_again():
+    code = """
+if os.environ["HPTUNE_TRIAL_EPOCH"] == "0":
+    Path(os.environ["HPTUNE_TRIAL_DIRECTORY"], "saved").touch()
+    Path(os.environ["HPTUNE_TRIAL_DIRECTORY"], "latest").symlink_to("nothing")
+    print("hptune saved: 5")
+    input()
+    print("hptune: 9")
+    while "9" not in os.popen(f"{sys.executable} -m hptune trials study.yaml --csv").read().split(",running,")[1][0]:
+        pass
+    os.kill(os.getppid(), 9)
+    time.sleep(600)
+print("hptune: 3")
+"""
+    (trial,) = run(command_study(code))
+    assert ([each["metrics"]["score"] for each in trial["evaluations"]], trial["value"]) == ([5, 3], 5)
+    assert hptune.load("study.yaml").study.trials[0].intermediate_values == {1: 5, 2: 3}
+
+
+def test_a_full_disk_under_a_command_is_not_the_trials_fault():
+    with pytest.raises(hptune.HptuneError, match="The disk is full"):
+        run(command_study("open('/dev/full', 'wb', 0).write(b'x')"))
+    assert hptune.load("study.yaml").counts.paused == 1

@@ -1,5 +1,7 @@
 """What a study survives, with real processes and real databases."""
 
+import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -302,7 +304,7 @@ def test_a_torn_checkpoint_restarts_its_trial_and_says_so(storage, start):
     (torn,) = Path("runs").glob("study/*/trial-1/*/after-2")
     torn.write_text("0.")
     held.unlink()
-    assert "Trial 1 starts over, because its checkpoint" in cli("run", file).stderr
+    assert re.search("Trial 1 starts over, because .* is damaged: after-2", cli("run", file).stderr)
     assert_whole(file, 2)
 
 
@@ -387,3 +389,82 @@ def test_retry_failed_runs_failed_settings_again_on_top_of_the_budget():
     for _ in range(2):
         result = hptune.run(file, retry_failed=True, progress=False)
         assert (result.best.value, result.counts.complete, result.counts.failed) == (2, 2, 1)
+
+
+def test_quick_failures_beside_a_slow_success_do_not_stop_the_study():
+    code = "import time\ndef objective(params, trial):\n    assert trial.number == 0\n"
+    code += "    while not time.sleep(0.05) and len(list(HOME.glob('runs/*/*/trial-*'))) < 6: pass\n    return 1"
+    file = quick_study(code=f"from pathlib import Path\nHOME = Path()\n{code}", trials=8)
+    assert hptune.run(file, workers=2, progress=False).best.number == 0
+
+
+def paused_in_its_last_epoch(start, **options):
+    file, held = quick_study(trials=1, **options), hold(0, 2)
+    worker = start("run", file)
+    until_begun(0, 2)
+    worker.terminate()
+    worker.ends(143)
+    held.unlink()
+    return file
+
+
+def test_an_output_that_cannot_be_read_for_now_costs_nothing(start):
+    file = paused_in_its_last_epoch(start)
+    (manifest,) = Path("runs").rglob("hptune-manifest.json")
+    manifest.rename("aside")
+    manifest.mkdir()
+    assert "Nothing is lost" in cli("run", file, status=1).stderr
+    manifest.rmdir()
+    Path("aside").rename(manifest)
+    hptune.run(file, progress=False)
+    assert_whole(file, 1)
+    assert len(epochs_begun()) == 4
+
+
+def test_a_trial_whose_best_model_is_gone_starts_over(start):
+    file = paused_in_its_last_epoch(start, params={"x": -1})
+    shutil.rmtree(next(Path("runs").rglob("epoch-1-*")))
+    assert Path(hptune.run(file, progress=False).best.model, "after-1").exists()
+
+
+def test_lost_work_does_not_count_towards_the_trial_timeout():
+    code = "import os, time\ndef objective(params):\n    time.sleep(2)\n    if not os.path.exists('crashed'):\n"
+    code += "        open('crashed', 'w')\n        os._exit(1)\n    return 1"
+    assert hptune.run(quick_study(code=code, trials=1, trial_timeout="3.8s"), progress=False).best.value == 1
+
+
+@pytest.mark.parametrize("storage", ["postgres", "mariadb"], indirect=True)
+def test_a_signal_ends_a_worker_that_waits_for_a_lock(storage, start):
+    file, held = quick_study(storage, trials=1), hold(0, 1)
+    worker = start("run", file)
+    until_begun(0, 1)
+
+    def while_locked(tx):
+        tx.execute(tables.trials.select().with_for_update())
+        held.unlink()
+        time.sleep(0.5)
+        worker.terminate()
+        worker.ends(143, seconds=30)
+
+    with Database(storage) as database:
+        database.write(while_locked)
+
+
+def test_a_worker_that_wakes_drops_a_lost_trial_without_waiting_for_its_next_report(start):
+    code = "import os, time\ndef objective(params):\n    if not os.path.exists('begun'):\n"
+    code += "        open('begun', 'w')\n        time.sleep(600)\n    return 1"
+    file = quick_study(code=code, trials=1, lease="1s")
+    sleeper = start("run", file)
+    until(Path("begun").exists)
+    freeze_outside_a_transaction(sleeper, file)
+    start("run", file).ends()
+    sleeper.resume()
+    assert "no longer this worker's" in sleeper.ends(seconds=60)
+
+
+@pytest.mark.parametrize("command", [["dashboard"], ["worker"], ["run", "study.yaml"]])
+def test_a_url_in_the_wrong_place_is_not_repeated(command):
+    assert (
+        cli(*command, "postgresql://u:hunter22@127.0.0.1/db", status=2).stderr
+        == "A database's URL goes after --storage.\n"
+    )

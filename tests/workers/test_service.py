@@ -252,3 +252,18 @@ def test_each_compose_service_does_its_job_with_its_own_command(postgres, start)
     until(lambda: hptune.load("study", environment["HPTUNE_STORAGE"]).counts.complete == 2)
     studies = json.loads(until(lambda: answers(f"http://127.0.0.1:{port}/api/studies")))["study_summaries"]
     assert [study["study_name"] for study in studies] == ["study"]
+
+
+@pytest.mark.parametrize("command", [[sys.executable, "-m", "package.train"], [sys.executable, "../outside/train.py"]])
+def test_a_submitted_command_takes_its_code_and_included_files_but_no_secrets(start, command):
+    for folder in ("project/package", "outside"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "train.py").write_text("print('hptune:', open('score.txt').read())")
+    Path("project/score.txt").write_text("7")
+    Path("project/.env").write_text("PASSWORD=x")
+    values = {"task": "command", "command": command, "direction": "maximize", "include": ["."], "output": "../out"}
+    cli("submit", tiny.save({**values, "storage": "../s.db"}, "project/s.yaml"))
+    shutil.rmtree("project"), shutil.rmtree("outside")
+    start("worker", "--until-idle", "--storage", "s.db").ends()
+    assert hptune.load("s", "s.db").best.value == 7
+    assert not {".env", "s.yaml"} & {path.name for path in Path("out").rglob("*")}
