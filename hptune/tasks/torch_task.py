@@ -9,7 +9,7 @@ import torch
 from hptune.artifacts.store import CannotWrite
 from hptune.config.study import Study
 from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
-from hptune.training.hardware import Hardware
+from hptune.training.hardware import Hardware, reuse_freed_memory
 from hptune.training.loop import Learner, Training
 from hptune.training.optimizer_check import optimizer_problems
 from hptune.training.randomness import isolated, seed_all
@@ -52,6 +52,7 @@ class TorchTask:
         # The number of threads changes the order of sums, and so the last digits.
         threads = recipe.resolved.get("threads", self._threads)
         torch.set_num_threads(threads)
+        reuse_freed_memory()
         learner = self.build(recipe, hardware)
         seed_all(recipe.seed)
         watch = bool(spec.tracking.wandb and spec.tracking.wandb.watch)

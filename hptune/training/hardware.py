@@ -1,5 +1,7 @@
 """Where and at what precision a run computes."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from hptune.config.errors import InputError, one_line
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -41,6 +44,18 @@ def _fastest(device: torch.device) -> str:
     # Without these instructions a CPU emulates bf16, several times slower than fp32.
     able = torch.cpu.get_capabilities()
     return "bf16" if device.type == "cpu" and (able.get("avx512_bf16") or able.get("amx_bf16")) else "fp32"
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep large blocks for the next step, and hands back what earlier runs left.
+
+    By default it maps each anew, and the page faults for one embedding table's gradient cost a sixth of a step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 class FastInference(TorchFunctionMode):

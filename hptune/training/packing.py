@@ -16,6 +16,7 @@ Encode = Callable[[dict[str, Tensor]], Tensor]
 PACKABLE = ("bert", "distilbert", "roberta", "xlm-roberta")
 """The architectures for which a test shows packing to change nothing."""
 
+_WIDTH_STEP = 16
 _SPARE_TOKENS = 96
 """Padding that costs about as much as one more pass through the layers."""
 
@@ -32,15 +33,15 @@ def packed(encode: Encode, inputs: Mapping[str, Tensor], config: Any) -> Tensor:
     """Several texts share a row. Each keeps its own positions, and a block-diagonal mask keeps them apart."""
     mask = inputs["attention_mask"].bool()
     count, width = mask.shape
-    starts, rows = _first_fit(mask.sum(1).cpu().numpy(), width)
+    starts, rows, row_width = _layout(mask.sum(1).cpu().numpy(), width)
     columns = torch.arange(width, device=mask.device)
     slots = torch.from_numpy(starts).to(mask.device)[:, None] + columns
     taken = slots[mask]
 
     def pack(values: Tensor, fill: int = 0) -> Tensor:
-        result = values.new_full((rows * width,), fill)
+        result = values.new_full((rows * row_width,), fill)
         result[taken] = values.expand(count, width)[mask]
-        return result.view(rows, width)
+        return result.view(rows, row_width)
 
     positions = columns
     if "roberta" in config.model_type:
@@ -56,6 +57,16 @@ def packed(encode: Encode, inputs: Mapping[str, Tensor], config: Any) -> Tensor:
     )
     # Padding points at slot 0. Whatever reads the result masks it, as it would the padded model's.
     return hidden.flatten(0, 1).index_select(0, (slots * mask).flatten()).view(count, width, -1)
+
+
+def _layout(lengths: np.ndarray, longest: int) -> tuple[np.ndarray, int, int]:
+    """Each text's start, and the number and the width of the rows.
+
+    A round width is preferred where it wastes little: the CPU's kernels are compiled, and kept, for each shape.
+    """
+    round_width = -(-longest // _WIDTH_STEP) * _WIDTH_STEP
+    exact, rounded = ((*_first_fit(lengths, width), width) for width in (longest, round_width))
+    return rounded if rounded[1] * round_width <= 1.05 * exact[1] * longest else exact
 
 
 def _first_fit(lengths: np.ndarray, width: int) -> tuple[np.ndarray, int]:
