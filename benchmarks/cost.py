@@ -95,11 +95,16 @@ def scaling(storages: STORAGES) -> None:
 
 
 def status(storages: STORAGES) -> None:
-    for name, new in storages.items():
-        storage = new()
-        for trials in (10, 10_000):
-            run_hptune(storage, trials, "def objective(params):\n    return params['x']", 1, sampler="random")
-            seconds = statistics.median(timed(tiny.cli, "status", "study", "--storage", storage) for _ in range(3))
+    code = "def objective(params):\n    return params['x']"
+    file, urls = processes.quick_study(code=code, sampler="random"), {name: new() for name, new in storages.items()}
+    for trials in (10, 10_000):
+        with processes.Starter() as start:
+            for filling in [
+                start("run", file, "--storage", url, "--set", f"search.trials={trials}") for url in urls.values()
+            ]:
+                filling.ends(seconds=3600)
+        for name, url in urls.items():
+            seconds = statistics.median(timed(tiny.cli, "status", "study", "--storage", url) for _ in range(3))
             print(f"{name}, {trials} trials: `hptune status` takes {seconds:.2f} s")
 
 

@@ -99,14 +99,18 @@ class Attempt:
         match message:
             case Step():
                 self._observer.step(message)
-            case Started(facts, lost, suspendable):
+            case Started(facts, lost, suspendable, notices):
                 self._suspendable = suspendable
                 if lost:
                     self._observer.notice(f"Trial {lease.trial.number} starts over, because {lost}.")
                     lease.rewind(to_start=True)
                 lease.note(facts)
                 self.start = replace(
-                    self.start, facts=facts, epochs_done=lease.trial.epochs, resumed=bool(lease.trial.checkpoint)
+                    self.start,
+                    facts=facts,
+                    notices=notices,
+                    epochs_done=lease.trial.epochs,
+                    resumed=bool(lease.trial.checkpoint),
                 )
                 self._observer.trial_started(self.start)
             case Evaluated(evaluation, checkpoint, model):

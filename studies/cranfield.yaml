@@ -14,7 +14,7 @@ params:
   max_length: 128
   lr: {low: 1e-5, high: 3e-4, log: true}
   batch_size: {choices: [16, 32]}
-  loss.scale: {low: 10, high: 40, type: float, default: 20}
+  loss.scale: {low: 10, high: 40, default: 20}
 
 metric: ndcg@10
 

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from hptune.api.target import Target
 from hptune.config.identity import code_files
-from hptune.config.space import Choices
 from hptune.config.study import Study
 from hptune.runner.messages import Inspect, Open
 from hptune.runner.process import Child
@@ -53,12 +52,12 @@ def _described(data: "Dataset | None") -> dict[str, Any]:
 
 def _needs_libraries(study: Study) -> bool:
     """Whether the study says something that only torch or the model can judge. Loading them takes ten seconds."""
-    for branch in study.space.branches:
-        dotted = "." in branch.name and branch.name.partition(".")[0] in study.task.components
-        usual = branch.name not in ("optimizer", "max_length") or branch.domain == Choices(("AdamW",))
-        if dotted or not usual:
-            return True
-    return any(
-        reference not in (study.spec.data.model_dump().values() if study.spec.data else ())
-        for reference in code_files(study)
-    )
+    spec = study.spec
+    loaders = spec.data.model_dump().values() if spec.data else ()
+    if (
+        spec.device not in ("auto", "cpu")
+        or spec.precision == "fp16"
+        or any(each not in loaders for each in code_files(study))
+    ):
+        return True
+    return any(study.task.needs_libraries(branch) for branch in study.space.branches)

@@ -57,7 +57,10 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
         if record and number is not None:
             refuse_changes(record, identify(study, data), study)
             trial = _trial(database, record, number)
-            recipe, recorded = recipe_of(trial, study, record.resolved), trial.value
+            recipe, recorded = (
+                recipe_of(trial, study, record.resolved),
+                {"state": trial.state, "value": trial.value, "epochs": trial.epochs},
+            )
     store = target.store(record) if record else ArtifactStore((target.output(),))
     with Progress() as display, Child(Open(study, data)) as child:
         display.metric = study.metric.name

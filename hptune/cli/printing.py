@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from hptune.config.task import Metric
 from hptune.tracking import words
 
 Data = Mapping[str, Any]
@@ -59,6 +60,9 @@ def status(data: Data) -> None:
             ],
             "  ",
         )
+    untuned = data["verdict"]["untuned"]
+    if best and untuned and not Metric("", data["direction"]).better(best["value"], untuned["validation"]):
+        print("\nNo trial beat the untuned model on validation.")
     if best:
         print(f"\nBest settings: {words.settings(best['params']) or 'nothing is searched'}")
         if best["model"]:
@@ -168,8 +172,10 @@ def _shortened(cell: object) -> str:
 
 
 def training(data: Data) -> None:
-    recorded = "" if data["recorded"] is None else f" (trial {data['trial']} recorded {words.score(data['recorded'])})"
-    print(f"{data['metric']} {words.score(data['value'])} on validation{recorded}")
+    print(f"{data['metric']} {words.score(data['value'])} on validation")
+    if (then := data["recorded"]) and then["value"] is not None:
+        early = "" if then["state"] == "complete" else f" when it was {then['state']} after epoch {then['epochs']:.3g}"
+        print(f"Trial {data['trial']} recorded {words.score(then['value'])}{early}.")
     print(f"Settings: {words.settings(data['settings'])}")
     if data["model"]:
         print(f"Model:    {words.location(data['model'])}")

@@ -8,7 +8,7 @@ from hptune.config import embedding_losses as losses
 from hptune.config.embedding_losses import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
 from hptune.config.errors import suggestion
 from hptune.config.parameters import LOOP_PARAMETERS, Parameter, loop_problems, only_when
-from hptune.config.space import Settings, Space
+from hptune.config.space import Branch, Settings, Space
 from hptune.config.task import DataFacts, Metric, Shape, TaskDescription
 
 RETRIEVAL_METRIC = re.compile(r"(ndcg|mrr|recall)@([1-9]\d*)")
@@ -48,6 +48,10 @@ class Embedding(TaskDescription):
             return Metric(name, "maximize")
         raise ValueError(f"{name} is not a metric for {data.held_out.name}. {suggestion(name, [*known, 'loss'])}")
 
+    def needs_libraries(self, branch: Branch) -> bool:
+        takes_arguments = branch.name == "loss" and re.search("Matryoshka|GIST", str(branch.domain))
+        return bool(takes_arguments) or super().needs_libraries(branch)
+
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Iterator[tuple[str, str]]:
         yield from loop_problems(space)
         for settings in space.cases("loss", "batch_size", ends=True):
@@ -83,8 +87,9 @@ def _loss_problems(settings: Settings, data: DataFacts) -> Iterator[tuple[str, s
         )
     if facts.cached and {"AdaptiveLayerLoss", "Matryoshka2dLoss"} & set(chain.values()):
         yield key, f"cannot be {name} inside {chain['loss']}, which needs every layer's output. Use an uncached loss."
-    alone = name in losses.LOSSES and facts.compares_rows and shape != TRIPLETS and "Contrastive" not in name
-    least = 4 if facts.batches == "by_class" else 2 if alone else 1
+    own_negative = shape == TRIPLETS and name != "GlobalOrthogonalRegularizationLoss"
+    idle_alone = name in losses.LOSSES and facts.compares_rows and not own_negative and name != "ContrastiveTensionLoss"
+    least = 4 if facts.batches == "by_class" else 2 if idle_alone else 1
     if settings["batch_size"] < least:
         yield "batch_size", f"must be at least {least} for {name}, which compares the rows of a batch. Raise it."
 

@@ -85,6 +85,12 @@ LOOP_PARAMETERS = {
     "evals_per_epoch": Parameter(int, 1, low=1, searchable=False),
 }
 
+COUNTING_ARGUMENTS = (
+    *("k", "n_sma_threshhold", "warmup"),
+    *("mini_batch_size", "mini_batch_num_tokens", "n_dims_per_step", "n_layers_per_step"),
+)
+"""The arguments of the libraries' optimizers and losses that are whole numbers."""
+
 OTHER_NAMES = {
     "learning_rate": "lr",
     "num_train_epochs": "epochs",
@@ -105,6 +111,12 @@ def only_when(key: str, component: str, value: object) -> str:
 
 def loop_problems(space: Space) -> Iterator[tuple[str, str]]:
     """Parameters that some trial would record without using them, each with the reason."""
+    if space.varies("evals_per_epoch"):
+        yield "evals_per_epoch", "must be the same for all trials, which are compared step by step. Give one value."
+    for branch in space.branches:
+        names = [str(name).lower() for name in branch.domain] if branch.name == "optimizer" else []
+        if len(set(names)) < len(names):
+            yield "optimizer", "lists a choice twice, since names ignore case. Remove the repeat."
     for settings in space.cases("scheduler"):
         for name in arguments(settings, "scheduler").keys() - SCHEDULERS[settings["scheduler"]].keys():
             owner = next(scheduler for scheduler, names in SCHEDULERS.items() if name in names)

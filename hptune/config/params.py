@@ -31,6 +31,13 @@ def holds_search(params: Mapping[str, Any]) -> bool:
     return any("value" not in entry for written in params.values() for entry in _entries(written))
 
 
+def with_range_type(written: Any, kind: str) -> Any:
+    """A parameter as written, with `type` added to each range that has none."""
+    if isinstance(written, list):
+        return [with_range_type(entry, kind) for entry in written]
+    return {"type": kind, **written} if isinstance(written, dict) and "low" in written else written
+
+
 def parse_space(
     params: Mapping[str, Any], known: Mapping[str, Parameter], recommended: Mapping[str, Any], place: Place
 ) -> Space:

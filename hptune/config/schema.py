@@ -69,7 +69,7 @@ class DataSpec(Section):
     test: str | None = None
     beir: str | None = None
     header: bool | None = None
-    columns: dict[str, int | str] = {}
+    columns: dict[str, int | str | None] = {}
     score_range: tuple[float, float] | None = None
     max_rows: dict[Split, Count] = {}
     seed: Seed = 0
@@ -141,7 +141,7 @@ class TrackingSpec(Section):
     @field_validator("wandb", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
+        return {} if value is True or value is None else None if value is False else value
 
 
 class Placement(Section):

@@ -71,7 +71,12 @@ class Range:
         return self.along(0.5)
 
     def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}" + ", log scale" * self.log + f", step {self.step}" * bool(self.step)
+        return (
+            f"{self.low:g} to {self.high:g}"
+            + ", whole numbers" * self.integer
+            + ", log scale" * self.log
+            + f", step {self.step}" * bool(self.step)
+        )
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from hptune.config.document import Document
 from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import InputError, refuse, suggestion
 from hptune.config.own_code import COMMAND, FUNCTION, command_problems
-from hptune.config.parameters import OTHER_NAMES, without_clashes
-from hptune.config.params import holds_search, parse_space
+from hptune.config.parameters import COUNTING_ARGUMENTS, OTHER_NAMES, without_clashes
+from hptune.config.params import holds_search, parse_space, with_range_type
 from hptune.config.paths import model_folder
 from hptune.config.schema import StudySpec, validated
 from hptune.config.secrets import Secrets
@@ -97,6 +97,7 @@ def build_study(spec: StudySpec, document: Document, data: DataFacts | None, sec
     params: dict[str, Any] = spec.params or {}
     if data and not holds_search(params):
         params = {**without_clashes(task.recommended_space(data, metric), params), **params}
+    params = {name: _typed(name, written, params, task) for name, written in params.items()}
     recommended = without_clashes(task.recommended(data), params) if data else {}
     space = parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
     study = Study(spec, document, task, space, metric, {**recommended, **params}, secrets)
@@ -108,6 +109,14 @@ def build_study(spec: StudySpec, document: Document, data: DataFacts | None, sec
         ]
     )
     return study
+
+
+def _typed(name: str, written: Any, params: dict[str, Any], task: TaskDescription) -> Any:
+    """A library's argument is continuous unless it counts something: `{low: 0, high: 1}` is not just 0 and 1."""
+    component, _, argument = name.rpartition(".")
+    if name in task.parameters or name.partition(".")[0] not in task.components or is_reference(params.get(component)):
+        return written
+    return with_range_type(written, "int" if argument.lower() in COUNTING_ARGUMENTS else "float")
 
 
 def _metric(spec: StudySpec, task: TaskDescription, data: DataFacts | None, document: Document) -> Metric:

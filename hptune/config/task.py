@@ -6,7 +6,7 @@ from typing import Any
 
 from hptune.config.parameters import Parameter
 from hptune.config.schema import Direction
-from hptune.config.space import Space
+from hptune.config.space import Branch, Choices, Space
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,12 @@ class TaskDescription:
     def metric(self, name: str | None, data: DataFacts) -> Metric:
         """The named metric or the main one. Raises ValueError for one that this data does not give."""
         raise NotImplementedError
+
+    def needs_libraries(self, branch: Branch) -> bool:
+        """Whether only torch or the model can judge this parameter's values."""
+        if branch.name == "optimizer":
+            return branch.domain != Choices(("AdamW",))
+        return branch.name == "max_length" or ("." in branch.name and branch.name.partition(".")[0] in self.components)
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Iterator[tuple[str, str]]:
         """Parameters that cannot work in this study, each with the reason and the fix."""

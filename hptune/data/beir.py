@@ -29,12 +29,12 @@ class Beir:
 
 def read_beir(location: str, folder: Path) -> Beir:
     root = str(local_path(location, folder) or location).rstrip("/")
-    filesystem, _ = fsspec.core.url_to_fs(root)
 
     def read(name: str) -> Table:
         return read_table(f"{root}/{name}", folder, "", None, lambda cell: _header(cell) in _QRELS_COLUMNS)
 
     documents, queries = read("corpus.jsonl"), read("queries.jsonl")
+    filesystem, _ = fsspec.core.url_to_fs(root)
     notices = [*documents.notices, *queries.notices]
     texts = _column(documents, "text")
     if "title" in (documents.names or ()):

@@ -1,6 +1,7 @@
 """A study's data: read, given roles, split and checked."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from hptune.config.task import DataFacts, Shape
 from hptune.data.beir import read_beir
 from hptune.data.cells import merge_classes, parse_rows
 from hptune.data.readers import read_table
-from hptune.data.roles import assign_roles, is_column_name
+from hptune.data.roles import assign_roles, is_column_name, refuse_overlooked
 from hptune.data.splits import hold_out, sample
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -35,6 +36,8 @@ class Dataset:
     score_range: tuple[float, float] | None = None
     corpus: pa.Table | None = None
     """The documents to search, when they are more than a split's own positives."""
+    also_relevant: pa.Table | None = None
+    """Anchor/positive pairs among the sampled training texts that the sample left out. They are still no negatives."""
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
@@ -49,8 +52,8 @@ class Dataset:
 
     @cached_property
     def summary(self) -> dict[str, dict[str, Any]]:
-        tables = {**self.splits, **({"corpus": self.corpus} if self.corpus is not None else {})}
-        return {name: {"rows": len(rows), "digest": digest(rows)} for name, rows in tables.items()}
+        tables = {**self.splits, "corpus": self.corpus, "also_relevant": self.also_relevant}
+        return {name: {"rows": len(rows), "digest": digest(rows)} for name, rows in tables.items() if rows is not None}
 
 
 def digest(rows: pa.Table) -> str:
@@ -85,13 +88,27 @@ def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) ->
         data.splits["train"], data.splits["validation"] = hold_out(
             data.splits["train"], data.shapes["train"], spec.seed
         )
+    whole = data.splits["train"]
     data.splits = {
         name: sample(data.splits[name], spec.max_rows.get(name), spec.seed, bool(spec.beir) and name != "train")
         for name in SPLITS
         if name in data.splits
     }
     refuse(f"{data.origins[name]}: {problem}" for name in data.splits if (problem := _unusable(data, name)))
+    if len(whole) > len(data.splits["train"]) and data.shapes["train"].target is None:
+        data.also_relevant = _left_out_pairs(whole, data.splits["train"], data.shapes["train"])
+    for first, second in itertools.combinations(data.splits, 2):
+        if data.summary[first] == data.summary[second]:
+            data.notices.append(f"The {second} split holds the same rows as the {first} split, so its scores flatter.")
     return data
+
+
+def _left_out_pairs(whole: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table | None:
+    roles = ["anchor", "positive"]
+    texts = pa.concat_arrays([sampled[role].combine_chunks() for role in shape.texts])
+    near = whole.select(roles).filter(pc.and_(pc.is_in(whole["anchor"], texts), pc.is_in(whole["positive"], texts)))
+    left_out = near.join(sampled.select(roles), roles, join_type="left anti")
+    return left_out.sort_by([(role, "ascending") for role in roles]) if len(left_out) else None
 
 
 def _read_beir(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
@@ -126,10 +143,17 @@ def _read_files(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> 
 def _read_split(
     data: Dataset, split: str, location: str, spec: DataSpec, shapes: Sequence[Shape], document: Document
 ) -> None:
-    table = read_table(location, document.folder, split, spec.header, lambda cell: is_column_name(cell, spec.columns))
+    given = {role: name for role, name in spec.columns.items() if name is not None}
+    table = read_table(location, document.folder, split, spec.header, lambda cell: is_column_name(cell, given))
     if not table.columns:
         raise InputError(f"{table.origin}: there are no rows. Check that it is the right file.")
-    shape, positions = assign_roles(table, spec.columns, shapes)
+    shape, positions = assign_roles(
+        table,
+        given,
+        [shape for shape in shapes if set(shape.roles).isdisjoint(spec.columns.keys() - given.keys())] or shapes,
+    )
+    if "label" not in spec.columns:
+        refuse_overlooked(table, shape, positions)
     data.splits[split] = parse_rows(table, shape, positions, spec.score_range)
     data.shapes[split], data.origins[split] = shape, table.origin
     if split == "train":
@@ -146,6 +170,8 @@ def _unusable(data: Dataset, split: str) -> str | None:
         "Add rows, or give `data.validation` a file of its own." if "held out" in data.origins[split] else "Add rows."
     )
     if not len(rows):
+        if "held out" in data.origins[split] and shape.target == "label":
+            return f"no label has the four rows that it takes to hold some out. {more}"
         return f"the {split} split has no rows. {more}"
     if split == "test" and shape.name != data.shapes["validation"].name:
         return f"it holds {shape.name}, and the validation split {data.shapes['validation'].name}. Give both one shape."

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import pyarrow.compute as pc
+
 from hptune.config.errors import InputError, suggestion
 from hptune.config.task import Shape
 from hptune.data.table import Table
@@ -17,6 +19,7 @@ _USUAL_NAMES = {
     "label": "labels category class intent isduplicate",
 }
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
+_NO, _YES = {"0", "0.0", "false", "no"}, {"1", "1.0", "true", "yes"}
 _KNOWN = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
 
 
@@ -53,6 +56,26 @@ def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[
         f"{table.origin}: cannot tell the columns' roles: {holds}. Name them under `data`, as in "
         f"`columns: {{{example}}}`. The roles that go together: {'; '.join(', '.join(s.roles) for s in shapes)}."
     )
+
+
+def refuse_overlooked(table: Table, shape: Shape, positions: Mapping[str, int]) -> None:
+    """Refuses a reading that leaves out a column which looks as if it changes the rows' meaning."""
+    for at in sorted(set(range(len(table.columns))) - set(positions.values())):
+        try:
+            cells = {cell.strip().lower() for cell in pc.unique(table.text(at))[:100].to_pylist()}
+        except InputError:
+            continue
+        if shape.roles == ("anchor", "positive") and table.name(at) != "" and cells & _NO and cells <= _NO | _YES:
+            raise InputError(
+                f"{table.origin}: column {table.name(at)} looks like a 0/1 label, "
+                "and pairs labelled 0 are no positives. "
+                f"Under data.columns, add `label: {table.name(at)}`, or `label: null` if it is none."
+            )
+        asks = shape.texts == ("text",) and _plain(str(table.name(positions["text"]))) in _USUAL_NAMES["anchor"].split()
+        if asks and sum(" " in cell for cell in cells) > len(cells) / 2:
+            pair = {"text": positions["text"], "text_pair": at, "label": positions["label"]}
+            options = f"{_as_yaml(table, positions)} or {_as_yaml(table, pair)}"
+            raise InputError(f"{table.origin}: the columns can be read in several ways. Under `data`, add {options}.")
 
 
 def _as_yaml(table: Table, positions: Mapping[str, int]) -> str:

@@ -64,8 +64,16 @@ class Table:
                 column = cells.setdefault(name, [])
                 column.extend([None] * (count - 1 - len(column)))
                 column.append(value)
-        columns = [_as_text(column + [None] * (count - len(column))) for column in cells.values()]
-        return cls(origin, list(map(str, cells)) if named else None, columns, np.array(lines) if lines else None)
+        table = cls(origin, list(map(str, cells)) if named else None, [], np.array(lines) if lines else None)
+        for column in cells.values():
+            try:
+                table.columns.append(_as_text(column + [None] * (count - len(column))))
+            except UnicodeEncodeError as error:
+                place = table.place(list(map(str, column)).index(error.object))
+                raise InputError(
+                    f"{place}: the text holds half of a character, such as a cut-off emoji. Remove it."
+                ) from None
+        return table
 
 
 def _as_text(values: list[Any]) -> pa.Array | None:

@@ -79,7 +79,7 @@ class Server:
                 run.resume(job.shelf, job.checkpoint)
             except Damaged as error:
                 best, lost = None, str(error)
-        self._connection.send(Started(run.facts, lost, run.suspendable))
+        self._connection.send(Started(run.facts, lost, run.suspendable, run.notices))
         try:
             with closing(run.events()) as events:
                 for event in events:

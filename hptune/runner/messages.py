@@ -57,6 +57,7 @@ class Started:
     lost: str | None
     """Why the checkpoint could not be used, if the run starts over."""
     suspendable: bool
+    notices: list[str]
 
 
 @dataclass(frozen=True)

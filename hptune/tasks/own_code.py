@@ -83,6 +83,7 @@ class OwnCodeRun:
         self._directory = self._trial.directory
         self._done, self._saved = 0, False
         self.facts: dict[str, Any] = {}
+        self.notices: list[str] = []
 
     def events(self) -> Generator[Evaluation, None, None]:
         task = self._task

@@ -46,6 +46,10 @@ class Run(Protocol):
     abandonable: bool
     """Whether an exception thrown into the run right now would leave it fit to checkpoint."""
 
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know of how the run treats its settings."""
+
     def events(self) -> Generator[Step | Evaluation, None, None]: ...
 
     def keep(self, shelf: Shelf, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:

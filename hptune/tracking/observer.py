@@ -19,6 +19,7 @@ class TrialStart:
     facts: Mapping[str, Any]
     epochs_done: float = 0.0
     resumed: bool = False
+    notices: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

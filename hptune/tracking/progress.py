@@ -27,6 +27,7 @@ class Progress(Observer):
         self._live = live and self._console.is_interactive and not quiet
         self._status: Status | None = None
         self._activity = ""
+        self._said: set[str] = set()
         self._trial = TrialStart(None, {}, {}, {})
         self._best: tuple[int, float] | None = None
         self._first: tuple[float, float] | None = None
@@ -82,6 +83,10 @@ class Progress(Observer):
         verb = f"continues after epoch {start.epochs_done:.3g}" if start.resumed else "starts"
         if not self._live or start.resumed:
             self._print(f"{self._name(start)} {verb}  {words.settings(start.params)}".rstrip())
+        for text in start.notices:
+            if text not in self._said:
+                self._said.add(text)
+                self.notice(f"{self._name(start)}: {text}")
         if self._live:
             self._show(self._line(start.epochs_done))
 

@@ -175,7 +175,7 @@ class WandbRuns(Observer):
         artifact = self._wandb.Artifact(f"{name}-model", type="model", metadata=facts)
         with end.winning_model() as folder:
             artifact.add_dir(str(folder))
-            run.log_artifact(artifact, aliases=["best"])
+            run.log_artifact(artifact, aliases=["train" if end.start.number is None else "best"])
 
     @_never_fails
     def trial_dropped(self) -> None:

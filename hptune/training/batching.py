@@ -1,5 +1,6 @@
 """Which rows go into which batch. Each function plans one epoch."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,15 +37,20 @@ class _Batch:
     anchors: set[int] = field(default_factory=set)
 
 
-def distinct(texts: Sequence[np.ndarray], size: int, generator: np.random.Generator) -> list[np.ndarray]:
+def distinct(
+    texts: Sequence[np.ndarray], size: int, generator: np.random.Generator, also_relevant: Sequence[np.ndarray] = ()
+) -> list[np.ndarray]:
     """Batches in which no row repeats another's text, or holds a positive of another row's anchor.
 
     `texts` numbers the texts of the anchor, the positive and any further column. Each row is placed once, in
     the first unfinished batch that can take it, so planning always ends; conflicts only make batches smaller.
+    `also_relevant` numbers further anchors and their positives, which are no rows.
     """
     positives: dict[int, set[int]] = defaultdict(set)
     anchors: dict[int, set[int]] = defaultdict(set)
-    for anchor, positive in zip(texts[0].tolist(), texts[1].tolist(), strict=True):
+    for anchor, positive in itertools.chain(
+        *(zip(*(c.tolist() for c in pairs), strict=True) for pairs in (texts[:2], also_relevant))
+    ):
         positives[anchor].add(positive)
         anchors[positive].add(anchor)
 

@@ -26,6 +26,7 @@ class Learner(Protocol):
     module: nn.Module
     """Holds every weight, the loss's own included."""
     facts: dict[str, Any]
+    notices: list[str]
 
     def batches(self, generator: np.random.Generator) -> Sequence[Any]:
         """One epoch's batches, in order."""
@@ -79,6 +80,22 @@ class Training:
             "total_steps": len(self.plan),
             "warmup_steps": self.schedule.warmup_steps,
         }
+
+    @property
+    def notices(self) -> list[str]:
+        """Settings that this run is too short to act on, and whatever the learner has to say."""
+        evaluations, schedule = len(self.evaluate_after), self.schedule
+        idle = {
+            "The warm-up is longer than the run, so the learning rate never reaches lr.": schedule.warmup_steps
+            > len(self.plan),
+            "The run has too few evaluations for the plateau scheduler to act. Raise evals_per_epoch.": (
+                schedule.name == "plateau" and evaluations < schedule.arguments["patience"] + 3
+            ),
+            "The run has too few evaluations for patience to end it early. Raise evals_per_epoch.": (
+                evaluations < (self.settings.get("patience") or -1) + 2
+            ),
+        }
+        return [*self.learner.notices, *(text for text, applies in idle.items() if applies)]
 
     def _plan_epoch(self, epoch: int, batches: Sequence[Any]) -> None:
         size, evaluations = self.settings["accumulation_steps"], self.settings["evals_per_epoch"]

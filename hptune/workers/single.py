@@ -29,8 +29,8 @@ def train_once(
             match message := child.receive():
                 case Step():
                     observer.step(message)
-                case Started(facts):
-                    start = TrialStart(None, start.params, start.settings, facts)
+                case Started(facts, notices=notices):
+                    start = TrialStart(None, start.params, start.settings, facts, notices=notices)
                     observer.trial_started(start)
                 case Evaluated(evaluation, _, better):
                     score = evaluation.metrics[study.metric.name]

@@ -74,6 +74,8 @@ def test_another_limit_lifts_the_cap_on_trials():
         ("params: {lr: {low: 1e-5, high: 1e-3, default: 1}}", "outside its values"),
         ("params: {lr: {low: 1e-5, hihg: 1e-3}}", "Did you mean high?"),
         ("params: {evals_per_epoch: {choices: [1, 2]}}", "cannot be searched"),
+        ("params: {evals_per_epoch: {value: 4, when: {batch_size: 16}}}", "must be the same for all trials"),
+        ("params: {optimizer: {choices: [AdamW, adamw]}}", "lists a choice twice"),
         ("params: {warmup_ratio: 0.1, warmup_steps: 5}", "Keep one"),
         ("params: {tolerance: 0.1}", "no effect without patience"),
         ("params: {scheduler.cycles: 3}", "no effect on the linear scheduler"),
@@ -149,3 +151,25 @@ def test_the_environment_fills_in_values(monkeypatch):
     monkeypatch.setenv("TRIALS", "7")
     study, _ = written("search:\n  trials: ${TRIALS}\n  seed: ${UNSET_SEED:-3}").prepare()
     assert (study.spec.search.trials, study.spec.search.seed) == (7, 3)
+
+
+def test_a_librarys_argument_is_continuous_unless_it_counts():
+    text = "params: {loss: CachedMultipleNegativesRankingLoss, loss.scale: {low: 1, high: 2}, "
+    study, _ = written(text + "loss.mini_batch_size: {low: 4, high: 8}}", shape="pairs").prepare()
+    assert [branch.domain.integer for branch in study.space.searched] == [False, True]
+
+
+def test_a_batch_of_one_is_refused_where_it_would_train_nothing():
+    assert "at least 2 for OnlineContrastiveLoss" in refusal("params: {batch_size: 1}", shape="labelled")
+
+
+@pytest.mark.parametrize(("value", "used"), [("", True), ("true", True), ("false", False)])
+def test_naming_wandb_turns_it_on(value, used):
+    assert bool(written(f"tracking:\n  wandb: {value}").prepare()[0].spec.tracking.wandb) == used
+
+
+def test_a_condition_may_name_a_model_folder():
+    for name in ("one", "two"):
+        Path(name).mkdir()
+    values = tiny.study({"choices": ["./one", "./two"]}, params={"epochs": {"value": 9, "when": {"model": "./one"}}})
+    assert [case["epochs"] for case in tiny.prepare(values)[0].space.cases("model")] == [9, 3]

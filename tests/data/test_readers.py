@@ -143,6 +143,9 @@ def test_a_class_named_like_a_column_does_not_make_a_header():
             {"columns": {"anchor": 0, "positive": 1}},
             "cannot tell whether",
         ),
+        ("query,passage,relevant\na,b,1\nc,d,0", {}, "looks like a 0/1 label"),
+        ("a,b,label\nc,d,1\ne,f,0", {"columns": {"anchor": "a", "positive": "b"}}, "looks like a 0/1 label"),
+        ("query,product,label\na,red shoes,1\nb,a hat,0", {}, "text_pair: product"),
         ("", {}, "the file is empty"),
         ("text,text_pair,score\n", {}, "has no rows"),
         (b"PK\x03\x04\0\0", {}, "not text that hptune reads"),
@@ -187,3 +190,21 @@ def test_whatever_the_csv_module_writes_is_read_back(pairs, separator):
 )
 def test_public_data_reads_as_published(real_data, name, columns, count):
     assert len(read(None, str(real_data / name), columns=columns).splits["train"]) == count
+
+
+def test_a_column_can_be_declared_no_label():
+    assert read("query,passage,label\na,b,1\nc,d,0", columns={"label": None}).shapes["train"].roles == (
+        "anchor",
+        "positive",
+    )
+
+
+def test_half_a_character_is_refused_with_its_line():
+    with pytest.raises(InputError, match=r"data\.jsonl:2: the text holds half of a character"):
+        read('{"anchor": "a", "positive": "b"}\n{"anchor": "cut \\ud83d", "positive": "c"}', "data.jsonl")
+
+
+def test_splits_that_are_the_same_get_a_notice():
+    assert read(table()).notices == [
+        "The validation split holds the same rows as the train split, so its scores flatter."
+    ]

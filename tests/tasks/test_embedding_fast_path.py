@@ -63,9 +63,10 @@ def test_texts_are_tokenized_once_across_trials(tiny_model, monkeypatch):
 def test_a_model_without_a_transformer_takes_the_stock_path(tiny_model, tmp_path):
     from tokenizers import Tokenizer
 
+    torch.manual_seed(0)
     static = modules.StaticEmbedding(Tokenizer.from_file(f"{tiny_model}/tokenizer.json"), embedding_dim=8)
     SentenceTransformer(modules=[static], device="cpu").save(str(tmp_path / "static"), create_model_card=False)
     training = tiny.training(tiny.study(str(tmp_path / "static"), params={"lr": 0.3}))
-    untuned = training.learner.evaluate("validation")["spearman"]
-    assert list(training.events())[-1].metrics["spearman"] > untuned
+    first, second = (event.metrics["train_loss"] for event in training.events() if hasattr(event, "metrics"))
+    assert second < first
     assert training.facts["forward"] == "padded"

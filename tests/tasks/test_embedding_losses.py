@@ -131,3 +131,23 @@ def test_a_querys_other_positives_are_not_its_negatives(tiny_model):
     assert max(map(len, batches)) > 2
     for batch in batches:
         assert not any((judged[a][0], judged[b][1], 1) in judged for a in batch for b in batch if a != b)
+
+
+def test_a_positive_that_the_sample_left_out_is_still_no_negative(tiny_model):
+    texts = [row["anchor"] for row in tiny.rows("pairs", 60)]
+    pairs = [(texts[query], texts[30 + (query + step) % 30]) for query in range(30) for step in range(4)]
+    values = tiny.study(tiny_model, "pairs")
+    tiny.write_csv("train.csv", [{"anchor": anchor, "positive": positive} for anchor, positive in pairs])
+    values["data"]["max_rows"] = {"train": 50}
+    rows = tiny.prepare(values)[1].splits["train"].to_pylist()
+    for batch in tiny.training(values).learner.batches(np.random.default_rng(0)):
+        assert not any((rows[a]["anchor"], rows[b]["positive"]) in pairs for a in batch for b in batch if a != b)
+
+
+def test_rows_and_batch_sizes_that_the_data_cannot_use_are_recorded_and_told(tiny_model):
+    values = tiny.study(tiny_model, "pairs")
+    tiny.write_csv("train.csv", [{**row, "positive": f"a{min(n // 4, 2)}"} for n, row in enumerate(tiny.rows("pairs"))])
+    training = tiny.training(values)
+    assert (training.facts["largest_batch"], training.facts["rows_in_first_epoch"]) == (3, 12)
+    assert training.notices[0].startswith("36 of 48 training rows")
+    assert "over 3 rows" in training.notices[1]

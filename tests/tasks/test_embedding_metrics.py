@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import evaluation, losses
 
+from hptune import InputError
 from hptune.tasks.embedding import metrics
 from hptune.training.events import TrialFailed
 from tests import tiny
@@ -135,3 +137,24 @@ def test_embeddings_that_are_nan_do_not_rank_first(tiny_model):
     next(learner.model.parameters()).data.fill_(float("nan"))
     with pytest.raises(TrialFailed, match="NaN"):
         learner.evaluate("validation")
+
+
+@pytest.mark.parametrize("name", ["made", "ready"])
+def test_a_sentence_transformers_evaluator_serves_as_the_metric(tiny_model, name):
+    Path("mine.py").write_text(
+        "from sentence_transformers.sentence_transformer.evaluation import EmbeddingSimilarityEvaluator as Evaluator\n"
+        "from tests.tiny import rows\n"
+        "made = lambda model, rows: Evaluator(*rows.values())\n"
+        "ready = Evaluator(*zip(*(row.values() for row in rows('scored', 30, 1))))"
+    )
+    values = tiny.study(tiny_model, metric=f"mine.py:{name}", direction="maximize")
+    ours = trained(values)[0]
+    assert ours[name] == pytest.approx(ours["spearman"])
+    with pytest.raises(InputError, match="cannot score the test split") if name == "ready" else nullcontext():
+        list(tiny.task(values).problems())
+
+
+def test_a_passage_prompt_is_the_document_prompt_in_the_export_too(tiny_model):
+    SentenceTransformer(tiny_model, prompts={"passage": "passage : "}).save("model", create_model_card=False)
+    _, model, _, _ = trained(tiny.study("./model", "pairs"))
+    assert np.array_equal(model.encode_document("a1 a2"), model.encode("passage : a1 a2"))

@@ -81,7 +81,7 @@ def test_searched_models_are_each_loaded_once_and_start_untouched(tiny_model, tm
     other = str(tiny.encoder(tmp_path / "other", "distilbert"))
     task = tiny.task(tiny.study({"choices": [tiny_model, other]}, params={"max_length": {"choices": [5, None]}}))
     loads, load = [], task._models.load
-    monkeypatch.setattr(task._models, "load", lambda name: loads.append(name) or load(name))
+    monkeypatch.setattr(task._models, "load", lambda name, *rest: loads.append(name) or load(name, *rest))
     curves = []
     for model, length, kind in [
         (tiny_model, None, "bert"),

@@ -130,3 +130,13 @@ def test_a_loss_that_is_not_finite_fails_the_run(tiny_model):
     training.learner.loss = lambda batch: loss(batch) * math.nan
     with pytest.raises(TrialFailed, match="NaN or infinite at step 1"):
         list(training.events())
+
+
+@pytest.mark.parametrize(
+    ("params", "word"),
+    [({"warmup_steps": 13}, "warm-up"), ({"scheduler": "plateau"}, "plateau"), ({"patience": 1}, "patience")],
+)
+def test_a_setting_that_the_run_is_too_short_for_gets_a_notice(tiny_model, params, word):
+    (notice,) = tiny.training(tiny.study(tiny_model, params=params)).notices
+    assert word in notice
+    assert not tiny.training(tiny.study(tiny_model, params={**params, "epochs": 3})).notices

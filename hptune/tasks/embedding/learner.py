@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.base.evaluation import BaseEvaluator
 from sentence_transformers.base.losses import column_merging_disabled
 from torch import Tensor, nn
 
 from hptune.config import embedding_losses
 from hptune.config.code import load_object
+from hptune.config.errors import InputError
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.embedding.evaluation import split_metrics
@@ -47,6 +49,7 @@ class EmbeddingLearner:
         names = list(embedding_losses.chain(settings, shape).values())
         self._losses = [embedding_losses.facts(name, shape) for name in names]
         self.facts: dict[str, Any] = {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
+        self.notices: list[str] = []
         self._set_training(True)
 
     def _set_training(self, training: bool) -> None:
@@ -66,11 +69,29 @@ class EmbeddingLearner:
             # Without a positive and a negative for some text, a batch holds no triplet.
             usable = [batch for batch in planned if 1 < len(np.unique(target[batch])) < len(batch)]
         else:
-            planned = batching.distinct(numbered([rows[role] for role in roles])[1], self._batch_size, generator)
+            more = self._data.also_relevant.columns if self._data.also_relevant else []
+            _, numbers = numbered([*(rows[role] for role in roles), *more])
+            planned = batching.distinct(numbers[: len(roles)], self._batch_size, generator, numbers[len(roles) :])
             usable = [batch for batch in planned if len(batch) > 1 or "negative" in roles]
         if not usable:
             raise TrialFailed(f"no batch of the {split} split gives any row a negative; add rows with other texts")
+        if split == "train":
+            self._note_batches(usable, len(rows))
         return usable
+
+    def _note_batches(self, batches: list[np.ndarray], rows: int) -> None:
+        used, largest = sum(map(len, batches)), max(map(len, batches))
+        if "largest_batch" in self.facts:
+            return
+        self.facts |= {"rows_in_first_epoch": used, "largest_batch": largest}
+        if used < 0.95 * rows:
+            self.notices.append(
+                f"{rows - used} of {rows} training rows sit an epoch out: no batch has a negative for them."
+            )
+        if largest < min(self._batch_size, rows):
+            self.notices.append(
+                f"So many texts repeat that no batch holds over {largest} rows, whatever the batch_size."
+            )
 
     def weight(self, batch: np.ndarray) -> float:
         return len(batch)
@@ -98,16 +119,24 @@ class EmbeddingLearner:
             with FastInference():
                 result = split_metrics(self.model, self._data, self._texts, split, metric.name)
             if metric.function:
-                score = load_object(metric.function, self._study.folder)
-                result |= as_metrics(
-                    score(self.model, self._data.splits[split].to_pydict()), metric.name, metric.function
-                )
+                result |= as_metrics(self._own_metric(metric.function, split), metric.name, metric.function)
             elif metric.name == "loss":
                 batches = self.batches(np.random.default_rng(0), split)
                 losses = [self.loss(batch, split).item() for batch in batches]
                 result["loss"] = float(np.average(losses, weights=list(map(len, batches))))
         self._set_training(True)
         return result
+
+    def _own_metric(self, reference: str, split: str) -> Any:
+        own = load_object(reference, self._study.folder)
+        if not isinstance(own, BaseEvaluator):
+            own = own(self.model, self._data.splits[split].to_pydict())
+        elif split != "validation":
+            raise InputError(f"{reference} brings its own data, so it cannot score the {split} split. Use validation.")
+        if not isinstance(own, BaseEvaluator):
+            return own
+        scores = own(self.model)
+        return {**scores, self._study.metric.name: scores[own.primary_metric]} if isinstance(scores, dict) else scores
 
     def _loss_weights(self) -> dict[str, Tensor]:
         named = self.module.named_parameters()

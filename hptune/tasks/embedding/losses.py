@@ -52,6 +52,8 @@ def check_arguments(settings: Mapping[str, Any], shape: str, folder: Path) -> No
             full = f"{key}.{argument}"
             if argument in (*_INEFFECTIVE, *_SUPPLIED) and not is_reference(name):
                 raise Unsuitable(full, "is decided by hptune and would have no effect. Remove it.")
+            if argument == "hardness_strength" and given[argument] and not given.get("hardness_mode"):
+                raise Unsuitable(full, f"has no effect without {key}.hardness_mode. Add that, or remove it.")
             if argument not in named and not takes_any:
                 hint = suggestion(argument, [known for known in named if known not in (*_INEFFECTIVE, *_SUPPLIED)])
                 if inner := names.get(f"{key}.loss"):

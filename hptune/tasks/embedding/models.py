@@ -25,6 +25,10 @@ class Unsuitable(ValueError):
         self.parameter, self.reason = parameter, reason
 
 
+class Unloadable(Unsuitable):
+    """It may load on another machine, or later."""
+
+
 class Models:
     """Reads each pretrained model once, and hands out copies."""
 
@@ -34,21 +38,24 @@ class Models:
 
     def fresh(self, name: str, parameter: str = "model") -> SentenceTransformer:
         if name not in self._loaded:
-            try:
-                self._loaded[name] = self.load(str(model_folder(name, self._folder) or name))
-            except Exception as error:
-                fix = "Check the name or the folder."
-                if "trust_remote_code" in str(error):
-                    fix = "It brings its own code: if you trust that, add `trust_remote_code: true`."
-                raise Unsuitable(parameter, f"names {name}, which does not load ({one_line(error)}). {fix}") from error
+            self._loaded[name] = self.load(str(model_folder(name, self._folder) or name), name, parameter)
         return copy.deepcopy(self._loaded[name])
 
-    def load(self, location: str) -> SentenceTransformer:
-        # Weights that the files lack are drawn at random, and must come out the same in every worker.
-        with isolated(_CPU):
-            model = SentenceTransformer(
-                location, device="cpu", trust_remote_code=self._trust, model_kwargs={"dtype": torch.float32}
-            )
+    def load(self, location: str, name: str, parameter: str = "model") -> SentenceTransformer:
+        try:
+            # Weights that the files lack are drawn at random, and must come out the same in every worker.
+            with isolated(_CPU):
+                model = SentenceTransformer(
+                    location, device="cpu", trust_remote_code=self._trust, model_kwargs={"dtype": torch.float32}
+                )
+        except Exception as error:
+            fix = "Check the name or the folder."
+            if "trust_remote_code" in str(error):
+                fix = "It brings its own code: if you trust that, add `trust_remote_code: true`."
+            raise Unloadable(parameter, f"names {name}, which does not load ({one_line(error)}). {fix}") from error
+        # encode_document means to fall back on these, but finds an empty `document` prompt first.
+        stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
+        model.prompts["document"] = next(stored, "")
         for module in _transformers(model):
             if module.tokenizer is not None and module.tokenizer.pad_token is None:
                 module.tokenizer.pad_token = module.tokenizer.eos_token

@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import torch
+from sentence_transformers.base.evaluation import BaseEvaluator
 
 from hptune.config.code import is_reference, load_object
 from hptune.config.embedding_losses import RECOMMENDED, chain
-from hptune.config.errors import InputError, one_line
+from hptune.config.errors import HptuneError, InputError, one_line
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.learner import EmbeddingLearner
 from hptune.tasks.embedding.losses import build_loss, check_arguments
-from hptune.tasks.embedding.models import Models, Unsuitable, configure
+from hptune.tasks.embedding.models import Models, Unloadable, Unsuitable, configure
 from hptune.tasks.embedding.texts import Texts
 from hptune.tasks.protocol import Recipe
-from hptune.tasks.torch_task import TorchTask
+from hptune.tasks.torch_task import TorchRun, TorchTask
 from hptune.training.hardware import Hardware
 from hptune.training.randomness import seed_all
 
@@ -39,8 +40,10 @@ class EmbeddingTask(TorchTask):
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> EmbeddingLearner:
         settings = recipe.settings
         if weights:
-            # Saved weights bring their own length limit and prompts.
-            model = self._models.load(str(weights))
+            model = self._models.load(str(weights), weights.name)
+            # Where the length limit is searched, saved weights bring their own.
+            if not self.study.space.varies("max_length"):
+                configure(model, settings)
             texts = Texts(self._data, model)
         else:
             model = self._models.fresh(settings["model"])
@@ -57,22 +60,27 @@ class EmbeddingTask(TorchTask):
             learner.load_loss_weights(weights)
         return learner
 
+    def start(self, recipe: Recipe) -> TorchRun:
+        try:
+            return super().start(recipe)
+        except Unloadable as problem:
+            # It loaded when the study was checked, so the trial is not to blame.
+            raise HptuneError(self.study.problem(problem.parameter, problem.reason)) from None
+
     def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
         if self.study.metric.name != "loss":
             # The trial's loss plays no part in the score, and may not suit these weights.
             settings = {name: value for name, value in recipe.settings.items() if not name.startswith("loss.")}
             recipe = Recipe({**settings, "loss": RECOMMENDED[self._shape]}, recipe.seed)
-        return super().score(recipe, weights, split)
+        try:
+            return super().score(recipe, weights, split)
+        except Unsuitable as problem:
+            raise InputError(str(problem)) from None
 
     def problems(self) -> Iterator[tuple[str, str]]:
         yield from super().problems()
         if function := self.study.metric.function:
-            try:
-                inspect.signature(load_object(function, self.study.folder)).bind("model", "rows")
-            except TypeError:
-                raise InputError(
-                    f"{function}: a metric is called with the model and the rows. Give it two arguments."
-                ) from None
+            self._check_metric(function)
         checks = (
             (self._check_model, self.study.space.cases("model", "max_length", "dropout", ends=True)),
             (self._check_loss, self.study.space.cases("loss", "model")),
@@ -87,6 +95,22 @@ class EmbeddingTask(TorchTask):
             yield from problems
             if problems:
                 return
+
+    def _check_metric(self, reference: str) -> None:
+        own = load_object(reference, self.study.folder)
+        if isinstance(own, BaseEvaluator):
+            if "test" in self._data.splits:
+                raise InputError(
+                    f"{reference} brings its own data, so it cannot score the test split. "
+                    "Remove data.test, or name a function of (model, rows) that returns the evaluator for those rows."
+                )
+            return
+        try:
+            inspect.signature(own).bind("model", "rows")
+        except TypeError:
+            raise InputError(
+                f"{reference}: a metric is called with the model and the rows. Give it two arguments."
+            ) from None
 
     def _check_model(self, settings: Settings) -> None:
         configure(self._models.fresh(settings["model"]), settings)

@@ -21,7 +21,7 @@ _CHUNK = 2048
 def numbered(columns: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, list[np.ndarray]]:
     """The distinct texts of some columns, and each cell's number among them."""
     encoded = pa.concat_arrays([column.combine_chunks() for column in columns]).dictionary_encode()
-    return encoded.dictionary, np.split(encoded.indices.to_numpy(), len(columns))
+    return encoded.dictionary, np.split(encoded.indices.to_numpy(), np.cumsum([len(column) for column in columns])[:-1])
 
 
 def preprocess(model: SentenceTransformer, texts: list[str], kind: str | None) -> Features:
