@@ -24,9 +24,9 @@ _GRACE = 8.0
 """Seconds that a run gets to reach its next step and checkpoint, before it is killed."""
 
 
-def recipe_of(trial: TrialRecord, study: Study, resolved: dict[str, Any]) -> Recipe:
+def recipe_of(trial: TrialRecord, study: Study) -> Recipe:
     # Fixed values come from the study file, where a path may have moved since the trial began.
-    return Recipe(study.space.settings(trial.params), study.spec.search.seed, {**resolved, **trial.facts}, trial.number)
+    return Recipe(study.space.settings(trial.params), study.spec.search.seed, trial.facts, trial.number)
 
 
 class Attempt:
@@ -49,7 +49,7 @@ class Attempt:
         self.start = TrialStart(trial.number, trial.params, trial.settings, trial.facts)
         self.checkpoint: Checkpoint | None = None
 
-    def run(self, resolved: dict[str, Any]) -> None:
+    def run(self) -> None:
         lease, trial = self._lease, self._lease.trial
         if trial.lost_workers >= MOST_LOST_WORKERS:
             lease.finish(State.FAILED, f"{trial.lost_workers} workers in a row died while running it")
@@ -57,7 +57,7 @@ class Attempt:
         self._child.start()
         lease.rewind()
         trial = lease.trial
-        recipe, shelf = recipe_of(trial, self._study, resolved), Shelf(self._store, trial.home)
+        recipe, shelf = recipe_of(trial, self._study), Shelf(self._store, trial.home)
         self._child.send(Train(recipe, shelf, trial.checkpoint, trial.value, trial.model))
         try:
             while self._handle(self._receive()):

@@ -11,6 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
+
+import hptune
+from hptune.api import managing
+from hptune.api.target import Target
+from tests import tiny
 
 OBJECTIVE = """
 import os, random, time
@@ -39,8 +45,6 @@ def expected_curve(x, epochs):
 
 
 def quick_study(storage=None, params=None, code=OBJECTIVE, file="study.yaml", keys=None, **search):
-    from tests import tiny
-
     Path(file).parent.mkdir(exist_ok=True)
     Path(file).with_name("train.py").write_text(code)
     values = {"task": "function", "objective": "train.py:objective", "direction": "maximize", **(keys or {})}
@@ -59,6 +63,22 @@ def hold(trial, epoch):
     path = Path(f"hold-{trial}-{epoch}")
     path.touch()
     return path
+
+
+def trials(file):
+    return managing.trials(Target.of(file))
+
+
+def assert_whole(file, count, epochs=3):
+    """Every trial is complete, with the unbroken run's curve, in hptune's tables and in Optuna's."""
+    stored = trials(file)
+    assert [(trial["number"], trial["state"]) for trial in stored] == [(number, "complete") for number in range(count)]
+    assert len({trial["params"]["x"] for trial in stored}) == count
+    for ours, theirs in zip(stored, hptune.load(file).study.trials, strict=True):
+        curve = expected_curve(ours["params"]["x"], epochs)
+        assert [each["metrics"]["score"] for each in ours["evaluations"]] == curve
+        assert theirs.intermediate_values == pytest.approx(dict(enumerate(curve, 1)))
+        assert (theirs.state.name, theirs.value) == ("COMPLETE", pytest.approx(curve[-1]))
 
 
 def until(condition, seconds=90):

@@ -55,13 +55,24 @@ class Entered:
 
 @contextmanager
 def entered(
-    target: Target, study: Study, data: "Dataset | None", *, fresh: bool, retry_failed: bool, progress: bool
+    target: Target,
+    study: Study,
+    data: "Dataset | None",
+    *,
+    fresh: bool,
+    retry_failed: bool,
+    progress: bool,
+    remote: bool,
 ) -> Iterator[Entered]:
+    """With `remote` the trials will run elsewhere, so this machine need not have the study's device."""
+    here = (
+        replace(study, spec=study.spec.model_copy(update={"device": "cpu", "precision": "auto"})) if remote else study
+    )
     with (
         target.database() as database,
         Progress(quiet=not progress) as display,
         Shutdown() as shutdown,
-        Child(Open(study, data), shutdown.check) as child,
+        Child(Open(here, data), shutdown.check) as child,
     ):
         display.metric = study.metric.name
         ride_out_outages(database, shutdown, display)
@@ -97,10 +108,9 @@ def enter(
                 f"Warning: {', '.join(changed)} changed since this study last ran, so new trials may not be "
                 "comparable with the old. --fresh starts over."
             )
-    resolved = {}
     if fresh or not stored or stored.definition["values"].get("params") != definition["values"].get("params"):
         observer.activity("Checking the study")
-        resolved = child.ask(Inspect())
+        child.ask(Inspect())
 
     def columns(stored: StudyRecord | None) -> dict[str, Any]:
         if stored:
@@ -109,7 +119,6 @@ def enter(
             "definition": stored.definition if stored and target.unpacked else definition,
             "identity": stored.identity if stored else current,
             "code": code,
-            "resolved": stored.resolved if stored else resolved,
             "budget": spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
             "stopped": False,

@@ -19,7 +19,7 @@ def submit(target: Target, *, fresh: bool = False, retry_failed: bool = False) -
     """Stores the study with its files, and says in which storage it waits."""
     study, data = target.prepare()
     bundle = Bundle(study)
-    with entered(target, study, data, fresh=fresh, retry_failed=retry_failed, progress=True) as joined:
+    with entered(target, study, data, fresh=fresh, retry_failed=retry_failed, progress=True, remote=True) as joined:
         joined.ship(bundle, queued=True)
         return str(joined.database)
 

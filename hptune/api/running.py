@@ -53,7 +53,9 @@ def run(
     bundle = Bundle(prepared) if ray else None
     with (
         Cluster(ray, target.storage) if ray else nullcontext() as cluster,
-        entered(target, prepared, data, fresh=fresh, retry_failed=retry_failed, progress=progress) as joined,
+        entered(
+            target, prepared, data, fresh=fresh, retry_failed=retry_failed, progress=progress, remote=bool(ray)
+        ) as joined,
     ):
         if cluster and bundle:
             joined.ship(bundle, queued=False)

@@ -58,7 +58,7 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
             refuse_changes(record, identify(study, data), study)
             trial = _trial(database, record, number)
             recipe, recorded = (
-                recipe_of(trial, study, record.resolved),
+                recipe_of(trial, study),
                 {"state": trial.state, "value": trial.value, "epochs": trial.epochs},
             )
     store = target.store(record) if record else ArtifactStore((target.output(),))

@@ -49,7 +49,7 @@ class Server:
         try:
             if isinstance(request, Inspect):
                 refuse(self._study.problem(name, text) for name, text in self._task.problems())
-                return self._task.resolve()
+                return None
             return self._score(request) if isinstance(request, Score) else self._train(request)
         finally:
             self._run, self._suspending = None, False

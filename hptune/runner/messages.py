@@ -24,7 +24,7 @@ class Open:
 
 @dataclass(frozen=True)
 class Inspect:
-    """Answered with what `auto` stands for, or refused with the study's problems."""
+    """Answered with None, or refused with the study's problems."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,13 @@ class Child:
     def start(self) -> None:
         if self._live and self._live[0].poll() is None:
             return
+        try:
+            self._launch()
+        except ChildDied:
+            # Once may be the machine's doing. Twice, it is what the child loads.
+            self._launch()
+
+    def _launch(self) -> None:
         self.kill()
         ours, theirs = Pipe()
         self._scratch = Path(tempfile.mkdtemp(prefix="hptune-"))

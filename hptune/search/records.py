@@ -32,7 +32,6 @@ class StudyRecord:
     """The study file as last run, without its storage and with `${VAR}` left as written."""
     identity: dict[str, Any]
     code: dict[str, str]
-    resolved: dict[str, Any]
     budget: dict[str, float | None]
     outputs: list[str]
     sampler_memo: dict[str, Any]

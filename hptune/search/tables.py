@@ -20,7 +20,6 @@ studies = Table(
     Column("definition", _Json, nullable=False),
     Column("identity", _Json, nullable=False),
     Column("code", _Json, nullable=False),
-    Column("resolved", _Json, nullable=False),
     Column("budget", _Json, nullable=False),
     Column("outputs", _Json, nullable=False),
     Column("sampler_memo", _Json, nullable=False, default={}),

@@ -64,9 +64,6 @@ class OwnCodeTask:
     def problems(self) -> Iterator[tuple[str, str]]:
         return iter(())
 
-    def resolve(self) -> dict[str, Any]:
-        return {}
-
     def start(self, recipe: Recipe) -> "OwnCodeRun":
         return OwnCodeRun(self, recipe)
 

@@ -20,7 +20,7 @@ class Recipe:
     settings: Settings
     seed: int
     resolved: Mapping[str, Any] = field(default_factory=dict)
-    """What `auto` stood for when this trial or study first ran, so that it stands for the same again."""
+    """What `auto` stood for when this trial first ran, so that it stands for the same again."""
     number: int | None = None
 
 
@@ -63,9 +63,6 @@ class Task(Protocol):
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """Parameters that the libraries would refuse or ignore, each with the reason."""
-
-    def resolve(self) -> dict[str, Any]:
-        """What `auto` stands for on this machine."""
 
     def start(self, recipe: Recipe) -> Run: ...
 

@@ -1,8 +1,8 @@
 """The part of a task that is the same for everything on the shared loop."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -41,16 +41,14 @@ class TorchTask:
         raise NotImplementedError
 
     def problems(self) -> Iterator[tuple[str, str]]:
+        Hardware.resolve(self.study.spec.device, self.study.spec.precision)
         return optimizer_problems(self.study.space)
-
-    def resolve(self) -> dict[str, Any]:
-        return {"precision": Hardware.resolve(self.study.spec.device, self.study.spec.precision).precision}
 
     def start(self, recipe: Recipe) -> TorchRun:
         spec = self.study.spec
         hardware = Hardware.resolve(spec.device, recipe.resolved.get("precision", spec.precision))
         # The number of threads changes the order of sums, and so the last digits.
-        threads = recipe.resolved.get("threads", self._threads)
+        threads = min(recipe.resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
         torch.set_num_threads(threads)
         reuse_freed_memory()
         learner = self.build(recipe, hardware)

@@ -37,7 +37,7 @@ class Scorer:
             done.append(self._untuned(settings, "test"))
             for trial in (standing.defaults, standing.best):
                 if trial and trial.state == State.COMPLETE and trial.model:
-                    request = Score(recipe_of(trial, self._study, {}), "test", stored=(store, trial.model))
+                    request = Score(recipe_of(trial, self._study), "test", stored=(store, trial.model))
                     done.append(self._take(trial_subject(trial.number), f"trial {trial.number}", request))
         return all(done)
 

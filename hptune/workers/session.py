@@ -116,7 +116,7 @@ class Session:
         attempt = Attempt(lease, self._study, self._child, self._store, self._observer, halted)
         try:
             if not self._halted():
-                attempt.run(self._record.resolved)
+                attempt.run()
         except (HptuneError, KeyboardInterrupt):
             with suppress(HptuneError):
                 self._let_go(attempt, lease)

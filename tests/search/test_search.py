@@ -35,7 +35,7 @@ SPACE = {
 
 class NoChild:
     def ask(self, request):
-        return {}
+        pass
 
 
 class Notices(Observer, list):

@@ -1,44 +1,22 @@
-"""What a study survives, with real processes and real databases."""
+"""What a study survives of its workers and its database, with real processes and real servers."""
 
-import re
-import shutil
 import signal
 import time
 from pathlib import Path
-from urllib.parse import quote
 
-import optuna
 import psutil
 import pytest
-import sqlalchemy as sql
 
 import hptune
 from hptune.api import managing
 from hptune.api.target import Target
-from hptune.search import presence, tables
+from hptune.search import tables
 from hptune.search.database import Database
 from tests import processes, tiny, wandb_files
-from tests.processes import alive, epochs_begun, expected_curve, hold, quick_study, until, until_begun
-from tests.servers import PASSWORD
+from tests.processes import alive, assert_whole, epochs_begun, hold, quick_study, trials, until, until_begun
 from tests.tiny import cli
 
 everywhere = pytest.mark.parametrize("storage", ["sqlite", "postgres", "mariadb"], indirect=True)
-
-
-def trials(file):
-    return managing.trials(Target.of(file))
-
-
-def assert_whole(file, count, epochs=3):
-    """Every trial is complete, with the unbroken run's curve, in hptune's tables and in Optuna's."""
-    stored = trials(file)
-    assert [(trial["number"], trial["state"]) for trial in stored] == [(number, "complete") for number in range(count)]
-    assert len({trial["params"]["x"] for trial in stored}) == count
-    for ours, theirs in zip(stored, hptune.load(file).study.trials, strict=True):
-        curve = expected_curve(ours["params"]["x"], epochs)
-        assert [each["metrics"]["score"] for each in ours["evaluations"]] == curve
-        assert theirs.intermediate_values == pytest.approx(dict(enumerate(curve, 1)))
-        assert (theirs.state.name, theirs.value) == ("COMPLETE", pytest.approx(curve[-1]))
 
 
 @everywhere
@@ -255,184 +233,6 @@ def test_a_write_whose_answer_was_lost_counts_once(storage, monkeypatch):
     assert len(epochs_begun()) == 9
 
 
-RECKLESS = """
-import ctypes, os, signal, time
-
-def objective(params, trial):
-    with open("attempts.txt", "a") as file:
-        print(params["fault"], file=file)
-    if params["fault"] == "hang":
-        ctypes.PyDLL(None).sleep(600)
-    if params["fault"] == "segfault":
-        ctypes.string_at(0)
-    if params["fault"] == "memory" or (params["fault"] == "once" and open("attempts.txt").read().count("once") == 1):
-        os.kill(os.getpid(), signal.SIGKILL)
-    if params["fault"] == "worker":
-        os.kill(os.getppid(), signal.SIGKILL)
-        time.sleep(600)
-    return 1.0
-"""
-
-
-def test_a_trial_that_hangs_or_crashes_costs_only_itself(storage):
-    faults = {"x": 1, "fault": {"choices": ["hang", "segfault", "memory", "once", "none"]}}
-    file = quick_study(storage, faults, RECKLESS, trial_timeout="3s")
-    hptune.run(file, progress=False)
-    reasons = {trial["params"]["fault"]: trial["reason"] for trial in trials(file)}
-    assert reasons["none"] is reasons["once"] is None
-    assert "timed out" in reasons["hang"]
-    assert "SIGSEGV, in each of 3 attempts" in reasons["segfault"]
-    assert "ran out of memory" in reasons["memory"]
-    attempts = Path("attempts.txt").read_text().split()
-    assert [attempts.count(fault) for fault in faults["fault"]["choices"]] == [1, 3, 3, 2, 1]
-
-
-def test_a_trial_that_takes_its_workers_down_is_given_up(start):
-    file = quick_study(None, {"x": 1, "fault": {"choices": ["worker", "none"], "default": "worker"}}, RECKLESS)
-    for _ in range(5):
-        start("run", file).ends(-signal.SIGKILL)
-    start("run", file).ends()
-    assert [trial["reason"] for trial in trials(file)] == ["5 workers in a row died while running it", None]
-
-
-def test_a_torn_checkpoint_restarts_its_trial_and_says_so(storage, start):
-    file, held = quick_study(storage, trials=2), hold(1, 2)
-    worker = start("run", file)
-    until_begun(1, 2)
-    worker.terminate()
-    worker.ends(143)
-    (torn,) = Path("runs").glob("study/*/trial-1/*/after-2")
-    torn.write_text("0.")
-    held.unlink()
-    assert re.search("Trial 1 starts over, because .* is damaged: after-2", cli("run", file).stderr)
-    assert_whole(file, 2)
-
-
-def test_a_full_disk_stops_the_worker_and_damages_nothing(storage):
-    # hptune copies the trial's files to its output, and from then on every such copy finds the disk full.
-    fill = "import shutil\n    if trial.number == 1 and (home / 'full').exists():\n"
-    fill += "        shutil.copyfile = lambda source, *_, **__: open('/dev/full', 'wb', 0).write(b'x')\n"
-    fill += "    weight = trial.state"
-    file = quick_study(storage, code=processes.OBJECTIVE.replace("weight = trial.state.get", f"{fill}.get"), trials=3)
-    Path("full").touch()
-    message = cli("run", file, status=1).stderr
-    assert "No space left on device" in message
-    assert "Everything saved before is intact" in message
-    result = hptune.load(file)
-    assert (result.counts.complete, result.counts.paused, result.counts.failed) == (1, 1, 0)
-    assert Path(result.best.model, "after-3").read_text() == str(result.best.value)
-    assert not list(Path("runs").glob("study/*/trial-1/*"))
-    Path("full").unlink()
-    hptune.run(file, progress=False)
-    assert_whole(file, 3)
-
-
-def test_a_worker_whose_settings_differ_is_refused_and_a_foreign_study_left_alone(storage):
-    file = quick_study(storage, trials=1)
-    hptune.run(file, progress=False)
-    assert "params.epochs was 3 and is now 4" in cli("run", file, "--set", "params.epochs=4", status=2).stderr
-    with Database(storage) as database:
-        foreign = optuna.create_study(study_name="theirs", storage=database.storage())
-    for command in (["run", "--fresh"], ["delete", "--yes"]):
-        assert "did not create" in cli(*command, file, "--set", "name=theirs", status=2).stderr
-    assert (foreign.trials, foreign.user_attrs) == ([], {})
-
-
-def test_sqlite_is_refused_for_several_hosts():
-    file = quick_study(trials=1)
-    hptune.run(file, progress=False)
-    target = Target.of(file)
-    with target.database() as database:
-        study = target.record(database).id
-        database.write(lambda tx: presence.renew(tx, presence.Worker("a", "far", "far", 1, 0), study, 60, None))
-    with pytest.raises(hptune.InputError, match="in use from far"):
-        hptune.run(file, progress=False)
-
-
-def test_the_password_appears_nowhere(postgres, start):
-    storage = postgres.new_database()
-    code = processes.OBJECTIVE.replace(
-        "    weight = trial.state.get",
-        "    print(params, os.environ)\n    assert trial.number, params\n    weight = trial.state.get",
-    )
-    written = storage.replace(PASSWORD, "${DB_PASSWORD}")
-    file = quick_study(written, {"database": written}, code, keys={"tracking": {"wandb": True}}, trials=3)
-    held, environment = hold(1, 1), {"DB_PASSWORD": PASSWORD}
-    worker = start("run", file, "--workers", 2, "--storage", storage, env=environment)
-    until_begun(1, 1)
-    seen = [str(child.cmdline()) for child in worker.children(recursive=True)]
-    held.unlink()
-    seen.append(worker.ends())
-    commands = [["submit", file], ["trials", file, "--json"], ["check", file], ["export", file, "--to", "out"]]
-    seen += [each.ends() for each in [start(*command, env=environment) for command in commands]]
-    for wrong in (storage.replace("tuner", "nobody"), storage.replace("://", ":/"), f"{storage}x"):
-        process = start("status", "study", "--storage", wrong)
-        assert process.wait(60) in (1, 2)
-        seen.append(process.output)
-    with Database(storage) as database:
-        names = database.read(lambda tx: sql.inspect(tx.connection).get_table_names())
-        rows = str(
-            database.read(lambda tx: [list(map(tuple, tx.execute(sql.text(f"SELECT * FROM {n}")))) for n in names])
-        )
-    assert "${DB_PASSWORD}" in rows
-    assert len(wandb_files.runs("runs")) == 3
-    seen += [rows, *(path.read_bytes().decode("latin-1") for path in Path().rglob("*") if path.is_file())]
-    assert [text[:300] for text in seen if PASSWORD in text or quote(PASSWORD, safe="") in text] == []
-
-
-def test_retry_failed_runs_failed_settings_again_on_top_of_the_budget():
-    code = "import os\ndef objective(params):\n    assert params['x'] != 2 or os.path.exists('mended')\n"
-    code += "    return params['x']"
-    file = quick_study(None, {"x": {"choices": [1, 2]}}, code, trials=2)
-    assert hptune.run(file, progress=False).best.value == 1
-    Path("mended").touch()
-    for _ in range(2):
-        result = hptune.run(file, retry_failed=True, progress=False)
-        assert (result.best.value, result.counts.complete, result.counts.failed) == (2, 2, 1)
-
-
-def test_quick_failures_beside_a_slow_success_do_not_stop_the_study():
-    code = "import time\ndef objective(params, trial):\n    assert trial.number == 0\n"
-    code += "    while not time.sleep(0.05) and len(list(HOME.glob('runs/*/*/trial-*'))) < 6: pass\n    return 1"
-    file = quick_study(code=f"from pathlib import Path\nHOME = Path()\n{code}", trials=8)
-    assert hptune.run(file, workers=2, progress=False).best.number == 0
-
-
-def paused_in_its_last_epoch(start, **options):
-    file, held = quick_study(trials=1, **options), hold(0, 2)
-    worker = start("run", file)
-    until_begun(0, 2)
-    worker.terminate()
-    worker.ends(143)
-    held.unlink()
-    return file
-
-
-def test_an_output_that_cannot_be_read_for_now_costs_nothing(start):
-    file = paused_in_its_last_epoch(start)
-    (manifest,) = Path("runs").rglob("hptune-manifest.json")
-    manifest.rename("aside")
-    manifest.mkdir()
-    assert "Nothing is lost" in cli("run", file, status=1).stderr
-    manifest.rmdir()
-    Path("aside").rename(manifest)
-    hptune.run(file, progress=False)
-    assert_whole(file, 1)
-    assert len(epochs_begun()) == 4
-
-
-def test_a_trial_whose_best_model_is_gone_starts_over(start):
-    file = paused_in_its_last_epoch(start, params={"x": -1})
-    shutil.rmtree(next(Path("runs").rglob("epoch-1-*")))
-    assert Path(hptune.run(file, progress=False).best.model, "after-1").exists()
-
-
-def test_lost_work_does_not_count_towards_the_trial_timeout():
-    code = "import os, time\ndef objective(params):\n    time.sleep(2)\n    if not os.path.exists('crashed'):\n"
-    code += "        open('crashed', 'w')\n        os._exit(1)\n    return 1"
-    assert hptune.run(quick_study(code=code, trials=1, trial_timeout="3.8s"), progress=False).best.value == 1
-
-
 @pytest.mark.parametrize("storage", ["postgres", "mariadb"], indirect=True)
 def test_a_signal_ends_a_worker_that_waits_for_a_lock(storage, start):
     file, held = quick_study(storage, trials=1), hold(0, 1)
@@ -460,11 +260,3 @@ def test_a_worker_that_wakes_drops_a_lost_trial_without_waiting_for_its_next_rep
     start("run", file).ends()
     sleeper.resume()
     assert "no longer this worker's" in sleeper.ends(seconds=60)
-
-
-@pytest.mark.parametrize("command", [["dashboard"], ["worker"], ["run", "study.yaml"]])
-def test_a_url_in_the_wrong_place_is_not_repeated(command):
-    assert (
-        cli(*command, "postgresql://u:hunter22@127.0.0.1/db", status=2).stderr
-        == "A database's URL goes after --storage.\n"
-    )

@@ -267,3 +267,10 @@ def test_a_submitted_command_takes_its_code_and_included_files_but_no_secrets(st
     start("worker", "--until-idle", "--storage", "s.db").ends()
     assert hptune.load("s", "s.db").best.value == 7
     assert not {".env", "s.yaml"} & {path.name for path in Path("out").rglob("*")}
+
+
+def test_a_study_for_gpus_is_submitted_from_a_machine_without_one(tiny_model):
+    cli("submit", tiny.save(tiny.study(tiny_model, device="cuda:99", precision="fp16")))
+    assert "cuda:99 cannot be used here" in cli("worker", "--until-idle", status=1).stderr
+    result = hptune.load("study")
+    assert (result.queued, result.counts.failed) == (True, 0)
