@@ -13,7 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/hptune demo
 
+# The tests start hundreds of processes, each of which would compile hptune anew under PYTHONDONTWRITEBYTECODE.
 test: install
+	$(BIN)/python -m compileall -q hptune
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: install
