@@ -111,6 +111,7 @@ class Attempt:
                     notices=notices,
                     epochs_done=lease.trial.epochs,
                     resumed=bool(lease.trial.checkpoint),
+                    best=lease.trial.value,
                 )
                 self._observer.trial_started(self.start)
             case Evaluated(evaluation, checkpoint, model):

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def tiny_model(tmp_path_factory):
     from tests import tiny
 
     return str(tiny.encoder(tmp_path_factory.mktemp("tiny-bert")))
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """The folder of a tiny model of an architecture, with three layers in each stack."""
+    from tests import tiny
+
+    return functools.cache(lambda kind: str(tiny.encoder(tmp_path_factory.mktemp(kind), kind, layers=3)))
 
 
 def _served(kind):

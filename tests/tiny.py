@@ -8,35 +8,48 @@ import sys
 from pathlib import Path
 
 from hptune.api.target import Target
+from hptune.config.code import load_object
+from hptune.config.errors import InputError
+from hptune.tasks.protocol import Recipe
 
 TOPICS = [[f"{letter}{number}" for number in range(8)] for letter in "abcdef"]
 WORDS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "query", "passage", ":", *(word for topic in TOPICS for word in topic)]
 SHAPES = ("scored", "labelled", "pairs", "triplets", "classes")
 
 
-def encoder(folder, architecture="bert", seed=0):
-    """A plain Hugging Face encoder with random weights."""
+ARCHITECTURES = ("bert", "distilbert", "roberta", "mpnet", "gpt2", "t5")
+
+
+def encoder(folder, architecture="bert", seed=0, layers=2):
+    """A plain Hugging Face model with random weights."""
     import torch
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
     tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing(
-        "[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
+    single, pair = {"gpt2": ("$A", "$A $B"), "t5": ("$A [SEP]", "$A $B [SEP]")}.get(
+        architecture, ("[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1")
     )
-    special = {"cls_token": "[CLS]", "pad_token": "[PAD]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=48, **special).save_pretrained(folder)
+    tokenizer.post_processor = processors.TemplateProcessing(single, pair, [("[CLS]", 0), ("[SEP]", 2)])
+    special = {"cls_token": "[CLS]", "pad_token": "[PAD]", "sep_token": "[SEP]", "mask_token": ":"}
+    sizes = {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32, "max_position_embeddings": 64}
+    if architecture == "gpt2":
+        special, sizes = {"eos_token": "[SEP]"}, {"n_positions": 64, "bos_token_id": 2, "eos_token_id": 2}
+    elif architecture == "t5":
+        special = {"eos_token": "[SEP]", "pad_token": "[PAD]"}
+        sizes = {"d_ff": 32, "d_kv": 8, "num_decoder_layers": layers, "eos_token_id": 2, "decoder_start_token_id": 1}
+    fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=48, unk_token="[UNK]", **special)
+    fast.save_pretrained(folder)
     config = AutoConfig.for_model(
         architecture,
         vocab_size=len(WORDS),
         hidden_size=16,
-        num_hidden_layers=2,
+        num_hidden_layers=layers,
         num_attention_heads=2,
-        max_position_embeddings=64,
         pad_token_id=1,
         initializer_range=0.2,
-        **{"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32},
+        **sizes,
     )
     torch.manual_seed(seed)
     AutoModel.from_config(config).save_pretrained(folder)
@@ -60,6 +73,8 @@ def rows(shape, count=48, seed=0):
             "labelled": {"text": text(n // 2), "text_pair": text(n // 2 + 1 - same), "label": same},
             "pairs": {"anchor": text(n), "positive": text(n)},
             "triplets": {"anchor": text(n), "positive": text(n), "negative": text(n + 1)},
+            "texts": {"text": text(n)},
+            "generated": {"source": text(n), "target": " ".join(TOPICS[n % len(TOPICS)][: 1 + n % 3 * 2])},
             "classes": {"text": text(n % 3), "label": f"topic {n % 3}"},
         }[shape]
 
@@ -104,14 +119,37 @@ def prepare(values):
 
 
 def task(values):
-    from hptune.tasks.embedding.task import EmbeddingTask
+    prepared, data = prepare(values)
+    return load_object(prepared.task.implementation, None)(prepared, data)
 
-    return EmbeddingTask(*prepare(values))
+
+def problems(values):
+    """Everything that is said against a study before its first trial."""
+    try:
+        return " ".join(f"{name} {text}" for name, text in task(values).problems())
+    except InputError as error:
+        return str(error)
+
+
+def scores(values, weights=None, split="validation"):
+    own = task(values)
+    return own.score(Recipe(own.study.space.defaults(), 0), weights and Path(weights).absolute(), split)
+
+
+def trained(values, folder="model"):
+    """Trains to the end and saves the last weights. Returns the run and its last metrics."""
+    run = training(values)
+    last = list(run.events())[-1]
+    Path(folder).mkdir()
+    run.save_model(Path(folder))
+    return run, last.metrics
+
+
+def column(values, role, split="validation"):
+    return prepare(values)[1].splits[split][role].to_pylist()
 
 
 def training(values, seed=0):
-    from hptune.tasks.protocol import Recipe
-
     own = task(values)
     return own.start(Recipe(own.study.space.defaults(), seed))
 

@@ -37,7 +37,7 @@ def check(target: Target) -> dict[str, Any]:
 
 def _described(data: "Dataset | None") -> dict[str, Any]:
     if data is None:
-        return {"shape": None, "columns": {}, "splits": {}, "corpus": None, "notices": []}
+        return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "notices": []}
     return {
         "shape": data.shapes["train"].name,
         "columns": data.columns,
@@ -45,6 +45,7 @@ def _described(data: "Dataset | None") -> dict[str, Any]:
             name: {**data.summary[name], "head": rows.select(data.shapes[name].roles).slice(0, 3).to_pylist()}
             for name, rows in data.splits.items()
         },
+        "classes": data.classes,
         "corpus": data.summary.get("corpus"),
         "notices": data.notices,
     }

@@ -12,7 +12,7 @@ from hptune.artifacts.store import MANIFEST, ArtifactStore, Damaged
 from hptune.config.errors import HptuneError, InputError
 from hptune.config.study import TASKS
 from hptune.objective import recipe_of
-from hptune.runner.messages import Inspect, Open, Score
+from hptune.runner.messages import Convert, Inspect, Open, Score
 from hptune.runner.process import Child
 from hptune.search import catalog, queries
 from hptune.search.database import Database
@@ -35,7 +35,7 @@ def _trial(database: Database, record: StudyRecord, number: int | None) -> Trial
 
 
 def _kept_model(record: StudyRecord, trial: TrialRecord) -> str:
-    if trial.model is None and not TASKS[record.identity["task"]].shapes:
+    if trial.model is None and "data.train" not in record.identity:
         raise InputError(
             f"Trial {trial.number} has no kept files. Only what code saves in the trial's directory is kept."
         )
@@ -101,18 +101,22 @@ def evaluate(target: Target, weights: str = "best", split: str = "validation") -
     return {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
 
 
-def export(target: Target, to: Path, number: int | None = None) -> dict[str, Any]:
-    """Copies a kept model to a folder that appears whole or not at all."""
+def export(target: Target, to: Path, number: int | None = None, format: str = "hf") -> dict[str, Any]:
+    """Writes a kept model to a folder that appears whole or not at all."""
     with target.database() as database:
         record = target.record(database)
         trial = _trial(database, record, number)
+    result = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
     key, to = _kept_model(record, trial), to.expanduser().absolute()
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists and is not an empty folder, and hptune overwrites nothing. Choose another --to.")
     scratch = to.with_name(f".{to.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with target.store(record).reading(key) as folder:
-            shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(MANIFEST))
+            if format == "onnx":
+                result["difference"] = _convert(target, trial, folder, scratch)
+            else:
+                shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(MANIFEST))
         scratch.rename(to)
     except Damaged as error:
         raise HptuneError(f"{error}. `hptune train STUDY --trial {trial.number}` makes the model again.") from None
@@ -120,4 +124,13 @@ def export(target: Target, to: Path, number: int | None = None) -> dict[str, Any
         raise HptuneError(f"{to}: cannot write the export: {error.strerror or error}. Choose another --to.") from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    return {"trial": trial.number, "metric": record.metric.name, "value": trial.value, "folder": str(to)}
+    return {**result, "folder": str(to)}
+
+
+def _convert(target: Target, trial: TrialRecord, weights: Path, to: Path) -> float:
+    study, data = target.prepare()
+    if "onnx" not in study.task.formats:
+        able = ", ".join(name for name, task in TASKS.items() if "onnx" in task.formats)
+        raise InputError(f"--format onnx covers these tasks: {able}. For {study.task.name}, leave --format out.")
+    with Child(Open(study, data)) as child:
+        return child.ask(Convert(recipe_of(trial, study), weights, to))

@@ -32,6 +32,7 @@ Set = Annotated[
 Fresh = Annotated[bool, typer.Option("--fresh", help="First set the stored study aside under another name.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DemoTask = Literal["embedding", "classification", "seq2seq", "causal_lm", "multitask", "torch"]
 Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="This trial.")]
 
 
@@ -71,15 +72,15 @@ def _options(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(help="Where to write the data and the study file.")] = Path("hptune-demo"),
-    task: Annotated[Literal["embedding"], typer.Option(help="The task to show.")] = "embedding",
+    folder: Annotated[Path | None, typer.Argument(help="Where to write the data and the study file.")] = None,
+    task: Annotated[DemoTask, typer.Option(help="The task to show.")] = "embedding",
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
     """Write a small real data set and its study file, then run it."""
     from hptune.cli.demo import write_demo
 
-    run(str(write_demo(folder)), storage=storage, changes=changes)
+    run(str(write_demo(folder, task)), storage=storage, changes=changes)
 
 
 @app.command()
@@ -224,7 +225,7 @@ def export(
     study: StudyName,
     to: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     trial: Trial = None,
-    format: Annotated[Literal["hf"], typer.Option(help="The layout of the files.")] = "hf",
+    format: Annotated[Literal["hf", "onnx"], typer.Option(help="hf is the model's own format.")] = "hf",
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
@@ -232,7 +233,7 @@ def export(
     from hptune.api import weights
     from hptune.cli import printing
 
-    printing.export(weights.export(_target(study, storage, changes), to, trial))
+    printing.export(weights.export(_target(study, storage, changes), to, trial, format))
 
 
 @app.command()

@@ -150,9 +150,12 @@ def check(data: Data) -> None:
     if data["splits"]:
         sizes = {**data["splits"], **({"corpus": data["corpus"]} if data["corpus"] else {})}
         print("Rows: " + ", ".join(f"{name} {split['rows']:,}" for name, split in sizes.items()))
+    if data["columns"]:
         print("Columns:")
         first = data["splits"]["train"]["head"][0]
         _table(([role, name, _shortened(first[role])] for role, name in data["columns"].items()), "  ")
+    if classes := data["classes"]:
+        print(f"Classes: {len(classes)} ({', '.join(classes[:5])}{', ...' * (len(classes) > 5)})")
     for heading, searched in (("Searched:", True), ("Fixed:", False)):
         rows = [
             [each["name"], each["values"], f"when {each['when']}" if each["when"] else ""]
@@ -189,3 +192,5 @@ def evaluation(data: Data) -> None:
 def export(data: Data) -> None:
     score = f"{data['metric']} {words.score(data['value'])} on validation"
     print(f"Trial {data['trial']} ({score}) is in {words.location(data['folder'])}")
+    if "difference" in data:
+        print(f"Under onnxruntime it differs from torch by at most {data['difference']:.1g}.")

@@ -3,15 +3,17 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import xxhash
 
-from hptune.config.errors import InputError, one_line, suggestion
+from hptune.config.errors import InputError, Unsuitable, one_line, suggestion
 
 _REFERENCE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
@@ -43,6 +45,28 @@ def load_object(reference: str, folder: Path | None) -> Any:
         defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{reference}: it defines no {name}. {suggestion(name, defined)}")
     return getattr(module, name)
+
+
+def bind_arguments(
+    function: Callable[..., Any], key: str, name: str, given: Mapping[str, Any], leading: Sequence[str] = ()
+) -> Callable[..., Any]:
+    """A component with its dotted arguments filled in. It is left to be called with the `leading` ones."""
+    if not callable(function):
+        raise Unsuitable(key, f"is {name}, which cannot be called. Name a function or a class.")
+    signature = inspect.signature(function)
+    rest = list(signature.parameters.values())[len(leading) :]
+    named = {each.name: each for each in rest if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        for argument in given.keys() - named.keys():
+            raise Unsuitable(f"{key}.{argument}", f"is not an argument of {name}. {suggestion(argument, named)}")
+    for argument, each in named.items():
+        if each.default is each.empty and argument not in given:
+            raise Unsuitable(key, f"is {name}, which needs an argument. Add `{key}.{argument}` under `params`.")
+    try:
+        signature.bind(*leading, **given)
+    except TypeError:
+        raise Unsuitable(key, f"is {name}, which must take {' and '.join(leading)} first. Add that.") from None
+    return functools.partial(function, **given)
 
 
 def _make_importable(folder: Path | None) -> None:

@@ -1,15 +1,16 @@
 """The embedding task's columns, parameters and metrics."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from hptune.config import embedding_losses as losses
+from hptune.config.adaptation import TRANSFORMER_PARAMETERS
 from hptune.config.embedding_losses import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
-from hptune.config.errors import suggestion
-from hptune.config.parameters import LOOP_PARAMETERS, Parameter, loop_problems, only_when
+from hptune.config.parameters import LOOP_PARAMETERS, Parameter, only_when
+from hptune.config.schema import Direction
 from hptune.config.space import Branch, Settings, Space
-from hptune.config.task import DataFacts, Metric, Shape, TaskDescription
+from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
 
 RETRIEVAL_METRIC = re.compile(r"(ndcg|mrr|recall)@([1-9]\d*)")
 _RETRIEVAL = ("ndcg@10", "mrr@10", "recall@1", "recall@10")
@@ -24,43 +25,46 @@ METRICS = {
 
 
 class Embedding(TaskDescription):
-    def recommended(self, data: DataFacts) -> dict[str, Any]:
-        return {**super().recommended(data), "loss": losses.RECOMMENDED[data.shape.name]}
+    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {**super().recommended(data, params), "loss": losses.RECOMMENDED[data.shape.name]}
 
-    def recommended_space(self, data: DataFacts, metric: Metric) -> dict[str, Any]:
-        space: dict[str, Any] = {
-            "lr": {"low": 5e-6, "high": 3e-4, "log": True},
-            "warmup_ratio": {"low": 0, "high": 0.3},
-        }
-        # The batch size would change the scale of a validation loss.
-        return space if metric.name == "loss" else {**space, "batch_size": {"choices": [16, 32, 64]}}
+    def recommended_space(self, data: DataFacts, metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
+        space = super().recommended_space(data, metric, params)
+        if metric.name == "loss":
+            # It would change the scale of the validation loss.
+            del space["batch_size"]
+        return space
+
+    def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
+        return {**dict.fromkeys(METRICS[data.held_out.name], "maximize"), "loss": "minimize"}
 
     def metric(self, name: str | None, data: DataFacts) -> Metric:
         known = METRICS[data.held_out.name]
-        name = (name or known[0]).lower()
-        if name in ("loss", "validation_loss", "val_loss", "eval_loss"):
-            if data.held_out.name != data.shape.name:
-                raise ValueError(
-                    f"{name} needs validation data of the same shape as the training data. Use {known[0]}."
-                )
-            return Metric("loss", "minimize")
-        if name in known or (_RETRIEVAL[0] in known and RETRIEVAL_METRIC.fullmatch(name)):
-            return Metric(name, "maximize")
-        raise ValueError(f"{name} is not a metric for {data.held_out.name}. {suggestion(name, [*known, 'loss'])}")
+        if name and _RETRIEVAL[0] in known and RETRIEVAL_METRIC.fullmatch(name.lower()):
+            return Metric(name.lower(), "maximize")
+        metric = super().metric(name, data)
+        if metric.name == "loss" and data.held_out.name != data.shape.name:
+            raise ValueError(f"{name} needs validation data of the same shape as the training data. Use {known[0]}.")
+        return metric
 
     def needs_libraries(self, branch: Branch) -> bool:
-        takes_arguments = branch.name == "loss" and re.search("Matryoshka|GIST", str(branch.domain))
-        return bool(takes_arguments) or super().needs_libraries(branch)
+        if branch.name == "loss":
+            return bool(re.search("Matryoshka|GIST|:", str(branch.domain)))
+        return super().needs_libraries(branch)
 
-    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Iterator[tuple[str, str]]:
-        yield from loop_problems(space)
+    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
+        yield from super().problems(space, data, metric)
         for settings in space.cases("loss", "batch_size", ends=True):
             yield from _loss_problems(settings, data)
             if metric.name == "loss" and not metric.function:
-                yield from _scale_problems(space, settings, data)
+                shape = data.shape.name
+                compares = any(
+                    losses.facts(loss, shape).compares_rows for loss in losses.chain(settings, shape).values()
+                )
+                yield from scale_problems(space, ["loss", *["batch_size"] * compares], "loss", METRICS[shape][0])
 
 
-def _loss_problems(settings: Settings, data: DataFacts) -> Iterator[tuple[str, str]]:
+def _loss_problems(settings: Settings, data: DataFacts) -> Problems:
     shape = data.shape.name
     chain = losses.chain(settings, shape)
     key, name = list(chain.items())[-1]
@@ -94,33 +98,19 @@ def _loss_problems(settings: Settings, data: DataFacts) -> Iterator[tuple[str, s
         yield "batch_size", f"must be at least {least} for {name}, which compares the rows of a batch. Raise it."
 
 
-def _scale_problems(space: Space, settings: Settings, data: DataFacts) -> Iterator[tuple[str, str]]:
-    names = [name for name in settings if name.partition(".")[0] == "loss"]
-    if any(
-        losses.facts(loss, data.shape.name).compares_rows for loss in losses.chain(settings, data.shape.name).values()
-    ):
-        names.append("batch_size")
-    for name in filter(space.varies, names):
-        yield (
-            name,
-            "changes the scale of the validation loss, so trials could not be compared. "
-            f"Give it one value, or use `metric: {METRICS[data.shape.name][0]}`.",
-        )
-
-
 _LOSS = Parameter(str, spell=losses.spell)
 
 EMBEDDING = Embedding(
     name="embedding",
     implementation="hptune.tasks.embedding.task:EmbeddingTask",
     shapes=(
-        Shape(SCORED, ("text", "text_pair"), "score"),
-        Shape(SCORED, ("anchor", "positive"), "score"),
-        Shape(LABELLED, ("text", "text_pair"), "label", binary=True),
-        Shape(LABELLED, ("anchor", "positive"), "label", binary=True),
-        Shape(TRIPLETS, ("anchor", "positive", "negative")),
-        Shape(PAIRS, ("anchor", "positive")),
-        Shape(CLASSES, ("text",), "label"),
+        Shape(SCORED, ("text", "text_pair"), "score", compared=True),
+        Shape(SCORED, ("anchor", "positive"), "score", compared=True),
+        Shape(LABELLED, ("text", "text_pair"), "label", "binary", compared=True),
+        Shape(LABELLED, ("anchor", "positive"), "label", "binary", compared=True),
+        Shape(TRIPLETS, ("anchor", "positive", "negative"), compared=True),
+        Shape(PAIRS, ("anchor", "positive"), compared=True),
+        Shape(CLASSES, ("text",), "label", compared=True),
     ),
     parameters={
         "model": Parameter(str, "sentence-transformers/all-MiniLM-L6-v2"),
@@ -128,9 +118,8 @@ EMBEDDING = Embedding(
         "loss": _LOSS,
         "loss.loss": _LOSS,
         "loss.loss.loss": _LOSS,
-        "max_length": Parameter(int, low=3, optional=True),
-        "dropout": Parameter(float, low=0, high=0.99, optional=True),
+        **TRANSFORMER_PARAMETERS,
     },
-    components=("optimizer", "loss"),
-    untuned_by=("model", "max_length"),
+    components=(*LOOP_COMPONENTS, "loss"),
+    formats=("hf", "onnx"),
 )

@@ -17,6 +17,18 @@ class InputError(HptuneError):
     exit_status = 2
 
 
+class Unsuitable(ValueError):
+    """A parameter's value cannot work with this model or this data."""
+
+    def __init__(self, parameter: str, reason: str) -> None:
+        super().__init__(f"{parameter} {reason}")
+        self.parameter, self.reason = parameter, reason
+
+
+class Unloadable(Unsuitable):
+    """It may load on another machine, or later."""
+
+
 def refuse(problems: Iterable[str], most: int = 20) -> None:
     """Raise one InputError that lists the problems, if there are any."""
     distinct = list(dict.fromkeys(problems))

@@ -22,7 +22,7 @@ def identity(study: Study, data: Mapping[str, str]) -> Identity:
     """Everything that may not change once trials exist. `data` describes each split's contents."""
     spec = study.spec
     facts: Identity = {
-        "task": spec.task,
+        "task": _wherever("task", spec.task, study.folder),
         "objective": _wherever("objective", spec.objective, study.folder),
         "command": spec.command and [Path(word).name if is_code(word, study.folder) else word for word in spec.command],
         "metric": study.metric.name,
@@ -60,7 +60,13 @@ def differences(stored: Identity, current: Identity, study: Study) -> Iterator[s
 def code_files(study: Study) -> dict[str, Path]:
     """The user's source files that the study names, by the reference that names them."""
     spec = study.spec
-    texts = [spec.metric, spec.objective, *(spec.data.model_dump().values() if spec.data else ())]
+    texts = [
+        spec.task,
+        spec.metric,
+        spec.objective,
+        *spec.extra_metrics,
+        *(spec.data.model_dump().values() if spec.data else ()),
+    ]
     texts += [value for branch in study.space.branches if isinstance(branch.domain, Choices) for value in branch.domain]
     files = {str(text): path for text in texts if (path := source_file(text, study.folder)) and path.is_file()}
     scripts = [word for word in spec.command or () if word.endswith(_SCRIPTS) and is_file(word, study.folder)]
@@ -110,7 +116,11 @@ def _wherever(name: str, value: Any, folder: Path) -> Any:
         digest = xxhash.xxh3_64()
         for path in sorted(model.rglob("*")):
             hidden = any(part.startswith(".") for part in path.relative_to(model).parts)
-            if path.is_file() and not hidden and path.suffix in (".safetensors", ".bin", ".json", ".txt", ".model"):
+            if (
+                path.is_file()
+                and not hidden
+                and path.suffix in (".safetensors", ".bin", ".pt", ".json", ".txt", ".model")
+            ):
                 with path.open("rb") as file:
                     while block := file.read(1 << 22):
                         digest.update(block)

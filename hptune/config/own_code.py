@@ -12,7 +12,7 @@ from hptune.config.task import TaskDescription
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
-_PARAMETERS = {"epochs": LOOP_PARAMETERS["epochs"].without_default()}
+_PARAMETERS = {"epochs": LOOP_PARAMETERS["epochs"].with_default(None)}
 
 FUNCTION = TaskDescription("function", "hptune.tasks.function:FunctionTask", "objective", parameters=_PARAMETERS)
 COMMAND = TaskDescription("command", "hptune.tasks.command:CommandTask", "command", parameters=_PARAMETERS)

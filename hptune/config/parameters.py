@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hptune.config.code import is_reference
 from hptune.config.errors import suggestion
-from hptune.config.space import Space, arguments
+from hptune.config.space import Space, arguments, canonical
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,23 @@ class Parameter:
     optional: bool = False
     spell: Callable[[str], str] = str
     """Gives a name its one stored spelling, or raises ValueError."""
+    read: Callable[[Any], Any] | None = None
+    """Converts a value that is more than a number or a name, or raises ValueError."""
     searchable: bool = True
 
-    def without_default(self) -> "Parameter":
-        return replace(self, default=None)
+    def with_default(self, default: Any) -> "Parameter":
+        return replace(self, default=default)
 
     def convert(self, value: Any) -> Any:
         """The value in this parameter's own type, or ValueError."""
         if value is None and self.optional:
             return None
+        if self.read:
+            return self.read(value)
+        if self.kind is bool:
+            if not isinstance(value, bool):
+                raise ValueError(f"should be true or false, not {value!r}.")
+            return value
         if self.kind is str:
             if not isinstance(value, str) or not value:
                 raise ValueError(f"should be a name, not {value!r}.")
@@ -42,6 +51,29 @@ class Parameter:
             upper = f" and at most {self.high:g}" if self.high < math.inf else ""
             raise ValueError(f"should be {'above' if self.above else 'at least'} {self.low:g}{upper}, not {value!r}.")
         return self.kind(value)
+
+
+def plain(value: Any) -> Any:
+    try:
+        finite = "NaN" not in canonical(value) or isinstance(value, str)
+    except TypeError:
+        finite = False
+    if not finite or value in (math.inf, -math.inf):
+        raise ValueError(f"should be a finite number, text, true, false, null or a list of these, not {value!r}.")
+    return value
+
+
+def code(value: Any) -> str:
+    if not is_reference(value):
+        raise ValueError(f"should name your code, as file.py:name or module:name, not {value!r}.")
+    return value
+
+
+def names(value: Any) -> list[str]:
+    listed = value if isinstance(value, list) else [value]
+    if not listed or not all(isinstance(name, str) and name for name in listed):
+        raise ValueError(f"should be a name or a list of names, not {value!r}.")
+    return listed
 
 
 SCHEDULERS: dict[str, dict[str, Any]] = {
@@ -60,7 +92,7 @@ _SCHEDULER_SPELLINGS = {
 
 
 def _scheduler(name: str) -> str:
-    if spelled := _SCHEDULER_SPELLINGS.get(re.sub(r"[\W_]", "", name.lower())):
+    if spelled := name if is_reference(name) else _SCHEDULER_SPELLINGS.get(re.sub(r"[\W_]", "", name.lower())):
         return spelled
     raise ValueError(f"has no scheduler named {name}. {suggestion(name, SCHEDULERS)}")
 
@@ -80,6 +112,9 @@ LOOP_PARAMETERS = {
     "warmup_steps": Parameter(int, low=0),
     "accumulation_steps": Parameter(int, 1, low=1),
     "max_grad_norm": Parameter(float, 1.0, low=0, optional=True),
+    "l1": Parameter(float, low=0),
+    "l2": Parameter(float, low=0),
+    "regularizer": Parameter(str, optional=True, read=code),
     "patience": Parameter(int, low=1, optional=True),
     "tolerance": Parameter(float, low=0),
     "evals_per_epoch": Parameter(int, 1, low=1, searchable=False),
@@ -114,14 +149,19 @@ def loop_problems(space: Space) -> Iterator[tuple[str, str]]:
     if space.varies("evals_per_epoch"):
         yield "evals_per_epoch", "must be the same for all trials, which are compared step by step. Give one value."
     for branch in space.branches:
-        names = [str(name).lower() for name in branch.domain] if branch.name == "optimizer" else []
-        if len(set(names)) < len(names):
+        choices = [str(name).lower() for name in branch.domain] if branch.name == "optimizer" else []
+        if len(set(choices)) < len(choices):
             yield "optimizer", "lists a choice twice, since names ignore case. Remove the repeat."
     for settings in space.cases("scheduler"):
-        for name in arguments(settings, "scheduler").keys() - SCHEDULERS[settings["scheduler"]].keys():
-            owner = next(scheduler for scheduler, names in SCHEDULERS.items() if name in names)
-            key = f"scheduler.{name}"
-            yield key, f"has no effect on the {settings['scheduler']} scheduler. {only_when(key, 'scheduler', owner)}"
+        if (used := settings["scheduler"]) in SCHEDULERS:
+            for name in arguments(settings, "scheduler").keys() - SCHEDULERS[used].keys():
+                key = f"scheduler.{name}"
+                owner = next((scheduler for scheduler, known in SCHEDULERS.items() if name in known), None)
+                fix = only_when(key, "scheduler", owner) if owner else suggestion(name, SCHEDULERS[used])
+                yield key, f"has no effect on the {used} scheduler. {fix}"
+    for settings in space.cases("regularizer"):
+        for name in () if settings.get("regularizer") else arguments(settings, "regularizer"):
+            yield f"regularizer.{name}", "has no effect without a regularizer. Add one, or remove it."
     for settings in space.cases("warmup_ratio", "warmup_steps"):
         if "warmup_ratio" in settings and "warmup_steps" in settings:
             yield "warmup_steps", "and warmup_ratio both set the warm-up. Keep one."

@@ -2,14 +2,13 @@
 
 import graphlib
 import itertools
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from hptune.config.errors import refuse, suggestion
-from hptune.config.parameters import Parameter
+from hptune.config.parameters import Parameter, plain
 from hptune.config.space import Branch, Choices, Range, Space, canonical
 
 _RANGE_KEYS = ("low", "high", "log", "step", "type", "default", "when")
@@ -81,12 +80,12 @@ def _branch(name: str, entry: dict[str, Any], known: Mapping[str, Parameter]) ->
         options = allowed if "low" in entry or allowed is not _RANGE_KEYS else (*allowed, "choices", "value")
         raise ValueError(f"cannot have the key {unknown[0]} here. {suggestion(unknown[0], options)}")
     parameter = known.get(name)
-    convert = parameter.convert if parameter else _plain
+    convert = parameter.convert if parameter else plain
     when = _condition(entry.get("when", {}), known)
     if "value" in entry:
         return Branch(name, Choices((convert(entry["value"]),)), False, when)
     if parameter and not parameter.searchable:
-        raise ValueError("cannot be searched, because trials are compared evaluation by evaluation. Give one value.")
+        raise ValueError("cannot be searched: trials are compared only if it is the same for all. Give one value.")
     domain = _choices(entry["choices"], convert) if "choices" in entry else _range(entry, parameter)
     if "default" not in entry:
         return Branch(name, domain, True, when)
@@ -94,16 +93,6 @@ def _branch(name: str, entry: dict[str, Any], known: Mapping[str, Parameter]) ->
     if default not in domain:
         raise ValueError(f"has the default {entry['default']!r}, outside its values ({domain}). Change one of the two.")
     return Branch(name, domain, True, when, (default,))
-
-
-def _plain(value: Any) -> Any:
-    try:
-        finite = "NaN" not in canonical(value) or isinstance(value, str)
-    except TypeError:
-        finite = False
-    if not finite or value in (math.inf, -math.inf):
-        raise ValueError(f"should be a finite number, text, true, false, null or a list of these, not {value!r}.")
-    return value
 
 
 def _among(value: Any, domain: Choices | Range) -> Any:
@@ -131,8 +120,8 @@ def _choices(options: Any, convert: Callable[[Any], Any]) -> Choices:
 def _range(entry: dict[str, Any], parameter: Parameter | None) -> Range:
     if "low" not in entry or "high" not in entry:
         raise ValueError("needs both `low` and `high`, or `choices`.")
-    if parameter and parameter.kind is str:
-        raise ValueError("is a name, so it has no range. Use `choices`.")
+    if parameter and parameter.kind not in (int, float):
+        raise ValueError(f"is {'a name' if parameter.kind is str else 'no number'}, so it has no range. Use `choices`.")
     numbers = {key: entry[key] for key in ("low", "high", "step") if key in entry}
     whole = all(isinstance(number, int) for number in numbers.values())
     kind = parameter.kind.__name__ if parameter else entry.get("type", "int" if whole else "float")
@@ -160,7 +149,7 @@ def _condition(when: Any, known: Mapping[str, Parameter]) -> dict[str, Choices]:
         raise ValueError("needs `when` as a mapping, such as `when: {optimizer: SGD}`.")
     return {
         parent: _choices(
-            values if isinstance(values, list) else [values], known[parent].convert if parent in known else _plain
+            values if isinstance(values, list) else [values], known[parent].convert if parent in known else plain
         )
         for parent, values in when.items()
     }

@@ -25,7 +25,7 @@ def model_folder(name: Any, folder: Path) -> Path | None:
 
 
 def names_model(parameter: str) -> bool:
-    return parameter == "model" or parameter.endswith(".guide")
+    return parameter in ("model", "tokenizer", "weights") or parameter.endswith(".guide")
 
 
 def storage_url(storage: str, folder: Path) -> str:

@@ -71,6 +71,8 @@ class DataSpec(Section):
     header: bool | None = None
     columns: dict[str, int | str | None] = {}
     score_range: tuple[float, float] | None = None
+    template: str | None = None
+    label_separator: str | None = Field(None, min_length=1)
     max_rows: dict[Split, Count] = {}
     seed: Seed = 0
 
@@ -82,7 +84,7 @@ class DataSpec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> "DataSpec":
         if self.beir:
-            unread = ("train", "validation", "test", "header", "columns", "score_range")
+            unread = ("train", "validation", "test", "header", "columns", "score_range", "template", "label_separator")
             if given := [name for name in unread if getattr(self, name) not in (None, {})]:
                 raise ValueError(f"reads a BEIR folder, so {given[0]} has no effect. Remove one of the two")
         elif not self.train:
@@ -135,10 +137,24 @@ class WandbSpec(Section):
     log_model: bool = False
 
 
+class TensorBoardSpec(Section):
+    histograms: bool = False
+    embeddings: bool = False
+
+
 class TrackingSpec(Section):
     wandb: WandbSpec | None = None
+    tensorboard: TensorBoardSpec | None = None
 
-    @field_validator("wandb", mode="before")
+    @property
+    def histograms(self) -> bool:
+        return bool((self.wandb and self.wandb.watch) or (self.tensorboard and self.tensorboard.histograms))
+
+    @property
+    def embeddings(self) -> bool:
+        return bool(self.tensorboard and self.tensorboard.embeddings)
+
+    @field_validator("wandb", "tensorboard", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
         return {} if value is True or value is None else None if value is False else value
@@ -168,6 +184,8 @@ class StudySpec(Placement):
     params: dict[str, Any] | None = None
     metric: str | None = None
     direction: Direction | None = None
+    extra_metrics: list[str] = []
+    train_metrics: bool = False
     search: SearchSpec = Field(default_factory=SearchSpec)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     device: str = "auto"

@@ -1,24 +1,30 @@
 """A study file, validated: first by itself, then against its data."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hptune.config.classification import CLASSIFICATION, MULTITASK
 from hptune.config.code import is_reference
 from hptune.config.document import Document
 from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import InputError, refuse, suggestion
+from hptune.config.generation import CAUSAL_LM, SEQ2SEQ
 from hptune.config.own_code import COMMAND, FUNCTION, command_problems
+from hptune.config.own_model import TORCH, Plugin, describe_plugin
 from hptune.config.parameters import COUNTING_ARGUMENTS, OTHER_NAMES, without_clashes
 from hptune.config.params import holds_search, parse_space, with_range_type
-from hptune.config.paths import model_folder
+from hptune.config.paths import model_folder, names_model
 from hptune.config.schema import StudySpec, validated
 from hptune.config.secrets import Secrets
 from hptune.config.space import Choices, Range, Space
 from hptune.config.task import DataFacts, Metric, TaskDescription
 
-TASKS: dict[str, TaskDescription] = {task.name: task for task in (EMBEDDING, FUNCTION, COMMAND)}
+TASKS: dict[str, TaskDescription] = {
+    task.name: task for task in (EMBEDDING, CLASSIFICATION, SEQ2SEQ, CAUSAL_LM, MULTITASK, TORCH, FUNCTION, COMMAND)
+}
 _INPUTS = {
     "data": "data: {train: FILE}",
     "objective": "objective: FILE.py:FUNCTION",
@@ -43,16 +49,24 @@ class Study:
     def folder(self) -> Path:
         return self.document.folder
 
+    @property
+    def own_metrics(self) -> dict[str, str]:
+        """The references of the user's metrics, by the names that they are recorded under."""
+        references = [*self.spec.extra_metrics, *filter(None, [self.metric.function])]
+        return {reference.rpartition(":")[2]: reference for reference in references}
+
     def problem(self, parameter: str, text: str) -> str:
         return f"{self.document.place('params', parameter)}: params.{parameter} {text}"
 
 
-def read_spec(document: Document) -> StudySpec:
+def read_spec(document: Document) -> tuple[StudySpec, TaskDescription]:
     """Everything that can be checked before the data is read."""
     spec, problems = validated(StudySpec, document.expanded(), document)
     name, params = document.values.get("task"), document.values.get("params")
     name = spec.task if spec else name
     task = TASKS.get(name) if isinstance(name, str) else None
+    if is_reference(name):
+        task = describe_plugin(str(name), document.folder)
     if name is not None and not task:
         problems.append(f"{document.place('task')}: there is no task named {name}. {suggestion(name, TASKS)}")
     if task and task.shapes and isinstance(params, dict):
@@ -64,7 +78,8 @@ def read_spec(document: Document) -> StudySpec:
     if task and spec:
         problems += _input_problems(spec, task, document)
     refuse(problems)
-    return spec
+    assert task
+    return spec, task
 
 
 def _unknown(key: str, task: TaskDescription) -> str | None:
@@ -83,22 +98,34 @@ def _input_problems(spec: StudySpec, task: TaskDescription, document: Document) 
     idle = [key for key in _INPUTS if key != task.input and getattr(spec, key) is not None]
     if not task.shapes:
         idle += [key for key in ("precision", "device") if getattr(spec, key) != "auto"]
+        idle += [key for key in ("extra_metrics", "train_metrics") if getattr(spec, key)]
     for key in idle:
         yield f"{document.place(key)}: {key} has no effect on the {task.name} task. Remove it."
-    if not task.shapes and spec.tracking.wandb and spec.tracking.wandb.watch:
-        yield f"{document.place('tracking', 'wandb', 'watch')}: hptune cannot watch your own code. Remove watch."
+    if not task.shapes and spec.tracking.histograms:
+        yield f"{document.place('tracking')}: hptune cannot watch your own code. Remove watch and histograms."
+    if spec.tracking.embeddings and (not task.shapes or isinstance(task, Plugin)):
+        yield f"{document.place('tracking', 'tensorboard')}: hptune cannot embed with your own code. Remove embeddings."
+    for reference in spec.extra_metrics:
+        if not is_reference(reference):
+            yield (
+                f"{document.place('extra_metrics')}: {reference} names no function. Write it as file.py:name; "
+                "the task's own metrics are all recorded anyway."
+            )
+    if task is TORCH and spec.data and spec.data.beir:
+        yield f"{document.place('data', 'beir')}: the torch task needs `train: FILE.py:FUNCTION`."
     if spec.objective and not is_reference(spec.objective):
         yield f"{document.place('objective')}: {spec.objective} names no function. Write `{_INPUTS['objective']}`."
 
 
-def build_study(spec: StudySpec, document: Document, data: DataFacts | None, secrets: Secrets) -> Study:
-    task = TASKS[spec.task]
+def build_study(
+    spec: StudySpec, task: TaskDescription, document: Document, data: DataFacts | None, secrets: Secrets
+) -> Study:
     metric = _metric(spec, task, data, document)
     params: dict[str, Any] = spec.params or {}
     if data and not holds_search(params):
-        params = {**without_clashes(task.recommended_space(data, metric), params), **params}
-    params = {name: _typed(name, written, params, task) for name, written in params.items()}
-    recommended = without_clashes(task.recommended(data), params) if data else {}
+        params = {**without_clashes(task.recommended_space(data, metric, params), params), **params}
+    params = {name: _typed(name, written, params, task) if data else written for name, written in params.items()}
+    recommended = without_clashes(task.recommended(data, params), params) if data else {}
     space = parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
     study = Study(spec, document, task, space, metric, {**recommended, **params}, secrets)
     problems = [*(task.problems(space, data, metric) if data else ()), *_space_problems(study)]
@@ -114,7 +141,13 @@ def build_study(spec: StudySpec, document: Document, data: DataFacts | None, sec
 def _typed(name: str, written: Any, params: dict[str, Any], task: TaskDescription) -> Any:
     """A library's argument is continuous unless it counts something: `{low: 0, high: 1}` is not just 0 and 1."""
     component, _, argument = name.rpartition(".")
-    if name in task.parameters or name.partition(".")[0] not in task.components or is_reference(params.get(component)):
+    if component == "generation" and re.search("temperature|penalty|_p$", argument):
+        return with_range_type(written, "float")
+    if (
+        name in task.parameters
+        or name.partition(".")[0] not in ("optimizer", "loss")
+        or is_reference(params.get(component))
+    ):
         return written
     return with_range_type(written, "int" if argument.lower() in COUNTING_ARGUMENTS else "float")
 
@@ -145,9 +178,9 @@ def _space_problems(study: Study) -> Iterator[tuple[str, str]]:
         if isinstance(domain, Range):
             if study.spec.search.sampler.name == "grid" and not domain.finite:
                 yield branch.name, "is continuous, so the grid sampler cannot list it. Add a `step`, or use `choices`."
-        elif branch.name == "model" and study.task.shapes:
+        elif names_model(branch.name) and study.task.shapes:
             for name in domain:
                 if (folder := model_folder(name, study.folder)) and not folder.is_dir():
-                    yield "model", f"names the folder {folder}, which does not exist. Check the path."
+                    yield branch.name, f"names the folder {folder}, which does not exist. Check the path."
     if limit and (epochs := study.space.defaults().get("epochs", 0)) > limit:
         yield "epochs", f"is {epochs}, so search.total_epochs ({limit}) cannot pay for one trial. Raise the budget."

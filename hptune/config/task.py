@@ -1,12 +1,25 @@
 """What can be known of a task without importing torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from hptune.config.parameters import Parameter
+from hptune.config.adaptation import ADAPTATION_PARAMETERS, adaptation_problems
+from hptune.config.code import is_reference
+from hptune.config.errors import suggestion
+from hptune.config.parameters import Parameter, loop_problems
 from hptune.config.schema import Direction
 from hptune.config.space import Branch, Choices, Space
+
+Problems = Iterator[tuple[str, str]]
+"""Parameters that cannot work, each with the reason and the fix."""
+
+LOOP_COMPONENTS = ("optimizer", "scheduler", "regularizer")
+_OTHER_METRIC_NAMES = {
+    **dict.fromkeys(("validation_loss", "val_loss", "eval_loss"), "loss"),
+    **dict.fromkeys(("f1", "f1_macro"), "macro_f1"),
+    **dict.fromkeys(("mcc", "matthews_correlation"), "matthews"),
+}
 
 
 @dataclass(frozen=True)
@@ -17,12 +30,20 @@ class Shape:
     texts: tuple[str, ...]
     target: str | None = None
     """`score` or `label`."""
-    binary: bool = False
-    """Whether the label is 0 or 1 rather than a class."""
+    labels: Literal["class", "binary", "set"] = "class"
+    """What a label is: one class, 0 or 1, or any number of classes."""
+    compared: bool = False
+    """Whether the task learns by comparing rows with each other, and not from each row by itself."""
+    source: Literal["table", "text", "code"] = "table"
+    """What the rows come from: a table's rows, the passages of a text file, or the examples of a user's data set."""
 
     @property
     def roles(self) -> tuple[str, ...]:
         return (*self.texts, self.target) if self.target else self.texts
+
+    @property
+    def classed(self) -> bool:
+        return self.target == "label" and self.labels != "binary"
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,7 @@ class DataFacts:
     origin: str
     scores: tuple[float, float] | None = None
     """The lowest and the highest training score, after `score_range`."""
+    classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,27 +86,56 @@ class TaskDescription:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     components: tuple[str, ...] = ()
     """Parameters whose dotted arguments are checked against the library, in the training child."""
-    untuned_by: tuple[str, ...] = ()
-    """The parameters that change the untuned model's score."""
+    formats: tuple[str, ...] = ("hf",)
+    """What `export --format` may be."""
 
-    def recommended(self, data: DataFacts) -> dict[str, Any]:
-        """The value of each parameter that the study file leaves out."""
+    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each parameter that the study file's `params` leave out."""
         return {name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None}
 
-    def recommended_space(self, data: DataFacts, metric: Metric) -> dict[str, Any]:
+    def recommended_space(self, data: DataFacts, metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
         """What to search, as `params` would say it, when the study file searches nothing."""
-        return {}
+        rate = self.recommended(data, params)["lr"]
+        size = self.parameters["batch_size"].default
+        return {
+            "lr": {"low": float(f"{rate / 4:.2g}"), "high": float(f"{rate * 15:.2g}"), "log": True},
+            "warmup_ratio": {"low": 0, "high": 0.3},
+            "batch_size": {"choices": [size // 2, size, size * 2]},
+        }
+
+    def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
+        """What an evaluation records on this data. The main metric comes first."""
+        raise NotImplementedError
 
     def metric(self, name: str | None, data: DataFacts) -> Metric:
         """The named metric or the main one. Raises ValueError for one that this data does not give."""
-        raise NotImplementedError
+        known = self.metrics(data)
+        name = name or next(iter(known))
+        spellings = (name.lower().replace("-", "_"), _OTHER_METRIC_NAMES.get(name.lower()))
+        if found := next((own for own in known if own.lower() in spellings), None):
+            return Metric(found, known[found])
+        raise ValueError(f"{name} is not a metric for {data.held_out.name}. {suggestion(name, known)}")
 
     def needs_libraries(self, branch: Branch) -> bool:
         """Whether only torch or the model can judge this parameter's values."""
-        if branch.name == "optimizer":
-            return branch.domain != Choices(("AdamW",))
-        return branch.name == "max_length" or ("." in branch.name and branch.name.partition(".")[0] in self.components)
+        component = branch.name.partition(".")[0]
+        if component in ("optimizer", "adaptation", "loss") and component == branch.name:
+            return branch.domain not in (Choices(("AdamW",)), Choices(("full",))) and bool(branch.key)
+        return (
+            (isinstance(branch.domain, Choices) and any(map(is_reference, branch.domain)))
+            or branch.name in ("max_length", *ADAPTATION_PARAMETERS)
+            or (component != branch.name and component in self.components and component != "scheduler")
+        )
 
-    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Iterator[tuple[str, str]]:
-        """Parameters that cannot work in this study, each with the reason and the fix."""
-        return iter(())
+    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
+        yield from loop_problems(space)
+        yield from adaptation_problems(space)
+
+
+def scale_problems(space: Space, names: Iterable[str], metric: str, instead: str | None) -> Problems:
+    """Refuses to search any of these parameters, or their dotted arguments, since they change the metric's scale."""
+    what = "validation loss" if metric == "loss" else metric
+    varied = {branch.name for branch in space.branches if branch.name.partition(".")[0] in names}
+    for name in filter(space.varies, sorted(varied)):
+        other = f"use `metric: {instead}`" if instead else "use a metric of your own"
+        yield name, f"changes the scale of the {what}, so trials could not be compared. Give it one value, or {other}."

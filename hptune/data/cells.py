@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,7 +10,8 @@ import pyarrow.compute as pc
 
 from hptune.config.errors import InputError, refuse
 from hptune.config.task import Shape
-from hptune.data.table import TEXT, Table
+from hptune.data.labels import label_sets
+from hptune.data.table import Table
 
 _SHOWN = 5
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -23,9 +23,18 @@ def blank(column: pa.Array) -> np.ndarray:
 
 
 def parse_rows(
-    table: Table, shape: Shape, positions: Mapping[str, int], score_range: tuple[float, float] | None
+    table: Table,
+    shape: Shape,
+    positions: Mapping[str, int],
+    score_range: tuple[float, float] | None,
+    separator: str | None,
 ) -> pa.Table:
-    columns = {role: table.text(position) for role, position in positions.items()}
+    columns = {
+        role: label_sets(table, position, separator)
+        if role == "label" and shape.labels == "set"
+        else table.text(position)
+        for role, position in positions.items()
+    }
     refuse(
         (
             f"{table.place(row)}: the {role} (column {table.name(positions[role])}) is blank. "
@@ -37,7 +46,7 @@ def parse_rows(
     )
     if "score" in columns:
         columns["score"] = pa.array(parse_scores(table, columns["score"], score_range))
-    elif shape.binary:
+    elif shape.labels == "binary":
         fix = f"Use 0 or 1. If these are scores, say so: `columns: {{score: {table.name(positions['label'])}}}`."
         labels = _converted(table, columns["label"], _binary, f"is not a label for a pair. {fix}")
         columns["label"] = pa.array(labels.astype(np.int64))
@@ -80,19 +89,3 @@ def _converted(table: Table, column: pa.Array, convert: Callable[[str], float], 
     bad = np.flatnonzero(~np.isfinite(values))
     refuse((f"{table.place(row)}: {column[row].as_py()[:60]!r} {complaint}" for row in bad), most=_SHOWN)
     return values
-
-
-def merge_classes(splits: dict[str, pa.Table]) -> list[str]:
-    """Gives classes that differ only in case or surrounding spaces their commonest spelling. Returns notices."""
-    counts: Counter[str] = Counter()
-    for rows in splits.values():
-        counts.update({entry["values"]: entry["counts"] for entry in pc.value_counts(rows["label"]).to_pylist()})
-    usual: dict[str, str] = {}
-    for label, _ in counts.most_common():
-        usual.setdefault(label.strip().casefold(), label.strip())
-    merged = {label: usual[label.strip().casefold()] for label in counts}
-    for name, rows in splits.items():
-        labels = pa.array(merged.values(), TEXT).take(pc.index_in(rows["label"], pa.array(merged, TEXT)))
-        splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
-    changed = [f"{label!r} as {to!r}" for label, to in merged.items() if label != to]
-    return [f"Labels that differ only in case or spaces are merged: {', '.join(changed[:_SHOWN])}."] if changed else []

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,10 +16,13 @@ from hptune.config.errors import InputError, refuse, suggestion
 from hptune.config.schema import DataSpec, Split
 from hptune.config.task import DataFacts, Shape
 from hptune.data.beir import read_beir
-from hptune.data.cells import merge_classes, parse_rows
+from hptune.data.cells import parse_rows
+from hptune.data.labels import class_counts, doubts, holds_sets, in_order, merge_classes, unseen_classes
 from hptune.data.readers import read_table
 from hptune.data.roles import assign_roles, is_column_name, refuse_overlooked
 from hptune.data.splits import hold_out, sample
+from hptune.data.table import TEXT, Table
+from hptune.data.templates import add_filled_template, placeholders
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
@@ -48,7 +51,13 @@ class Dataset:
     def facts(self) -> DataFacts:
         scores = self.scores("train") if self.shapes["train"].target == "score" else None
         extent = None if scores is None else (float(scores.min()), float(scores.max()))
-        return DataFacts(self.shapes["train"], self.shapes["validation"], self.origins["train"], extent)
+        return DataFacts(self.shapes["train"], self.shapes["validation"], self.origins["train"], extent, self.classes)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The classes of the training rows, in the order of a new model's outputs."""
+        shape = self.shapes["train"]
+        return in_order(class_counts(self.splits["train"], shape)) if shape.classed else ()
 
     @cached_property
     def summary(self) -> dict[str, dict[str, Any]]:
@@ -73,14 +82,28 @@ def digest(rows: pa.Table) -> str:
 
 def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
     data = _read_beir(spec, shapes, document) if spec.beir else _read_files(spec, shapes, document)
+    return _divided(data, spec, document)
+
+
+def listed_dataset(spec: DataSpec, shape: Shape, examples: Mapping[str, list[str]], document: Document) -> Dataset:
+    """Stands for a user's own data sets, with each example's fingerprint and position."""
+    for key in sorted(spec.model_dump(exclude_defaults=True).keys() - {*SPLITS, "max_rows", "seed"}):
+        raise InputError(f"{document.place('data', key)}: data.{key} has no effect on your own data sets. Remove it.")
+    splits = {
+        name: pa.table({"example": pa.array(prints, TEXT), "position": np.arange(len(prints))})
+        for name, prints in examples.items()
+    }
+    origins = {name: getattr(spec, name) for name in splits}
+    return _divided(Dataset(splits, dict.fromkeys(splits, shape), origins, {}, []), spec, document)
+
+
+def _divided(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
     if spec.score_range and not any(shape.target == "score" for shape in data.shapes.values()):
         raise InputError(f"{document.place('data', 'score_range')}: no column has the role score. Remove score_range.")
     if "test" in spec.max_rows and "test" not in data.splits:
         raise InputError(f"{document.place('data', 'max_rows')}: there is no test split. Remove max_rows.test.")
-    classed = {
-        name: data.splits[name] for name, shape in data.shapes.items() if shape.target == "label" and not shape.binary
-    }
-    data.notices += merge_classes(classed)
+    classed = {name: data.splits[name] for name, shape in data.shapes.items() if shape.classed}
+    data.notices += merge_classes(classed, data.shapes)
     data.splits |= classed
     if "validation" not in data.splits:
         data.shapes["validation"] = data.shapes["train"]
@@ -90,13 +113,22 @@ def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) ->
         )
     whole = data.splits["train"]
     data.splits = {
-        name: sample(data.splits[name], spec.max_rows.get(name), spec.seed, bool(spec.beir) and name != "train")
+        name: sample(
+            data.splits[name],
+            data.shapes[name],
+            spec.max_rows.get(name),
+            spec.seed,
+            bool(spec.beir) and name != "train",
+        )
         for name in SPLITS
         if name in data.splits
     }
     refuse(f"{data.origins[name]}: {problem}" for name in data.splits if (problem := _unusable(data, name)))
-    if len(whole) > len(data.splits["train"]) and data.shapes["train"].target is None:
+    if len(whole) > len(data.splits["train"]) and data.shapes["train"].compared and not data.shapes["train"].target:
         data.also_relevant = _left_out_pairs(whole, data.splits["train"], data.shapes["train"])
+    if data.shapes["train"].classed and not data.shapes["train"].compared:
+        for name in list(data.splits)[1:]:
+            data.notices += unseen_classes(data.splits[name], data.shapes[name], data.classes, data.origins[name])
     for first, second in itertools.combinations(data.splits, 2):
         if data.summary[first] == data.summary[second]:
             data.notices.append(f"The {second} split holds the same rows as the {first} split, so its scores flatter.")
@@ -113,8 +145,10 @@ def _left_out_pairs(whole: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Tabl
 
 def _read_beir(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
     assert spec.beir
+    shape = next((shape for shape in shapes if shape.roles == ("anchor", "positive")), None)
+    if shape is None:
+        raise InputError(f"{document.place('data', 'beir')}: only the embedding task reads BEIR folders. Give `train`.")
     beir = read_beir(spec.beir, document.folder)
-    shape = next(shape for shape in shapes if shape.roles == ("anchor", "positive"))
     origins = {name: f"{spec.beir} ({name} judgements)" for name in beir.splits}
     columns: dict[str, str | int] = {"anchor": "queries.jsonl", "positive": "corpus.jsonl"}
     return Dataset(beir.splits, dict.fromkeys(beir.splits, shape), origins, columns, beir.notices, corpus=beir.corpus)
@@ -128,6 +162,11 @@ def _read_files(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> 
         for role in spec.columns
         if role not in roles
     )
+    if spec.template and ("source" not in roles or "source" in spec.columns):
+        why = "data.columns names it too" if "source" in roles else "this task has none"
+        raise InputError(f"{document.place('data', 'template')}: a template makes the source, but {why}. Remove one.")
+    if spec.label_separator and not any(shape.labels == "set" for shape in shapes):
+        raise InputError(f"{document.place('data', 'label_separator')}: this task takes no label lists. Remove it.")
     data = Dataset({}, {}, {}, {}, [], spec.score_range)
     problems = []
     for split in SPLITS:
@@ -144,23 +183,48 @@ def _read_split(
     data: Dataset, split: str, location: str, spec: DataSpec, shapes: Sequence[Shape], document: Document
 ) -> None:
     given = {role: name for role, name in spec.columns.items() if name is not None}
-    table = read_table(location, document.folder, split, spec.header, lambda cell: is_column_name(cell, given))
+    named = {**given, **{f"template {name}": name for name in placeholders(spec.template or "")}}
+    prose = next((shape for shape in shapes if shape.source == "text" and not named and spec.header is None), None)
+    table = read_table(
+        location, document.folder, split, spec.header, lambda cell: is_column_name(cell, named), bool(prose)
+    )
     if not table.columns:
         raise InputError(f"{table.origin}: there are no rows. Check that it is the right file.")
-    shape, positions = assign_roles(
-        table,
-        given,
-        [shape for shape in shapes if set(shape.roles).isdisjoint(spec.columns.keys() - given.keys())] or shapes,
-    )
-    if "label" not in spec.columns:
-        refuse_overlooked(table, shape, positions)
-    data.splits[split] = parse_rows(table, shape, positions, spec.score_range)
+    quoted = []
+    if spec.template:
+        quoted = add_filled_template(table, spec.template)
+        given["source"] = len(table.columns) - 1
+    if prose and table.prose:
+        shape, positions = prose, {"text": 0}
+    else:
+        shape, positions = _roles(table, given, spec, shapes, data.notices)
+    data.splits[split] = parse_rows(table, shape, positions, spec.score_range, spec.label_separator)
     data.shapes[split], data.origins[split] = shape, table.origin
     if split == "train":
         data.columns = {role: table.name(position) for role, position in positions.items()}
     data.notices += table.notices
-    if unused := [name for at, name in enumerate(table.names or []) if name and at not in positions.values()]:
+    if unused := [
+        name for at, name in enumerate(table.names or []) if name and at not in (*quoted, *positions.values())
+    ]:
         data.notices.append(f"{table.origin}: read as {shape.name}; not used: {', '.join(unused)}.")
+
+
+def _roles(
+    table: Table, given: Mapping[str, int | str], spec: DataSpec, shapes: Sequence[Shape], notices: list[str]
+) -> tuple[Shape, dict[str, int]]:
+    plain = [shape for shape in shapes if shape.source == "table" and shape.labels != "set"]
+    ruled_out = spec.columns.keys() - given.keys()
+    shape, positions = assign_roles(table, given, [each for each in plain if ruled_out.isdisjoint(each.roles)] or plain)
+    if "label" not in spec.columns:
+        refuse_overlooked(table, shape, positions)
+    several = next((other for other in shapes if other.labels == "set" and other.roles == shape.roles), None)
+    if several and (spec.label_separator or holds_sets(table, positions["label"])):
+        return several, positions
+    if several:
+        notices += doubts(table, positions["label"], meant="label" in spec.columns)
+    elif spec.label_separator:
+        raise InputError(f"{table.origin}: no column has the role label. Remove data.label_separator.")
+    return shape, positions
 
 
 def _unusable(data: Dataset, split: str) -> str | None:
@@ -171,17 +235,18 @@ def _unusable(data: Dataset, split: str) -> str | None:
     )
     if not len(rows):
         if "held out" in data.origins[split] and shape.target == "label":
-            return f"no label has the four rows that it takes to hold some out. {more}"
+            return f"no label has the {'four' if shape.compared else 'two'} rows that it takes to hold some out. {more}"
         return f"the {split} split has no rows. {more}"
-    if split == "test" and shape.name != data.shapes["validation"].name:
-        return f"it holds {shape.name}, and the validation split {data.shapes['validation'].name}. Give both one shape."
+    model = "validation" if shape.compared else "train"
+    if split != "train" and shape.name != data.shapes[model].name:
+        return f"it holds {shape.name}, and the {model} split {data.shapes[model].name}. Give both one shape."
     if shape.target:
         counts = pc.value_counts(rows[shape.target]).field("counts").to_numpy()
         if len(counts) < 2:
             return f"every row's {shape.target} is {rows[shape.target][0]}, so nothing tells rows apart. {more}"
-        if shape.target == "label" and not shape.binary and counts.max() < 2:
+        if shape.classed and shape.compared and counts.max() < 2:
             return f"no class has two rows, so no two texts belong together. {more}"
-    elif "negative" not in shape.roles and (split == "train" or data.corpus is None):
+    elif shape.compared and "negative" not in shape.roles and (split == "train" or data.corpus is None):
         pairs = rows.group_by(["anchor", "positive"]).aggregate([])
         if len(pairs) == len(pc.unique(rows["anchor"])) * len(pc.unique(rows["positive"])):
             return f"every positive belongs to every anchor, so none can serve as a negative. {more}"

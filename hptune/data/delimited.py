@@ -30,6 +30,8 @@ def read_delimited(text: str, origin: str, header: bool | None, is_column_name: 
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):
         separator, text = declared[1], text[declared.end() :]
+    elif _is_one_column(text, is_column_name):
+        separator = "\t" if ".tsv" in origin.lower() else ","
     else:
         separator = max(_SEPARATORS, key=lambda candidate: _fit(text, candidate, is_column_name))
     rows = _rows(text, separator, origin)
@@ -68,6 +70,13 @@ def read_delimited(text: str, origin: str, header: bool | None, is_column_name: 
                 column.append(pa.array([cells[position] for _, cells in chunk], TEXT))
     refuse(problems, most=5)
     return Table(origin, names, [pa.chunked_array(column, TEXT) for column in chunks], np.array(lines), notices)
+
+
+def _is_one_column(text: str, is_column_name: Callable[[str], bool]) -> bool:
+    """Whether the first line is one column's name, and not a title above a header."""
+    first, *others = text.lstrip().split("\n", 10)[:10]
+    headers = [line for line in others if sum(map(is_column_name, re.split(r'[\t,;|"]+', line))) > 1]
+    return "\t" not in first and is_column_name(first.strip('"')) and not headers
 
 
 def _fit(text: str, separator: str, is_column_name: Callable[[str], bool]) -> tuple[int, float]:

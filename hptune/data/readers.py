@@ -17,6 +17,7 @@ from hptune.config.code import is_reference, load_object
 from hptune.config.errors import InputError, missing_extra, one_line, refuse
 from hptune.config.paths import local_path
 from hptune.data.delimited import read_delimited
+from hptune.data.prose import read_prose
 from hptune.data.table import Table
 
 _HUB = re.compile(r"hf:([^/:]+/[^/:]+)(?:/([^:]+))?:(.+)")
@@ -29,8 +30,14 @@ _BOMS = (
 
 
 def read_table(
-    location: str, folder: Path, split: str, header: bool | None, is_column_name: Callable[[str], bool]
+    location: str,
+    folder: Path,
+    split: str,
+    header: bool | None,
+    is_column_name: Callable[[str], bool],
+    prose: bool = False,
 ) -> Table:
+    """With `prose`, a text file that is not plainly a table is read as running text."""
     if location.startswith("hf:") and not location.startswith("hf://"):
         return _read_hub(location)
     if is_reference(location):
@@ -47,10 +54,16 @@ def read_table(
         suffix not in (".csv", ".tsv") and re.match(r'\s*\[?\s*\{\s*"', text)
     ):
         table = _read_json(text, origin)
+    elif prose and suffix not in (".csv", ".tsv") and sum(map(is_column_name, _first_cells(text))) < 2:
+        table = read_prose(text, origin)
     else:
         table = read_delimited(text, origin, header, is_column_name)
     table.notices += notices
     return table
+
+
+def _first_cells(text: str) -> list[str]:
+    return re.split(r'[\t,;|"]+', text[:1000].lstrip().partition("\n")[0].strip())
 
 
 def _shortest(path: Path) -> str:

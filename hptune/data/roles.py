@@ -16,7 +16,9 @@ _USUAL_NAMES = {
     "positive": "pos answer passage document doc context text",
     "negative": "neg hardnegative",
     "score": "similarity similarityscore relatedness relatednessscore",
-    "label": "labels category class intent isduplicate",
+    "label": "labels category categories class intent isduplicate sentiment tags target",
+    "source": "input prompt instruction question src article document text",
+    "target": "output completion response answer tgt summary translation",
 }
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
 _NO, _YES = {"0", "0.0", "false", "no"}, {"1", "1.0", "true", "yes"}
@@ -36,7 +38,7 @@ def is_column_name(cell: str, given: Mapping[str, int | str]) -> bool:
 
 def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
     """The data's shape and each role's position. Roles that `given` leaves out go by the columns' names."""
-    fixed = {role: _position(table, role, name) for role, name in given.items()}
+    fixed = {role: position_of(table, f"data.columns.{role}", name) for role, name in given.items()}
     if len(set(fixed.values())) < len(fixed):
         raise InputError(f"{table.origin}: data.columns gives one column two roles. Give each role its own column.")
     for shape in shapes:
@@ -71,7 +73,8 @@ def refuse_overlooked(table: Table, shape: Shape, positions: Mapping[str, int]) 
                 "and pairs labelled 0 are no positives. "
                 f"Under data.columns, add `label: {table.name(at)}`, or `label: null` if it is none."
             )
-        asks = shape.texts == ("text",) and _plain(str(table.name(positions["text"]))) in _USUAL_NAMES["anchor"].split()
+        first = _plain(str(table.name(positions[shape.roles[0]])))
+        asks = shape.roles == ("text", "label") and first in _USUAL_NAMES["anchor"].split()
         if asks and sum(" " in cell for cell in cells) > len(cells) / 2:
             pair = {"text": positions["text"], "text_pair": at, "label": positions["label"]}
             options = f"{_as_yaml(table, positions)} or {_as_yaml(table, pair)}"
@@ -82,26 +85,23 @@ def _as_yaml(table: Table, positions: Mapping[str, int]) -> str:
     return f"`columns: {{{', '.join(f'{role}: {table.name(at)}' for role, at in positions.items())}}}`"
 
 
-def _position(table: Table, role: str, name: int | str) -> int:
+def position_of(table: Table, key: str, name: int | str) -> int:
+    """The column that a key of the study file names."""
     if isinstance(name, int):
         if not 0 <= name < len(table.columns):
             raise InputError(
-                f"{table.origin}: data.columns.{role} is {name}, but the columns are numbered "
+                f"{table.origin}: {key} is {name}, but the columns are numbered "
                 f"0 to {len(table.columns) - 1}. Use one of those."
             )
         return name
     if table.names is None:
-        raise InputError(
-            f"{table.origin}: it has no header to find {name} in. Give data.columns.{role} a position from 0."
-        )
+        raise InputError(f"{table.origin}: it has no header to find {name} in. Give {key} a position from 0.")
     found = [at for at, own in enumerate(table.names) if own == name]
     found = found or [at for at, own in enumerate(table.names) if _plain(own) == _plain(name)]
     if not found:
-        raise InputError(
-            f"{table.origin}: no column is named {name} (data.columns.{role}). {suggestion(name, table.names)}"
-        )
+        raise InputError(f"{table.origin}: no column is named {name} ({key}). {suggestion(name, table.names)}")
     if len(found) > 1:
-        raise InputError(f"{table.origin}: two columns are named {name}. Give data.columns.{role} a position from 0.")
+        raise InputError(f"{table.origin}: two columns are named {name}. Give {key} a position from 0.")
     return found[0]
 
 

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from hptune.config.errors import InputError
 
 TEXT = pa.large_string()
+_LISTS = (list, tuple, np.ndarray)
+_NESTED = (*_LISTS, Mapping, bytes)
 
 
 @dataclass
@@ -19,10 +21,12 @@ class Table:
     names: list[str] | None
     """None when the file has no header."""
     columns: list[pa.Array | pa.ChunkedArray | None]
-    """None for a column of nested values, which is an error only if it is used."""
+    """None for a column of objects, which is an error only if it is used."""
     lines: np.ndarray | None = None
     """Each row's line in a text file."""
     notices: list[str] = field(default_factory=list)
+    prose: bool = False
+    """Whether the rows are the passages of one running text."""
 
     def place(self, row: int | np.integer) -> str:
         return f"{self.origin}: row {row + 1}" if self.lines is None else f"{self.origin}:{self.lines[row]}"
@@ -44,6 +48,10 @@ class Table:
                 f"{self.origin}: column {self.name(position)} holds lists or objects. Give each row one plain value."
             ) from None
         return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+    def holds_lists(self, position: int) -> bool:
+        column = self.columns[position]
+        return column is not None and "list" in type(column.type).__name__.lower()
 
     @classmethod
     def from_arrow(cls, table: pa.Table, origin: str) -> "Table":
@@ -77,7 +85,11 @@ class Table:
 
 
 def _as_text(values: list[Any]) -> pa.Array | None:
-    if any(isinstance(value, list | tuple | Mapping | bytes | np.ndarray) for value in values):
-        return None
+    """A column of text, or of lists of text."""
+    if any(isinstance(value, _NESTED) for value in values):
+        lists = [value if isinstance(value, _LISTS) or value is None else [value] for value in values]
+        if any(isinstance(item, _NESTED) for items in lists if items is not None for item in items):
+            return None
+        return pa.array([None if items is None else list(map(str, items)) for items in lists], pa.list_(TEXT))
     # A value that differs from itself is NaN, which is how pandas says "missing".
     return pa.array([None if value is None or value != value else str(value) for value in values], TEXT)

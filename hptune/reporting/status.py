@@ -1,9 +1,10 @@
 """A study's status and trials as the plain data that `--json` prints."""
 
+from collections import defaultdict
+from statistics import median
 from typing import Any
 
 from hptune.artifacts.store import ArtifactStore
-from hptune.config.study import TASKS
 from hptune.search import queries
 from hptune.search.database import Database
 from hptune.search.records import State, StudyRecord, TrialRecord, trial_subject, untuned_subject
@@ -22,7 +23,7 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         return {"validation": trial.value, "test": score(trial_subject(trial.number), "test")}
 
     leader = best or standing.defaults
-    subject = untuned_subject(TASKS[study.identity["task"]].untuned_by, leader.params if leader else {})
+    subject = untuned_subject(leader.params if leader else {})
     untuned = {split: score(subject, split) for split in ("validation", "test")}
     return {
         "name": study.name,
@@ -59,10 +60,20 @@ def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list
             "seconds": trial.seconds,
             "reason": trial.reason,
             "run": trial.facts,
+            "usage": _usage(curves.get(trial.number, [])),
             "evaluations": curves.get(trial.number, []),
         }
         for trial in records
     ]
+
+
+def _usage(evaluations: list[dict[str, Any]]) -> dict[str, float]:
+    """The highest memory of a trial, and the median of its other measures."""
+    measures = defaultdict(list)
+    for evaluation in evaluations:
+        for name, value in evaluation["usage"].items():
+            measures[name].append(value)
+    return {name: max(values) if name == "peak_memory" else median(values) for name, values in measures.items()}
 
 
 def _contents(trial: TrialRecord, store: ArtifactStore) -> dict[str, Any]:

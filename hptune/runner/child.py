@@ -17,8 +17,8 @@ from typing import Any
 
 from hptune.artifacts.store import CannotWrite, Damaged
 from hptune.config.code import load_object
-from hptune.config.errors import HptuneError, one_line, refuse
-from hptune.runner.messages import Ended, Evaluated, Failed, Inspect, Open, Score, Started, Train
+from hptune.config.errors import HptuneError, Unsuitable, one_line, refuse
+from hptune.runner.messages import Convert, Ended, Evaluated, Failed, Inspect, ListExamples, Open, Score, Started, Train
 from hptune.tasks import descendants
 from hptune.tasks.protocol import Run, Task
 from hptune.training.events import Step, TrialFailed
@@ -35,7 +35,8 @@ class _Abandoned(BaseException):
 class Server:
     def __init__(self, connection: Connection, request: Open) -> None:
         self._connection, self._study = connection, request.study
-        self._task: Task = load_object(self._study.task.implementation, None)(self._study, request.data)
+        if request.data or not self._study.task.shapes:
+            self._task: Task = load_object(self._study.task.implementation, None)(self._study, request.data)
         self._run: Run | None = None
         self._suspending = False
         signal.signal(SUSPEND, self._suspend)
@@ -45,8 +46,12 @@ class Server:
         if self._run and self._run.abandonable:
             raise _Abandoned
 
-    def answer(self, request: Inspect | Score | Train) -> Any:
+    def answer(self, request: ListExamples | Inspect | Score | Convert | Train) -> Any:
         try:
+            if isinstance(request, ListExamples):
+                return load_object("hptune.tasks.examples:fingerprints", None)(self._study)
+            if isinstance(request, Convert):
+                return self._task.convert(request.recipe, request.weights, request.to)
             if isinstance(request, Inspect):
                 refuse(self._study.problem(name, text) for name, text in self._task.problems())
                 return None
@@ -105,7 +110,7 @@ def _failure(error: BaseException) -> Failed:
         error = CannotWrite(f"The disk is full ({error}). Everything saved is intact. Free some space and run again.")
     if isinstance(error, HptuneError):
         return Failed(str(error), error)
-    if isinstance(error, TrialFailed):
+    if isinstance(error, TrialFailed | Unsuitable):
         return Failed(str(error))
     traceback.print_exception(error)
     text = str(error).lower()
@@ -147,8 +152,10 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     # multiprocessing ends its workers with SIGTERM.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    warnings.filterwarnings("ignore", module=r"(torch|transformers|sentence_transformers|pytorch_ranger|scipy)")
-    for name in ("sentence_transformers", "huggingface_hub"):
+    warnings.filterwarnings(
+        "ignore", module=r"(torch|transformers|sentence_transformers|pytorch_ranger|scipy|sklearn|peft)"
+    )
+    for name in ("sentence_transformers", "huggingface_hub", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.ERROR)
     # Without a supervisor there is nothing left to do, and the watchdog is on its way.
     with suppress(EOFError, OSError):

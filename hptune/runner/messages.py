@@ -23,6 +23,11 @@ class Open:
 
 
 @dataclass(frozen=True)
+class ListExamples:
+    """Answered with a fingerprint of each example of a user's own data sets. It needs no data to be open."""
+
+
+@dataclass(frozen=True)
 class Inspect:
     """Answered with None, or refused with the study's problems."""
 
@@ -35,6 +40,15 @@ class Score:
     split: str
     stored: tuple[ArtifactStore, str] | None = None
     folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Convert:
+    """Writes saved weights as ONNX, into a new folder. Answered with the largest difference from torch."""
+
+    recipe: Recipe
+    weights: Path
+    to: Path
 
 
 @dataclass(frozen=True)

@@ -152,9 +152,8 @@ class Lease:
                 )
             row = {"study": trial.study, "trial": trial.number, "step": evaluation.number, "epoch": evaluation.epoch}
             details = {"steps": evaluation.steps, "histograms": evaluation.histograms}
-            tx.execute(
-                _evaluations.insert(), {**row, "value": value, "metrics": evaluation.metrics, "details": details}
-            )
+            row |= {"value": value, "metrics": evaluation.metrics, "usage": evaluation.usage}
+            tx.execute(_evaluations.insert(), {**row, "details": details})
             tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
             trial.epochs = evaluation.epoch
             if checkpoint:

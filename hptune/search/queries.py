@@ -70,10 +70,10 @@ def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> lis
 
 def curves(tx: Transaction, study: StudyRecord) -> dict[int, list[dict[str, Any]]]:
     columns = _evaluations.c
-    query = sql.select(columns.trial, columns.step, columns.epoch, columns.metrics).where(columns.study == study.id)
+    query = sql.select(columns.trial, columns.step, columns.epoch, columns.metrics, columns.usage)
     result = defaultdict(list)
-    for number, step, epoch, metrics in tx.execute(query.order_by(columns.trial, columns.step)):
-        result[number].append({"step": step, "epoch": epoch, "metrics": metrics})
+    for row in tx.execute(query.where(columns.study == study.id).order_by(columns.trial, columns.step)):
+        result[row.trial].append({"step": row.step, "epoch": row.epoch, "metrics": row.metrics, "usage": row.usage})
     return result
 
 
@@ -81,7 +81,13 @@ def evaluations(tx: Transaction, record: TrialRecord) -> list[Evaluation]:
     query = _evaluations.select().where(_evaluations.c.study == record.study, _evaluations.c.trial == record.number)
     return [
         Evaluation(
-            row.step, row.epoch, row.metrics, False, [Step(*s) for s in row.details["steps"]], row.details["histograms"]
+            row.step,
+            row.epoch,
+            row.metrics,
+            False,
+            [Step(*s) for s in row.details["steps"]],
+            row.details["histograms"],
+            row.usage,
         )
         for row in tx.execute(query.order_by(_evaluations.c.step))
     ]

@@ -8,6 +8,8 @@ from typing import Any
 import xxhash
 
 from hptune.artifacts.store import ArtifactStore
+from hptune.config.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.parameters import LOOP_PARAMETERS
 from hptune.config.space import Settings, canonical
 from hptune.config.task import Metric
 
@@ -20,6 +22,10 @@ class State(StrEnum):
     PAUSED = "paused"
 
 
+_TRAINING_ONLY = {
+    *(name.partition(".")[0] for name in (*LOOP_PARAMETERS, *ADAPTATION_PARAMETERS)),
+    *("loss", "dropout", "label_smoothing", "class_weights", "classification_weight", "lm_weight"),
+}
 UNFINISHED = (State.RUNNING, State.PAUSED)
 
 
@@ -97,6 +103,7 @@ def trial_subject(number: int) -> str:
     return f"trial:{number}"
 
 
-def untuned_subject(names: tuple[str, ...], params: Mapping[str, Any]) -> str:
+def untuned_subject(params: Mapping[str, Any]) -> str:
     """Names the untuned model that a trial started from. Fixed values are the same for all, so they are left out."""
-    return "untuned:" + xxhash.xxh3_64_hexdigest(canonical({name: params.get(name) for name in names}).encode())
+    deciding = {name: value for name, value in params.items() if name.partition(".")[0] not in _TRAINING_ONLY}
+    return "untuned:" + xxhash.xxh3_64_hexdigest(canonical(deciding).encode())

@@ -69,6 +69,7 @@ evaluations = Table(
     Column("epoch", Double, nullable=False),
     Column("value", Double, nullable=False),
     Column("metrics", _Json, nullable=False),
+    Column("usage", _Json, nullable=False),
     Column("details", _Json, nullable=False),
 )
 

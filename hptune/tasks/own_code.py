@@ -70,6 +70,9 @@ class OwnCodeTask:
     def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
         raise NotImplementedError("own code scores its own weights")
 
+    def convert(self, recipe: Recipe, weights: Path, to: Path) -> float:
+        raise NotImplementedError("own code writes its own formats")
+
 
 class OwnCodeRun:
     abandonable = suspendable = False

@@ -68,3 +68,6 @@ class Task(Protocol):
 
     def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
         """The metrics of saved weights, or with none of the untuned model."""
+
+    def convert(self, recipe: Recipe, weights: Path, to: Path) -> float:
+        """Writes saved weights as ONNX, for a task that lists that format. Returns the difference from torch."""

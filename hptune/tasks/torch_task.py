@@ -1,25 +1,43 @@
 """The part of a task that is the same for everything on the shared loop."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
 from hptune.artifacts.store import CannotWrite
+from hptune.config.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.code import load_object
+from hptune.config.errors import HptuneError, InputError, Unloadable, Unsuitable
+from hptune.config.space import Settings
 from hptune.config.study import Study
+from hptune.config.task import Problems
+from hptune.data.dataset import Dataset
+from hptune.tasks.onnx_export import export_onnx
 from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
+from hptune.training.adaptation import Adaptation, asked_for
 from hptune.training.hardware import Hardware, reuse_freed_memory
-from hptune.training.loop import Learner, Training
+from hptune.training.learner import Learner
+from hptune.training.loop import Training
 from hptune.training.optimizer_check import optimizer_problems
-from hptune.training.randomness import isolated, seed_all
+from hptune.training.penalties import Penalty
+from hptune.training.randomness import seed_all
+from hptune.training.schedules import Schedule
+
+Check = tuple[Callable[[Settings], object], Iterable[Settings]]
+"""A function that raises Unsuitable, and the settings to try it with."""
+
+_STEPS_TO_TRY = 100
 
 
 class TorchRun(Training):
     suspendable = True
 
     def keep(self, shelf: Shelf, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
-        weights = shelf.put("model", self.learner.save) if model else None
+        weights = shelf.put("model", self.save_model) if model else None
         try:
             return weights, shelf.put("checkpoint", self.save_checkpoint) if checkpoint else None
         except CannotWrite:
@@ -33,16 +51,44 @@ class TorchRun(Training):
 
 
 class TorchTask:
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, data: Dataset) -> None:
+        self.study, self.data = study, data
         self._threads = torch.get_num_threads()
 
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> Learner:
+        """The untuned model, or the saved one. Random draws follow from the recipe's seed."""
         raise NotImplementedError
 
-    def problems(self) -> Iterator[tuple[str, str]]:
-        Hardware.resolve(self.study.spec.device, self.study.spec.precision)
-        return optimizer_problems(self.study.space)
+    def checks(self) -> Iterator[Check]:
+        """What to try before the first trial. A check is made only if those before it have passed."""
+        return iter(())
+
+    def rehearsal(self, settings: Settings, weights: Path | None = None) -> Learner:
+        return self.build(Recipe(settings, 0), Hardware.resolve(self.study.spec.device, "fp32"), weights)
+
+    def problems(self) -> Problems:
+        study, space = self.study, self.study.space
+        Hardware.resolve(study.spec.device, study.spec.precision)
+        for reference in study.own_metrics.values():
+            load_object(reference, study.folder)
+        yield from optimizer_problems(space, study.folder)
+        adapted = filter(asked_for, space.cases("model", *ADAPTATION_PARAMETERS, ends=True))
+        checks: list[Check] = [
+            (lambda settings: Schedule(settings, _STEPS_TO_TRY, study.folder), space.cases("scheduler")),
+            (lambda settings: Penalty(nn.Module(), settings, study.folder), space.cases("regularizer")),
+            *self.checks(),
+            (lambda settings: Adaptation(self.rehearsal(settings).module, settings), _decisive(adapted)),
+        ]
+        for check, cases in checks:
+            problems = []
+            for settings in cases:
+                try:
+                    check(settings)
+                except Unsuitable as problem:
+                    problems.append((problem.parameter, problem.reason))
+            yield from problems
+            if problems:
+                return
 
     def start(self, recipe: Recipe) -> TorchRun:
         spec = self.study.spec
@@ -51,16 +97,32 @@ class TorchTask:
         threads = min(recipe.resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
         torch.set_num_threads(threads)
         reuse_freed_memory()
-        learner = self.build(recipe, hardware)
+        try:
+            learner = self.build(recipe, hardware)
+        except Unloadable as problem:
+            # It loaded when the study was checked, so the trial is not to blame.
+            raise HptuneError(self.study.problem(problem.parameter, problem.reason)) from None
         seed_all(recipe.seed)
-        watch = bool(spec.tracking.wandb and spec.tracking.wandb.watch)
-        training = TorchRun(learner, recipe.settings, self.study.metric, recipe.seed, hardware, watch)
+        training = TorchRun(learner, recipe.settings, self.study, recipe.seed)
         training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
         return training
 
     def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
         torch.set_num_threads(self._threads)
-        hardware = Hardware.resolve(self.study.spec.device, "fp32")
-        learner = self.build(recipe, hardware, weights)
-        with isolated(hardware.device):
+        try:
+            learner = self.build(recipe, Hardware.resolve(self.study.spec.device, "fp32"), weights)
+        except Unsuitable as problem:
+            raise InputError(str(problem)) from None
+        with learner.evaluating():
             return learner.evaluate(split)
+
+    def convert(self, recipe: Recipe, weights: Path, to: Path) -> float:
+        learner: Any = self.build(recipe, Hardware.resolve("cpu", "fp32"), weights)
+        with learner.evaluating():
+            return export_onnx(learner.graph(), weights, to)
+
+
+def _decisive(cases: Iterable[Settings]) -> Iterable[Settings]:
+    """One case for each combination of the values that a model can refuse. Each costs a copy of the model."""
+    names = ("model", "adaptation", "freeze", "freeze_embeddings", "lora.target_modules")
+    return {str([settings.get(name) for name in names]): settings for settings in cases}.values()

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
+from hptune.config.errors import one_line
 from hptune.training.events import Evaluation, Step
 
 
@@ -20,6 +21,8 @@ class TrialStart:
     epochs_done: float = 0.0
     resumed: bool = False
     notices: Sequence[str] = ()
+    best: float | None = None
+    """The best value of a trial that continues."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,24 @@ class Observer:
         """The trial goes on in another worker, which will report its end."""
 
     def close(self) -> None: ...
+
+
+class Tracker(Observer):
+    name: str
+    say_once: Callable[[str], None]
+
+
+def never_fails(method: Callable[..., None]) -> Callable[..., None]:
+    """Turns a tracker's failure into a notice."""
+
+    @wraps(method)
+    def guarded(self: Tracker, *arguments: Any) -> None:
+        try:
+            method(self, *arguments)
+        except Exception as error:
+            self.say_once(f"{self.name} failed, and the study goes on without what it missed: {one_line(error)}")
+
+    return guarded
 
 
 class Observers(Observer):

@@ -16,24 +16,16 @@ from typing import Any
 
 from hptune.config.errors import one_line
 from hptune.config.study import Study
-from hptune.tracking.observer import Observer, TrialEnd, TrialStart
+from hptune.tracking import words
+from hptune.tracking.observer import Tracker, TrialEnd, TrialStart, never_fails
 from hptune.training.events import Evaluation, Step
 
 _PATIENCE = 20.0
 
 
-def _never_fails(method: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(method)
-    def guarded(self: "WandbRuns", *arguments: Any) -> None:
-        try:
-            method(self, *arguments)
-        except Exception as error:
-            self.say_once(f"W&B failed, and the study goes on without what it missed: {one_line(error)}")
+class WandbRuns(Tracker):
+    name = "W&B"
 
-    return guarded
-
-
-class WandbRuns(Observer):
     def __init__(self, study: Study, study_id: str, folder: Path, notice: Callable[[str], None]) -> None:
         assert study.spec.tracking.wandb
         self._study, self._id, self._folder = study, study_id, folder
@@ -113,7 +105,7 @@ class WandbRuns(Observer):
         run.define_metric("*", step_metric="epoch")
         return run
 
-    @_never_fails
+    @never_fails
     def trial_started(self, start: TrialStart) -> None:
         self._steps = []
         if self._is_online():
@@ -123,30 +115,30 @@ class WandbRuns(Observer):
                 self._online = False
                 self._say_offline(f"W&B cannot be reached ({one_line(error)}), so it")
 
-    @_never_fails
+    @never_fails
     def step(self, step: Step) -> None:
         if self._run:
             self._run.log(_step_row(step))
         else:
             self._steps.append(step)
 
-    @_never_fails
+    @never_fails
     def evaluation(self, evaluation: Evaluation) -> None:
         self._steps = []
         if self._run:
             self._run.log(self._evaluation_row(evaluation))
 
     def _evaluation_row(self, evaluation: Evaluation) -> dict[str, Any]:
-        metrics = {
-            "train/mean_loss" if name == "train_loss" else f"validation/{name}": value
-            for name, value in evaluation.metrics.items()
+        watched = evaluation.histograms if self._spec.watch else {}
+        histograms = {name: self._wandb.Histogram(np_histogram=tuple(bins)) for name, bins in watched.items()}
+        return {
+            "epoch": evaluation.epoch,
+            "evaluation": evaluation.number,
+            **words.evaluation_tags(evaluation),
+            **histograms,
         }
-        histograms = {
-            name: self._wandb.Histogram(np_histogram=tuple(bins)) for name, bins in evaluation.histograms.items()
-        }
-        return {"epoch": evaluation.epoch, "evaluation": evaluation.number, **metrics, **histograms}
 
-    @_never_fails
+    @never_fails
     def trial_ended(self, end: TrialEnd) -> None:
         run, self._run = self._run, None
         steps, self._steps = self._steps, []
@@ -177,13 +169,13 @@ class WandbRuns(Observer):
             artifact.add_dir(str(folder))
             run.log_artifact(artifact, aliases=["train" if end.start.number is None else "best"])
 
-    @_never_fails
+    @never_fails
     def trial_dropped(self) -> None:
         run, self._run = self._run, None
         if run:
             run.finish()
 
-    @_never_fails
+    @never_fails
     def close(self) -> None:
         self.trial_dropped()
         # A program that uses W&B itself keeps its session.
@@ -192,4 +184,4 @@ class WandbRuns(Observer):
 
 
 def _step_row(step: Step) -> dict[str, float]:
-    return {"epoch": step.epoch, "train/step": step.number, "train/loss": step.loss, "train/lr": step.lr}
+    return {"epoch": step.epoch, "train/step": step.number, **words.step_tags(step)}

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hptune.training.events import Evaluation, Step
+
 
 def score(value: float | None) -> str:
     if value is None:
@@ -33,3 +35,17 @@ def duration(seconds: float) -> str:
 def location(place: str) -> str:
     """A path from the current folder, when it lies inside it."""
     return os.path.relpath(place) if "://" not in place and Path(place).is_relative_to(Path.cwd()) else place
+
+
+def step_tags(step: Step) -> dict[str, float]:
+    return {f"train/{name}": value for name, value in {"loss": step.loss, "lr": step.lr, **step.terms}.items()}
+
+
+def evaluation_tags(evaluation: Evaluation) -> dict[str, float]:
+    """What trackers call an evaluation's numbers. The mean of a step's number must not take that number's tag."""
+    means = {"loss", *(name for step in evaluation.steps[-1:] for name in step.terms)}
+    tags = {f"usage/{name}": value for name, value in evaluation.usage.items()}
+    for name, value in evaluation.metrics.items():
+        own = name.removeprefix("train_")
+        tags[f"validation/{name}" if own == name else f"train/mean_{own}" if own in means else f"train/{own}"] = value
+    return tags

@@ -1,7 +1,8 @@
 """What a training run reports. Plain data: the supervisor reads it without torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Step(NamedTuple):
@@ -10,7 +11,18 @@ class Step(NamedTuple):
     number: int
     epoch: float
     loss: float
+    """Without any penalty."""
     lr: float
+    terms: Mapping[str, float] = {}
+    """The parts of a loss that has several, each before its factor, and the penalty."""
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Vectors for TensorBoard's projector, with columns of text that describe them."""
+
+    vectors: Any
+    columns: dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,9 @@ class Evaluation:
     """The optimizer steps since the evaluation before."""
     histograms: dict[str, tuple[list[int], list[float]]] = field(default_factory=dict)
     """Counts and bin edges of weights and gradients, when they are watched."""
+    usage: dict[str, float] = field(default_factory=dict, compare=False)
+    """Speed and memory since the evaluation before."""
+    projection: Projection | None = field(default=None, compare=False)
 
 
 class TrialFailed(Exception):

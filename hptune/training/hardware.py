@@ -64,9 +64,10 @@ class FastInference(TorchFunctionMode):
     usable = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.linear and self.usable and len(args) == 3 and not torch.is_grad_enabled():
-            inputs, weight, bias = args
+        if self.usable and len(args) == 3 and not kwargs and func in (torch.nn.functional.linear, torch.addmm):
+            inputs, weight, bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
             plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32 and inputs.ndim > 1
-            if plain and inputs.numel() and not torch.is_autocast_enabled("cpu"):
+            plain = plain and inputs.numel() and (bias is None or bias.shape == weight.shape[:1])
+            if plain and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
                 return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return func(*args, **(kwargs or {}))

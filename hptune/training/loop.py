@@ -4,41 +4,23 @@ import math
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hptune.config.task import Metric
-from hptune.training.events import Evaluation, Step, TrialFailed
-from hptune.training.hardware import Hardware
-from hptune.training.optimizers import build_optimizer
-from hptune.training.randomness import isolated, random_state, set_random_state
+from hptune.config.study import Study
+from hptune.training.adaptation import Adaptation
+from hptune.training.events import Evaluation, Projection, Step, TrialFailed
+from hptune.training.learner import Batch, Learner
+from hptune.training.optimizers import RATE_SHARE, build_optimizer
+from hptune.training.penalties import Penalty
+from hptune.training.randomness import random_state, set_random_state
 from hptune.training.schedules import Plateau, Schedule
+from hptune.training.usage import Meter
 
 _STATE_FILE = "training.pt"
-
-
-class Learner(Protocol):
-    """A task's model and loss, built for one trial."""
-
-    module: nn.Module
-    """Holds every weight, the loss's own included."""
-    facts: dict[str, Any]
-    notices: list[str]
-
-    def batches(self, generator: np.random.Generator) -> Sequence[Any]:
-        """One epoch's batches, in order."""
-
-    def weight(self, batch: Any) -> float:
-        """How much the batch counts among those accumulated with it."""
-
-    def loss(self, batch: Any) -> Tensor: ...
-
-    def evaluate(self, split: str) -> dict[str, float]: ...
-
-    def save(self, folder: Path) -> None: ...
 
 
 @dataclass
@@ -47,7 +29,7 @@ class Progress:
     evaluations: int = 0
     best: float | None = None
     stale: int = 0
-    recent: list[tuple[int, float, float, float]] = field(default_factory=list)
+    recent: list[tuple[int, float, float, float, dict[str, float]]] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
 
 
@@ -56,26 +38,23 @@ class Training:
 
     abandonable = False
 
-    def __init__(
-        self,
-        learner: Learner,
-        settings: Mapping[str, Any],
-        metric: Metric,
-        seed: int,
-        hardware: Hardware,
-        watch: bool = False,
-    ) -> None:
-        self.learner, self.settings, self.metric, self.hardware, self.watch = learner, settings, metric, hardware, watch
+    def __init__(self, learner: Learner, settings: Mapping[str, Any], study: Study, seed: int) -> None:
+        self.learner, self.settings, self.spec, self.metric = learner, settings, study.spec, study.metric
+        self.hardware = hardware = learner.hardware
+        self.adaptation = Adaptation(learner.module, settings)
+        self.penalty = Penalty(learner.module, settings, study.folder)
         self.plan: list[tuple[float, Sequence[Any]]] = []
         self.evaluate_after: list[int] = []
         for epoch in range(settings["epochs"]):
             self._plan_epoch(epoch, learner.batches(np.random.default_rng([seed, epoch])))
-        self.optimizer = build_optimizer(learner.module, settings)
-        self.schedule = Schedule(settings, len(self.plan))
+        self.optimizer = build_optimizer(learner.module, settings, study.folder, self.adaptation.rate_shares)
+        self.schedule = Schedule(settings, len(self.plan), study.folder)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.progress = Progress()
+        self._meter = Meter(hardware.device)
         self.facts = {
             **learner.facts,
+            **self.adaptation.facts,
             "optimizer": f"{type(self.optimizer).__module__}.{type(self.optimizer).__name__}",
             "total_steps": len(self.plan),
             "warmup_steps": self.schedule.warmup_steps,
@@ -116,40 +95,60 @@ class Training:
             yield self._evaluate() if due else self._step()
 
     def _step(self) -> Step:
-        epoch, batches = self.plan[self.progress.steps]
-        lr = self.settings["lr"] * self.schedule.factor(self.progress.steps)
+        done = self.progress.steps
+        epoch, rows = self.plan[done]
+        lr = self.settings["lr"] * self.schedule.factor(done)
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group[RATE_SHARE]
+        self.adaptation.release(done, len(self.plan))
 
-        self.learner.module.zero_grad()
-        weights = [self.learner.weight(batch) for batch in batches]
-        total = 0.0
-        for batch, weight in zip(batches, weights, strict=True):
-            loss = self.learner.loss(batch) * (weight / sum(weights))
-            self.scaler.scale(loss).backward()
-            total += loss.item()
-        if not math.isfinite(total):
-            raise TrialFailed(f"the training loss became NaN or infinite at step {self.progress.steps + 1}")
-        if limit := self.settings["max_grad_norm"]:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(
-                self.learner.module.parameters(), limit, foreach=self.hardware.device.type != "mps"
-            )
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        with self._meter.timing("step"):
+            with self._meter.timing("data"):
+                batches = [self.learner.load(own) for own in rows]
+            self.learner.module.zero_grad()
+            loss, terms = self._accumulate(batches)
+            if not math.isfinite(loss + sum(terms.values())):
+                raise TrialFailed(f"the training loss became NaN or infinite at step {done + 1}")
+            if limit := self.settings["max_grad_norm"]:
+                self.scaler.unscale_(self.optimizer)
+                nn.utils.clip_grad_norm_(
+                    self.adaptation.trained.values(), limit, foreach=self.hardware.device.type != "mps"
+                )
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        self._meter.count(sum(map(len, rows)), sum(batch.tokens for batch in batches))
 
         self.progress.steps += 1
-        self.progress.recent.append((self.progress.steps, epoch, total, lr))
+        self.progress.recent.append((done + 1, epoch, loss, lr, terms))
         return Step(*self.progress.recent[-1])
 
+    def _accumulate(self, batches: Sequence[Batch]) -> tuple[float, dict[str, float]]:
+        """Leaves the gradient that the batches would give as one, and returns that loss and its terms."""
+        device, named = self.hardware.device, self.learner.terms
+        weights = np.array([batch.weight for batch in batches], dtype=float).reshape(len(batches), -1)
+        factors = torch.tensor(list(named.values()) or [1.0], device=device)
+        means = torch.zeros_like(factors)
+        for batch, share in zip(batches, weights / weights.sum(0).clip(1e-12), strict=True):
+            if share.any():
+                part = self.learner.loss(batch) * torch.tensor(share, dtype=torch.float32, device=device)
+                self.scaler.scale(part @ factors).backward()
+                means += part.detach()
+        terms = dict(zip(named, means.tolist(), strict=False))
+        if self.penalty.active and (penalty := self.penalty()).requires_grad:
+            self.scaler.scale(penalty).backward()
+            terms["penalty"] = penalty.item()
+        return (means @ factors).item(), terms
+
     def _evaluate(self) -> Evaluation:
-        progress = self.progress
+        progress, projection = self.progress, None
         steps = [Step(*step) for step in progress.recent]
         # With fewer steps than evaluations in an epoch, some evaluations find the weights unchanged.
         if steps:
-            train_loss = sum(step.loss for step in steps) / len(steps)
-            progress.metrics = {**self._validate(), "train_loss": train_loss}
-            progress.recent = []
+            metrics, projection = self._validate()
+            for name in ("loss", *steps[-1].terms):
+                values = [step.loss if name == "loss" else step.terms.get(name, 0.0) for step in steps]
+                metrics[f"train_{name}"] = sum(values) / len(values)
+            progress.metrics, progress.recent = metrics, []
             value = progress.metrics[self.metric.name]
             if progress.best is None or self.metric.better(value, progress.best, self.settings.get("tolerance", 0.0)):
                 progress.best, progress.stale = value, 0
@@ -158,20 +157,34 @@ class Training:
             self.schedule.observe(value, self.metric, progress.steps)
         progress.evaluations += 1
         epoch = progress.evaluations / self.settings["evals_per_epoch"]
-        histograms = _histograms(self.learner.module) if self.watch else {}
-        return Evaluation(progress.evaluations, epoch, dict(progress.metrics), self.finished, steps, histograms)
+        histograms = _histograms(self.adaptation.trained) if self.spec.tracking.histograms else {}
+        metrics, usage = dict(progress.metrics), self._meter.read()
+        return Evaluation(progress.evaluations, epoch, metrics, self.finished, steps, histograms, usage, projection)
 
-    def _validate(self) -> dict[str, float]:
-        with isolated(self.hardware.device):
+    def _validate(self) -> tuple[dict[str, float], Projection | None]:
+        learner = self.learner
+        with self._meter.timing("evaluation"), learner.evaluating(), self.adaptation.merged():
             self.abandonable = True
             try:
-                return self.learner.evaluate("validation")
+                metrics = learner.evaluate("validation")
+                if self.spec.train_metrics:
+                    metrics |= {f"train_{name}": value for name, value in learner.evaluate("train").items()}
+                return metrics, learner.projection() if self.spec.tracking.embeddings else None
             finally:
                 self.abandonable = False
 
+    def save_model(self, folder: Path) -> None:
+        with self.adaptation.merged():
+            self.learner.save(folder)
+
+    def _changing(self) -> dict[str, Tensor]:
+        module = self.learner.module
+        kept = module.state_dict().keys()
+        return {**self.adaptation.trained, **{name: buffer for name, buffer in module.named_buffers() if name in kept}}
+
     def save_checkpoint(self, folder: Path) -> None:
         state = {
-            "weights": {name: tensor.detach() for name, tensor in _changing(self.learner.module).items()},
+            "weights": {name: tensor.detach() for name, tensor in self._changing().items()},
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "plateau": asdict(self.schedule.plateau),
@@ -185,7 +198,7 @@ class Training:
     def restore(self, folder: Path) -> None:
         state = torch.load(folder / _STATE_FILE, map_location="cpu", weights_only=True)
         with torch.no_grad():
-            for name, tensor in _changing(self.learner.module).items():
+            for name, tensor in self._changing().items():
                 tensor.copy_(state["weights"][name])
         self.optimizer.load_state_dict(state["optimizer"])
         self.scaler.load_state_dict(state["scaler"])
@@ -194,17 +207,11 @@ class Training:
         set_random_state(state["random"], self.hardware.device)
 
 
-def _changing(module: nn.Module) -> dict[str, Tensor]:
-    trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-    kept = module.state_dict().keys()
-    return {**trained, **{name: buffer for name, buffer in module.named_buffers() if name in kept}}
-
-
-def _histograms(module: nn.Module) -> dict[str, tuple[list[int], list[float]]]:
+def _histograms(weights: Mapping[str, nn.Parameter]) -> dict[str, tuple[list[int], list[float]]]:
     result = {}
-    for name, parameter in module.named_parameters():
+    for name, parameter in weights.items():
         for kind, tensor in (("parameters", parameter), ("gradients", parameter.grad)):
-            if parameter.requires_grad and tensor is not None:
+            if tensor is not None:
                 values = tensor.detach().cpu().double()
                 counts, edges = torch.histogram(values[values.isfinite()], bins=32)
                 result[f"{kind}/{name}"] = (counts.long().tolist(), edges.tolist())

@@ -2,16 +2,20 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from hptune.config.code import is_reference, load_object
 from hptune.config.errors import suggestion
 from hptune.config.space import arguments
 
+RATE_SHARE = "hptune_rate_share"
 _UNSUITED = {
     "LBFGS": "needs the same loss several times a step, which dropout and changing batches do not give",
     "Adahessian": "needs second derivatives, which the attention kernels do not have",
@@ -41,8 +45,10 @@ def catalogue() -> dict[str, type[Optimizer]]:
     }
 
 
-def find_optimizer(name: str) -> type[Optimizer]:
+def find_optimizer(name: str, folder: Path | None = None) -> Callable[..., Optimizer]:
     """Raises ValueError for a name that is unknown, or that the loop cannot serve."""
+    if is_reference(name):
+        return load_object(name, folder)
     found = next((value for known, value in catalogue().items() if known.lower() == name.lower()), None)
     if found is None:
         short = [known for known in catalogue() if "." not in known and known not in _UNSUITED]
@@ -52,8 +58,15 @@ def find_optimizer(name: str) -> type[Optimizer]:
     return found
 
 
-def build_optimizer(module: nn.Module, settings: Mapping[str, Any]) -> Optimizer:
-    kind = find_optimizer(settings["optimizer"])
+def accepts(kind: Callable[..., Optimizer], argument: str) -> bool:
+    accepted = inspect.signature(kind).parameters
+    return argument in accepted or any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+
+
+def build_optimizer(
+    module: nn.Module, settings: Mapping[str, Any], folder: Path | None, rate_shares: Mapping[int, float]
+) -> Optimizer:
+    kind = find_optimizer(settings["optimizer"], folder)
     accepted = inspect.signature(kind).parameters
     given = {
         key: tuple(value) if isinstance(value, list) else value
@@ -66,20 +79,22 @@ def build_optimizer(module: nn.Module, settings: Mapping[str, Any]) -> Optimizer
         # Left on, it makes torch_optimizer's Adafactor ignore lr.
         options["relative_step"] = False
 
-    trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    if "weight_decay" not in accepted:
-        return kind([{"params": trainable}], **{**options, **given})
-    options["weight_decay"] = settings["weight_decay"]
-    exempt = _undecayed(module)
-    groups: list[dict[str, Any]] = [
-        {"params": [parameter for parameter in trainable if id(parameter) not in exempt]},
-        {"params": [parameter for parameter in trainable if id(parameter) in exempt], "weight_decay": 0.0},
+    if decays := accepts(kind, "weight_decay"):
+        options["weight_decay"] = settings["weight_decay"]
+    exempt = biases_and_norms(module) if decays else set()
+    members: dict[tuple[bool, float], list[nn.Parameter]] = defaultdict(list)
+    for weight in module.parameters():
+        if weight.requires_grad:
+            members[id(weight) in exempt, rate_shares.get(id(weight), 1.0)].append(weight)
+    groups = [
+        {"params": own, "lr": settings["lr"] * share, RATE_SHARE: share, **({"weight_decay": 0.0} if spared else {})}
+        for (spared, share), own in sorted(members.items())
     ]
-    return kind([group for group in groups if group["params"]], **{**options, **given})
+    return kind(groups, **{**options, **given})
 
 
-def _undecayed(module: nn.Module) -> set[int]:
-    """Biases and the weights of norms."""
+def biases_and_norms(module: nn.Module) -> set[int]:
+    """The ids of the weights that no decay or penalty applies to."""
     return {
         id(parameter)
         for owner in module.modules()

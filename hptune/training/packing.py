@@ -13,7 +13,7 @@ from torch import Tensor
 Encode = Callable[[dict[str, Tensor]], Tensor]
 """Maps an encoder's inputs to one vector for each token."""
 
-PACKABLE = ("bert", "distilbert", "roberta", "xlm-roberta")
+PACKABLE = ("bert", "distilbert", "roberta", "xlm-roberta", "gpt2")
 """The architectures for which a test shows packing to change nothing."""
 
 _WIDTH_STEP = 16
@@ -48,11 +48,12 @@ def packed(encode: Encode, inputs: Mapping[str, Tensor], config: Any) -> Tensor:
         real = inputs["input_ids"] != config.pad_token_id
         positions = real.cumsum(1) * real + config.pad_token_id
     owner = pack(torch.arange(count, device=mask.device)[:, None], fill=-1)
+    sees = owner[:, None, :, None] == owner[:, None, None, :]
     hidden = encode(
         {
             **{name: pack(values) for name, values in inputs.items() if name != "attention_mask"},
             "position_ids": pack(positions),
-            "attention_mask": owner[:, None, :, None] == owner[:, None, None, :],
+            "attention_mask": sees.tril() if config.model_type == "gpt2" else sees,
         }
     )
     # Padding points at slot 0. Whatever reads the result masks it, as it would the padded model's.

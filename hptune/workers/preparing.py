@@ -9,10 +9,16 @@ from hptune.artifacts.store import ArtifactStore, Damaged
 from hptune.config.document import Document
 from hptune.config.errors import InputError
 from hptune.config.identity import differences, identity
+from hptune.config.own_model import EXAMPLES
+from hptune.config.schema import StudySpec
 from hptune.config.secrets import Secrets
-from hptune.config.study import TASKS, Study, build_study, read_spec
+from hptune.config.study import Study, build_study, read_spec
+from hptune.config.task import DataFacts, TaskDescription
+from hptune.runner.messages import ListExamples, Open
+from hptune.runner.process import Child
 from hptune.search.methods import check_methods
 from hptune.search.records import StudyRecord
+from hptune.tracking.tensorboard_logs import check_tensorboard
 
 if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
@@ -21,14 +27,24 @@ if TYPE_CHECKING:
 def prepare(document: Document, passwords: Iterable[str]) -> "tuple[Study, Dataset | None]":
     """The study and its data, after every check that needs no torch."""
     secrets = Secrets.of(document, passwords)
-    spec, data = read_spec(document), None
-    if spec.data:
-        from hptune.data.dataset import load_dataset
-
-        data = load_dataset(spec.data, TASKS[spec.task].shapes, document)
-    study = build_study(spec, document, data.facts if data else None, secrets)
+    spec, task = read_spec(document)
+    if spec.tracking.tensorboard:
+        check_tensorboard()
+    data = _read_data(spec, task, document, secrets) if spec.data else None
+    study = build_study(spec, task, document, data.facts if data else None, secrets)
     check_methods(study)
     return study, data
+
+
+def _read_data(spec: StudySpec, task: TaskDescription, document: Document, secrets: Secrets) -> "Dataset":
+    from hptune.data.dataset import listed_dataset, load_dataset
+
+    assert spec.data
+    if task.shapes != (EXAMPLES,):
+        return load_dataset(spec.data, task.shapes, document)
+    study = build_study(spec, task, document, DataFacts(EXAMPLES, EXAMPLES, ""), secrets)
+    with Child(Open(study, None)) as child:
+        return listed_dataset(spec.data, EXAMPLES, child.ask(ListExamples()), document)
 
 
 def identify(study: Study, data: "Dataset | None") -> dict[str, Any]:

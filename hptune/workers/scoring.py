@@ -42,10 +42,9 @@ class Scorer:
         return all(done)
 
     def _untuned(self, settings: Settings, split: str) -> bool:
-        names = self._study.task.untuned_by
-        if not names:
+        if not self._study.task.shapes:
             return True
-        subject = untuned_subject(names, self._study.space.params(settings))
+        subject = untuned_subject(self._study.space.params(settings))
         return self._take(subject, "the untuned model", Score(Recipe(settings, self._study.spec.search.seed), split))
 
     def _take(self, subject: str, label: str, request: Score) -> bool:

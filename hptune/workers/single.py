@@ -18,7 +18,7 @@ from hptune.training.events import Evaluation, Step
 def train_once(
     study: Study, recipe: Recipe, child: Child, store: ArtifactStore, home: str, display: Observer
 ) -> dict[str, Any]:
-    observer = Observers([display, *trackers(study, uuid.uuid4().hex[:12], store, display)])
+    observer = Observers([display, *trackers(study, uuid.uuid4().hex[:12], store, display, home)])
     start = TrialStart(None, study.space.params(recipe.settings), study.secrets.hide(recipe.settings), {})
     history: list[Evaluation] = []
     value: float | None = None
@@ -55,5 +55,7 @@ def train_once(
         "settings": start.settings,
         "run": dict(start.facts),
         "model": model and store.location(model),
-        "evaluations": [{"step": each.number, "epoch": each.epoch, "metrics": each.metrics} for each in history],
+        "evaluations": [
+            {"step": each.number, "epoch": each.epoch, "metrics": each.metrics, "usage": each.usage} for each in history
+        ],
     }

@@ -14,7 +14,7 @@ def compare_with_padded(values, model):
     learner.model[0].model.get_input_embeddings().register_forward_hook(
         lambda _, ids, __: computed.append(ids[0].numel())
     )
-    ours = learner.loss(np.arange(48))
+    ours = learner.loss(learner.load(np.arange(48)))
     ours.backward()
 
     rows = tiny.prepare(values)[1].splits["train"]

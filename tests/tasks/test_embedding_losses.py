@@ -43,7 +43,7 @@ def test_a_loss_and_its_gradients_equal_the_librarys_on_padded_batches(tiny_mode
     learner = tiny.training(values).learner
     batch = learner.batches(np.random.default_rng(0))[0]
     seed_all(1)
-    ours = learner.loss(batch)
+    ours = learner.loss(learner.load(batch))
     ours.backward()
 
     study, data = tiny.prepare(values)

@@ -103,7 +103,9 @@ def test_training_uses_the_stored_prompts(prompted):
     stock, rows = SentenceTransformer(prompted).eval(), tiny.rows("triplets")[:8]
     prompts = {"anchor": "query : ", "positive": "passage : ", "negative": "passage : "}
     features = [stock.preprocess([row[role] for row in rows], prompt=prompt) for role, prompt in prompts.items()]
-    torch.testing.assert_close(learner.loss(np.arange(8)), losses.MultipleNegativesRankingLoss(stock)(features, None))
+    torch.testing.assert_close(
+        learner.loss(learner.load(np.arange(8))), losses.MultipleNegativesRankingLoss(stock)(features, None)
+    )
 
 
 def test_validation_loss_is_the_mean_over_rows(tiny_model):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from sentence_transformers.sentence_transformer import losses
 
+from hptune.config.adaptation import ADAPTATION_PARAMETERS
 from hptune.config.embedding import EMBEDDING
 from hptune.tasks.protocol import Recipe
 from hptune.training.events import Evaluation, Step
@@ -23,7 +24,9 @@ def widest_input(training):
 
 def batch_sizes(training):
     sizes = set()
-    training.learner.criterion.register_forward_pre_hook(lambda _, given: sizes.add(len(given[1])))
+    training.learner.criterion.register_forward_pre_hook(
+        lambda own, given: sizes.add(len(given[1])) if own.training else None
+    )
     list(training.events())
     return sizes
 
@@ -64,6 +67,7 @@ CASES = {
     ),
 }
 IN_TEST_LOOP = {"warmup_ratio", "warmup_steps", "max_grad_norm", "patience", "tolerance"}
+IN_TEST_ADAPTATION = {*ADAPTATION_PARAMETERS, "l1", "l2", "regularizer"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -73,7 +77,7 @@ def test_a_parameter_reaches_the_live_object(tiny_model, name):
 
 
 def test_no_parameter_is_without_a_test():
-    untested = EMBEDDING.parameters.keys() - CASES.keys() - IN_TEST_LOOP - {"model"}
+    untested = EMBEDDING.parameters.keys() - CASES.keys() - IN_TEST_LOOP - IN_TEST_ADAPTATION - {"model"}
     assert {name.partition(".")[0] for name in untested} == {"scheduler"}
 
 

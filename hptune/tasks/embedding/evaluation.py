@@ -1,5 +1,7 @@
 """Scores a model on a split, with the metrics that the split's shape gives."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow.compute as pc
 import torch
@@ -9,28 +11,37 @@ from torch import Tensor
 from hptune.config.embedding import METRICS
 from hptune.config.embedding_losses import CLASSES, LABELLED, SCORED
 from hptune.data.dataset import Dataset
+from hptune.tasks.classification_metrics import correlations
 from hptune.tasks.embedding import metrics
 from hptune.tasks.embedding.texts import Texts, targets
 from hptune.tasks.embedding.tokens import Tokens, numbered
 from hptune.training.events import TrialFailed
+from hptune.training.hardware import FastInference
+from hptune.training.sequences import by_length, in_row_order
 
-_TOKENS_AT_ONCE = {"cpu": 2048}
-_TOKENS_ON_A_GPU = 32_768
+
+class Embedded:
+    """Embeds each distinct text once, for one evaluation."""
+
+    def __init__(self, model: SentenceTransformer, texts: Texts) -> None:
+        self.model, self._texts = model, texts
+        self._done: dict[Tokens, Tensor] = {}
+
+    def distinct(self, split: str, role: str) -> tuple[Tensor, np.ndarray]:
+        column = self._texts.column(self.model, split, role)
+        if column.tokens not in self._done:
+            with FastInference():
+                self._done[column.tokens] = _embed(self.model, column.tokens)
+        return self._done[column.tokens], column.ids
+
+    def rows(self, split: str, role: str, chosen: np.ndarray | slice = slice(None)) -> Tensor:
+        vectors, ids = self.distinct(split, role)
+        return vectors[torch.tensor(ids[chosen])]
 
 
-def split_metrics(model: SentenceTransformer, data: Dataset, texts: Texts, split: str, also: str) -> dict[str, float]:
+def split_metrics(embedded: Embedded, data: Dataset, split: str, also: str) -> dict[str, float]:
     """`also` names the study's metric, which may be a retrieval metric at a depth of its own."""
-    embedded: dict[Tokens, Tensor] = {}
-
-    def distinct(role: str, where: str = split) -> tuple[Tensor, np.ndarray]:
-        column = texts.column(model, where, role)
-        if column.tokens not in embedded:
-            embedded[column.tokens] = _embed(model, column.tokens)
-        return embedded[column.tokens], column.ids
-
-    def each_row(role: str, where: str = split) -> Tensor:
-        vectors, ids = distinct(role, where)
-        return vectors[torch.tensor(ids)]
+    model, each_row, distinct = embedded.model, partial(embedded.rows, split), partial(embedded.distinct, split)
 
     def pairwise(first: str, second: str) -> np.ndarray:
         return model.similarity_pairwise(each_row(first), each_row(second)).cpu().numpy()
@@ -39,7 +50,7 @@ def split_metrics(model: SentenceTransformer, data: Dataset, texts: Texts, split
     if target is not None:
         if shape.name == CLASSES:
             return {"triplet_accuracy": metrics.class_triplet_accuracy(each_row("text"), target, model.similarity)}
-        judge = {SCORED: metrics.correlations, LABELLED: metrics.average_precision}[shape.name]
+        judge = {SCORED: correlations, LABELLED: metrics.average_precision}[shape.name]
         return judge(pairwise(*shape.texts), target)
 
     result = {}
@@ -50,21 +61,16 @@ def split_metrics(model: SentenceTransformer, data: Dataset, texts: Texts, split
     else:
         _, (query,) = numbered([rows["query_id"]])
         queries = each_row("anchor")[torch.tensor(np.unique(query, return_index=True)[1])]
-        documents = each_row("positive", "corpus")
+        documents = embedded.rows("corpus", "positive")
         document = pc.index_in(rows["document_id"], data.corpus["id"]).to_numpy()
     relevant = np.stack([query, document], axis=1)
     return result | metrics.retrieval(queries, documents, relevant, model.similarity, (*METRICS[shape.name], also))
 
 
 def _embed(model: SentenceTransformer, tokens: Tokens) -> Tensor:
-    order = np.argsort(-tokens.lengths, kind="stable")
-    budget = _TOKENS_AT_ONCE.get(model.device.type, _TOKENS_ON_A_GPU)
-    parts, start = [], 0
-    while start < len(order):
-        ids = order[start : start + max(1, budget // max(1, tokens.lengths[order[start]]))]
-        parts.append(model(tokens.features(model, ids, model.device))["sentence_embedding"][:, : model.truncate_dim])
-        start += len(ids)
-    embeddings = torch.cat(parts)[torch.from_numpy(np.argsort(order))]
+    batches = list(by_length(tokens.lengths, model.device))
+    parts = [model(tokens.features(model, ids, model.device))["sentence_embedding"] for ids in batches]
+    embeddings = in_row_order(parts, batches)[:, : model.truncate_dim]
     # NaN compares as less than nothing, which a ranking would count as first place.
     if not embeddings.isfinite().all():
         raise TrialFailed("the embeddings became NaN or infinite")

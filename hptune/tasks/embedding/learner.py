@@ -1,6 +1,7 @@
 """One trial's embedding model and loss, as the training loop sees them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,21 @@ from hptune.config.code import load_object
 from hptune.config.errors import InputError
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
-from hptune.tasks.embedding.evaluation import split_metrics
+from hptune.tasks.embedding.evaluation import Embedded, split_metrics
 from hptune.tasks.embedding.forward import FastForward
-from hptune.tasks.embedding.texts import Texts, targets
+from hptune.tasks.embedding.texts import Column, Texts, targets
 from hptune.tasks.embedding.tokens import numbered
+from hptune.tasks.onnx_export import Graph
 from hptune.tasks.results import as_metrics
 from hptune.training import batching
-from hptune.training.events import TrialFailed
-from hptune.training.hardware import FastInference
+from hptune.training.events import Projection, TrialFailed
+from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
+from hptune.training.shortcuts import answering
 
 _LOSS_FILE = "loss_weights.pt"
 
 
-class EmbeddingLearner:
+class EmbeddingLearner(Learner):
     def __init__(
         self,
         study: Study,
@@ -38,25 +41,24 @@ class EmbeddingLearner:
         model: SentenceTransformer,
         criterion: nn.Module,
         forward: FastForward,
+        scores_loss: bool,
     ) -> None:
         self._study, self._data, self._texts, self._forward = study, data, texts, forward
         self._batch_size: int = settings["batch_size"]
         self._device = forward.hardware.device
         self._targets = {split: targets(data, split) for split in data.splits}
         self.model, self.criterion = model, criterion
-        self.module: nn.Module = nn.ModuleDict({"model": model, "loss": criterion}).to(self._device)
+        super().__init__(nn.ModuleDict({"model": model, "loss": criterion}), forward.hardware)
         shape = data.shapes["train"].name
         names = list(embedding_losses.chain(settings, shape).values())
         self._losses = [embedding_losses.facts(name, shape) for name in names]
-        self.facts: dict[str, Any] = {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
-        self.notices: list[str] = []
-        self._set_training(True)
-
-    def _set_training(self, training: bool) -> None:
-        self.module.train(training)
-        for module in self.criterion.modules():
-            if isinstance(guide := getattr(module, "guide", None), nn.Module):
-                guide.eval()
+        self.facts |= {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
+        self._guides = [
+            guide for each in criterion.modules() if isinstance(guide := getattr(each, "guide", None), nn.Module)
+        ]
+        for guide in self._guides:
+            guide.eval()
+        self._scores_loss = scores_loss
 
     def batches(self, generator: np.random.Generator, split: str = "train") -> list[np.ndarray]:
         rows, roles, target = self._data.splits[split], self._data.shapes[split].texts, self._targets[split]
@@ -75,7 +77,7 @@ class EmbeddingLearner:
             usable = [batch for batch in planned if len(batch) > 1 or "negative" in roles]
         if not usable:
             raise TrialFailed(f"no batch of the {split} split gives any row a negative; add rows with other texts")
-        if split == "train":
+        if self.module.training:
             self._note_batches(usable, len(rows))
         return usable
 
@@ -93,41 +95,82 @@ class EmbeddingLearner:
                 f"So many texts repeat that no batch holds over {largest} rows, whatever the batch_size."
             )
 
-    def weight(self, batch: np.ndarray) -> float:
-        return len(batch)
+    def _labels(self, rows: np.ndarray, split: str) -> Tensor | None:
+        if (target := self._targets[split]) is None:
+            return None
+        return torch.tensor(
+            target[rows], dtype=torch.float32 if target.dtype.kind == "f" else torch.long, device=self._device
+        )
 
-    def loss(self, batch: np.ndarray, split: str = "train") -> Tensor:
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         columns = [self._texts.column(self.model, split, role) for role in self._data.shapes[split].texts]
-        features = [column.tokens.features(self.model, column.ids[batch], self._device) for column in columns]
-        labels = None
-        if (target := self._targets[split]) is not None:
-            labels = torch.tensor(target[batch], dtype=torch.float32 if target.dtype.kind == "f" else torch.long)
-            labels = labels.to(self._device)
-        if all(loss.one_pass for loss in self._losses):
-            self._forward.prefetch(features)
-            with column_merging_disabled():
-                loss = self.criterion(features, labels)
-        else:
-            loss = self.criterion(features, labels)
-        # A loss may name its terms, which the stock trainer adds up too.
-        return torch.stack(list(loss.values())).sum() if isinstance(loss, dict) else loss
+        features = [column.tokens.features(self.model, column.ids[rows], self._device) for column in columns]
+        tokens = sum(int(column.tokens.lengths[column.ids[rows]].sum()) for column in columns)
+        return Batch((features, self._labels(rows, split)), len(rows), tokens * self._texts.plain)
+
+    def loss(self, batch: Batch) -> Tensor:
+        features, labels = batch.inputs
+        if not all(loss.one_pass for loss in self._losses):
+            return _summed(self.criterion(features, labels))
+        self._forward.prefetch(features)
+        with column_merging_disabled():
+            return _summed(self.criterion(features, labels))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        metric = self._study.metric
-        self._set_training(False)
-        with torch.no_grad():
-            with FastInference():
-                result = split_metrics(self.model, self._data, self._texts, split, metric.name)
-            if metric.function:
-                result |= as_metrics(self._own_metric(metric.function, split), metric.name, metric.function)
-            elif metric.name == "loss":
-                batches = self.batches(np.random.default_rng(0), split)
-                losses = [self.loss(batch, split).item() for batch in batches]
-                result["loss"] = float(np.average(losses, weights=list(map(len, batches))))
-        self._set_training(True)
+        metric, embedded = self._study.metric, Embedded(self.model, self._texts)
+        result = split_metrics(embedded, self._data, split, metric.name)
+        if self._scores_loss and self._data.shapes[split].name == self._data.shapes["train"].name:
+            # A split on which no batch has a negative has no loss, which matters only if that is the metric.
+            with suppress(*(TrialFailed,) * (metric.name != "loss")):
+                result["loss"] = self._mean_loss(embedded, split)
+        for name, reference in self._study.own_metrics.items():
+            result |= as_metrics(self._own_metric(reference, name, split), name, reference)
         return result
 
-    def _own_metric(self, reference: str, split: str) -> Any:
+    def _mean_loss(self, embedded: Embedded, split: str) -> float:
+        batches, losses = self.batches(np.random.default_rng(0), split), []
+        reuse = all(loss.one_pass for loss in self._losses) and not self._guides and not self.model.truncate_dim
+        for rows in batches:
+            if reuse:
+                columns = [
+                    {"sentence_embedding": embedded.rows(split, role, rows)} for role in self._data.shapes[split].texts
+                ]
+                with answering(self.model, lambda features, **_: dict(features)), column_merging_disabled():
+                    losses.append(_summed(self.criterion(columns, self._labels(rows, split))).item())
+            else:
+                losses.append(self.loss(self.load(rows, split)).item())
+        return float(np.average(losses, weights=list(map(len, batches))))
+
+    def _first_column(self) -> Column:
+        return self._texts.column(self.model, "validation", self._data.shapes["validation"].texts[0])
+
+    def projection(self) -> Projection:
+        column = self._first_column()
+        ids = column.ids[:PROJECTED_ROWS]
+        parts = [
+            self.model(column.tokens.features(self.model, own, self._device))
+            for own in np.array_split(ids, -(-len(ids) // 64))
+        ]
+        vectors = torch.cat([part["sentence_embedding"] for part in parts]).cpu().numpy()
+        return Projection(vectors, self._data.splits["validation"].slice(0, len(ids)).to_pydict())
+
+    def graph(self) -> Graph:
+        if not self._texts.plain:
+            raise InputError("Only a model that reads plain token ids can be written as ONNX. Use --format hf.")
+        # The fast path's layout depends on the batch, and would be frozen into the graph.
+        del self.model[0].forward
+        column = self._first_column()
+        return Graph(
+            self.model,
+            "sentence_embedding",
+            lambda inputs: self.model({"modality": "text", **inputs})["sentence_embedding"][
+                :, : self.model.truncate_dim
+            ],
+            lambda rows: column.tokens.features(self.model, column.ids[rows], self._device),
+            len(column.ids),
+        )
+
+    def _own_metric(self, reference: str, name: str, split: str) -> Any:
         own = load_object(reference, self._study.folder)
         if not isinstance(own, BaseEvaluator):
             own = own(self.model, self._data.splits[split].to_pydict())
@@ -136,7 +179,7 @@ class EmbeddingLearner:
         if not isinstance(own, BaseEvaluator):
             return own
         scores = own(self.model)
-        return {**scores, self._study.metric.name: scores[own.primary_metric]} if isinstance(scores, dict) else scores
+        return {**scores, name: scores[own.primary_metric]} if isinstance(scores, dict) else scores
 
     def _loss_weights(self) -> dict[str, Tensor]:
         named = self.module.named_parameters()
@@ -151,3 +194,8 @@ class EmbeddingLearner:
     def load_loss_weights(self, folder: Path) -> None:
         if (folder / _LOSS_FILE).exists():
             self.module.load_state_dict(torch.load(folder / _LOSS_FILE, weights_only=True), strict=False)
+
+
+def _summed(loss: Tensor | dict[str, Tensor]) -> Tensor:
+    """A loss may name its terms, which the stock trainer adds up too."""
+    return torch.stack(list(loss.values())).sum() if isinstance(loss, dict) else loss

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from scipy import stats
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
@@ -14,13 +13,6 @@ Similarity = Callable[[Tensor, Tensor], Tensor]
 
 _BLOCK = 1 << 24
 """The most similarities held at once."""
-
-
-def correlations(similarities: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    return {
-        "spearman": float(stats.spearmanr(scores, similarities).statistic),
-        "pearson": float(stats.pearsonr(scores, similarities).statistic),
-    }
 
 
 def average_precision(similarities: np.ndarray, labels: np.ndarray) -> dict[str, float]:

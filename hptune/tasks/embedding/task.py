@@ -11,17 +11,17 @@ from sentence_transformers.base.evaluation import BaseEvaluator
 
 from hptune.config.code import is_reference, load_object
 from hptune.config.embedding_losses import RECOMMENDED, chain
-from hptune.config.errors import HptuneError, InputError, one_line
+from hptune.config.errors import InputError, Unsuitable, one_line
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.learner import EmbeddingLearner
 from hptune.tasks.embedding.losses import build_loss, check_arguments
-from hptune.tasks.embedding.models import Models, Unloadable, Unsuitable, configure
+from hptune.tasks.embedding.models import Models, configure
 from hptune.tasks.embedding.texts import Texts
 from hptune.tasks.protocol import Recipe
-from hptune.tasks.torch_task import TorchRun, TorchTask
+from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training.hardware import Hardware
 from hptune.training.randomness import seed_all
 
@@ -30,8 +30,8 @@ _KEPT_TOKENIZATIONS = 6
 
 class EmbeddingTask(TorchTask):
     def __init__(self, study: Study, data: Dataset) -> None:
-        super().__init__(study)
-        self._data, self._shape = data, data.shapes["train"].name
+        super().__init__(study, data)
+        self._shape = data.shapes["train"].name
         self._models = Models(study.folder, study.spec.trust_remote_code)
         self._texts: dict[tuple[str, int | None], Texts] = {}
         rows = data.splits["train"]
@@ -44,65 +44,40 @@ class EmbeddingTask(TorchTask):
             # Where the length limit is searched, saved weights bring their own.
             if not self.study.space.varies("max_length"):
                 configure(model, settings)
-            texts = Texts(self._data, model)
+            texts = Texts(self.data, model)
         else:
             model = self._models.fresh(settings["model"])
             configure(model, settings)
             key = (settings["model"], settings.get("max_length"))
-            texts = self._texts[key] = self._texts.pop(key) if key in self._texts else Texts(self._data, model)
+            texts = self._texts[key] = self._texts.pop(key) if key in self._texts else Texts(self.data, model)
             if len(self._texts) > _KEPT_TOKENIZATIONS:
                 del self._texts[next(iter(self._texts))]
         forward = FastForward.install(model.to(hardware.device), hardware, texts.plain)
         seed_all(recipe.seed)
+        # A trial's loss may not suit saved weights, so it is built for them only where it is the score.
+        if not (scores_loss := weights is None or self.study.metric.name == "loss"):
+            settings = {name: value for name, value in settings.items() if not name.startswith("loss.")}
+            settings["loss"] = RECOMMENDED[self._shape]
         criterion = build_loss(model, settings, self._shape, self._classes, self._models, self.study.folder)
-        learner = EmbeddingLearner(self.study, self._data, texts, settings, model, criterion, forward)
+        learner = EmbeddingLearner(self.study, self.data, texts, settings, model, criterion, forward, scores_loss)
         if weights:
             learner.load_loss_weights(weights)
         return learner
 
-    def start(self, recipe: Recipe) -> TorchRun:
-        try:
-            return super().start(recipe)
-        except Unloadable as problem:
-            # It loaded when the study was checked, so the trial is not to blame.
-            raise HptuneError(self.study.problem(problem.parameter, problem.reason)) from None
-
-    def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
-        if self.study.metric.name != "loss":
-            # The trial's loss plays no part in the score, and may not suit these weights.
-            settings = {name: value for name, value in recipe.settings.items() if not name.startswith("loss.")}
-            recipe = Recipe({**settings, "loss": RECOMMENDED[self._shape]}, recipe.seed)
-        try:
-            return super().score(recipe, weights, split)
-        except Unsuitable as problem:
-            raise InputError(str(problem)) from None
-
-    def problems(self) -> Iterator[tuple[str, str]]:
-        yield from super().problems()
-        if function := self.study.metric.function:
-            self._check_metric(function)
-        checks = (
-            (self._check_model, self.study.space.cases("model", "max_length", "dropout", ends=True)),
-            (self._check_loss, self.study.space.cases("loss", "model")),
-        )
-        for check, cases in checks:
-            problems = []
-            for settings in cases:
-                try:
-                    check(settings)
-                except Unsuitable as problem:
-                    problems.append((problem.parameter, problem.reason))
-            yield from problems
-            if problems:
-                return
+    def checks(self) -> Iterator[Check]:
+        for reference in self.study.own_metrics.values():
+            self._check_metric(reference)
+        yield self._check_model, self.study.space.cases("model", "max_length", "dropout", ends=True)
+        yield self._check_loss, self.study.space.cases("loss", "model")
 
     def _check_metric(self, reference: str) -> None:
         own = load_object(reference, self.study.folder)
         if isinstance(own, BaseEvaluator):
-            if "test" in self._data.splits:
+            if "test" in self.data.splits or self.study.spec.train_metrics:
                 raise InputError(
-                    f"{reference} brings its own data, so it cannot score the test split. "
-                    "Remove data.test, or name a function of (model, rows) that returns the evaluator for those rows."
+                    f"{reference} brings its own data, so it cannot score the test split or the training split. "
+                    "Remove data.test and train_metrics, or name a function of (model, rows) "
+                    "that returns the evaluator for those rows."
                 )
             return
         try:
@@ -120,10 +95,10 @@ class EmbeddingTask(TorchTask):
         # A user's own loss may fail for some settings and not for others: that is for the trials to find.
         if not arguments(settings, "loss") or any(map(is_reference, chain(settings, self._shape).values())):
             return
-        learner = self.build(Recipe(settings, 0), Hardware.resolve(self.study.spec.device, "fp32"))
+        learner = self.rehearsal(settings)
         try:
             with torch.no_grad():
-                learner.loss(np.arange(min(4, len(self._data.splits["train"]))))
+                learner.loss(learner.load(np.arange(min(4, len(self.data.splits["train"])))))
         except Exception as error:
             given = ", ".join(f"{name}={value}" for name, value in arguments(settings, "loss").items())
             raise Unsuitable(

@@ -47,7 +47,7 @@ def targets(data: Dataset, split: str) -> np.ndarray | None:
         return data.scores(split)
     if shape.target is None:
         return None
-    if shape.binary:
+    if shape.labels == "binary":
         return rows["label"].to_numpy()
     # Classes are numbered as in the training split, which is what a loss's own weights know.
     known = data.splits["train"]["label"].chunks if data.shapes["train"] == shape else []

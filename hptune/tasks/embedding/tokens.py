@@ -9,6 +9,8 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Transformer
 
+from hptune.training.sequences import Sequences
+
 Features = dict[str, Any]
 
 PER_TOKEN = ("input_ids", "token_type_ids", "attention_mask")
@@ -44,7 +46,7 @@ class Tokens:
     """For a model that is not plain, texts are preprocessed batch by batch instead."""
 
     def __init__(self, model: SentenceTransformer, texts: pa.Array, kind: str | None, plain: bool) -> None:
-        self._texts, self._kind, self._plain = texts, kind, plain
+        self._texts, self._kind = texts, kind
         self._extras: Features = {}
         pieces: dict[str, list[np.ndarray]] = {}
         lengths = []
@@ -62,20 +64,12 @@ class Tokens:
                 else:
                     self._extras[name] = value
         self.lengths = np.concatenate(lengths)
-        self._starts = np.cumsum(self.lengths) - self.lengths
-        self._flat = {name: np.concatenate(parts) for name, parts in pieces.items()}
-        self._fill = {"input_ids": model[0].tokenizer.pad_token_id} if plain else {}
+        flat = {name: np.concatenate(parts) for name, parts in pieces.items()}
+        self._sequences = Sequences(flat, self.lengths, model[0].tokenizer.pad_token_id) if plain else None
 
     def features(self, model: SentenceTransformer, ids: np.ndarray, device: torch.device) -> Features:
-        features = (
-            self._padded(ids) if self._plain else preprocess(model, self._texts.take(ids).to_pylist(), self._kind)
-        )
+        if self._sequences:
+            features = {**self._sequences.padded(ids, device), **self._extras}
+        else:
+            features = preprocess(model, self._texts.take(ids).to_pylist(), self._kind)
         return {name: value.to(device) if torch.is_tensor(value) else value for name, value in features.items()}
-
-    def _padded(self, ids: np.ndarray) -> Features:
-        columns = np.arange(max(1, self.lengths[ids].max()))
-        real = columns < self.lengths[ids, None]
-        at = (self._starts[ids, None] + columns) * real
-        arrays = {name: np.where(real, flat[at], self._fill.get(name, 0)) for name, flat in self._flat.items()}
-        tensors = {name: torch.from_numpy(array).long() for name, array in {**arrays, "attention_mask": real}.items()}
-        return {**tensors, **self._extras}

@@ -1,0 +1,94 @@
+"""The columns, parameters and metrics of the tasks that generate text: seq2seq and causal_lm."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hptune.config.adaptation import TRANSFORMER_PARAMETERS
+from hptune.config.parameters import LOOP_PARAMETERS, Parameter, code, only_when
+from hptune.config.schema import Direction
+from hptune.config.space import Space, arguments
+from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
+
+TEXT_METRICS = ("chrf", "exact_match", "bleu", "rouge1", "rouge2", "rougeL")
+BYTES = "bytes"
+PRESETS = {
+    "gpt-nano": {"n_layer": 3, "n_head": 3, "n_embd": 48},
+    "gpt-micro": {"n_layer": 4, "n_head": 4, "n_embd": 128},
+    "gpt-mini": {"n_layer": 6, "n_head": 6, "n_embd": 192},
+    "gopher-44m": {"n_layer": 8, "n_head": 16, "n_embd": 512},
+    "gpt2": {"n_layer": 12, "n_head": 12, "n_embd": 768},
+}
+"""The sizes and their names are minGPT's."""
+
+
+def from_scratch(settings: Mapping[str, Any]) -> bool:
+    model = str(settings.get("model"))
+    return settings.get("pretrained") is False or (model in PRESETS and model != "gpt2")
+
+
+class Seq2Seq(TaskDescription):
+    def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
+        return {**dict.fromkeys(TEXT_METRICS, "maximize"), "loss": "minimize"}
+
+    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
+        yield from super().problems(space, data, metric)
+        if not metric.function:
+            scaling = ["max_target_length"] if metric.name == "loss" else ["postprocess"]
+            yield from scale_problems(space, scaling, metric.name, None)
+
+
+class CausalLM(TaskDescription):
+    def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
+        return {"loss": "minimize", "perplexity": "minimize", "token_accuracy": "maximize"}
+
+    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(data, params) | ({"lr": 5e-4} if from_scratch(params) else {})
+
+    def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
+        yield from super().problems(space, data, metric)
+        for settings in space.cases("model", "pretrained", "tokenizer"):
+            if from_scratch(settings) and settings.get("pretrained"):
+                yield "pretrained", f"is true, but {settings['model']} is a size, which has no weights. Remove it."
+            if not from_scratch(settings):
+                for key in [*(f"model.{name}" for name in arguments(settings, "model")), *{"tokenizer"} & {*settings}]:
+                    fix = only_when(key, "model", "gpt-nano") if space.varies("model") else "Add `pretrained: false`."
+                    yield key, f"cannot change {settings['model']}, whose weights are trained already. {fix}"
+
+
+_SOURCE_AND_TARGET = ("source", "target")
+
+SEQ2SEQ = Seq2Seq(
+    name="seq2seq",
+    implementation="hptune.tasks.seq2seq:Seq2SeqTask",
+    shapes=(Shape("sources and targets", _SOURCE_AND_TARGET),),
+    parameters={
+        "model": Parameter(str, "google-t5/t5-small"),
+        **LOOP_PARAMETERS,
+        "lr": LOOP_PARAMETERS["lr"].with_default(1e-4),
+        "batch_size": LOOP_PARAMETERS["batch_size"].with_default(16),
+        "max_target_length": Parameter(int, low=2, optional=True),
+        "generation.batch_size": Parameter(int, low=1, searchable=False),
+        "postprocess": Parameter(str, optional=True, read=code),
+        **TRANSFORMER_PARAMETERS,
+    },
+    components=(*LOOP_COMPONENTS, "generation"),
+)
+CAUSAL_LM = CausalLM(
+    name="causal_lm",
+    implementation="hptune.tasks.causal_lm:CausalLMTask",
+    shapes=(
+        Shape("texts", ("text",)),
+        Shape("prompts and completions", _SOURCE_AND_TARGET),
+        Shape("plain text", ("text",), source="text"),
+    ),
+    parameters={
+        "model": Parameter(str, "distilbert/distilgpt2"),
+        "pretrained": Parameter(bool),
+        "tokenizer": Parameter(str),
+        **LOOP_PARAMETERS,
+        "lr": LOOP_PARAMETERS["lr"].with_default(5e-5),
+        "batch_size": LOOP_PARAMETERS["batch_size"].with_default(8),
+        **TRANSFORMER_PARAMETERS,
+    },
+    components=(*LOOP_COMPONENTS, "model"),
+)

@@ -1,0 +1,127 @@
+"""Classes, and rows with several of them. Such a row's label is kept as a sorted JSON list."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hptune.config.errors import InputError
+from hptune.config.task import Shape
+from hptune.data.table import TEXT, Table
+
+_SHOWN = 5
+_MANY_NUMBERS = 12
+_FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+
+def _listed(cell: str) -> list[str] | None:
+    """The items of a list that a program wrote into one cell, in JSON's or Python's way."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
+    spaced = re.sub(r"""(?<=['"\d.])\s+(?=['"\d])""", ", ", cell) if "," not in cell else cell
+    for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
+        try:
+            items = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            continue
+        if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+            return list(map(str, items))
+    return None
+
+
+def holds_sets(table: Table, position: int) -> bool:
+    return table.holds_lists(position) or any(
+        _listed(cell) is not None for cell in pc.unique(table.text(position)).to_pylist()
+    )
+
+
+def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
+    """A column of lists, of lists written out, or of labels between separators."""
+    column = table.columns[position]
+    if column is not None and table.holds_lists(position):
+        rows = [None if items is None or None in items else list(map(str, items)) for items in column.to_pylist()]
+    else:
+        rows = [cell.split(separator) if separator else _listed(cell) for cell in table.text(position).to_pylist()]
+    if None in rows:
+        raise InputError(
+            f"{table.place(rows.index(None))}: the label is not a list, as those of other rows are. "
+            'Write it as ["a", "b"], or as [] for none.'
+        )
+    sets = [[item.strip() for item in items or () if item.strip()] for items in rows]
+    flags = len({len(items) for items in sets}) == 1 and len(sets[0]) > 1
+    if flags and all(item.lower() in _FLAGS for items in sets for item in items):
+        sets = [[str(at) for at, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
+    return pa.array(map(_written, sets), TEXT)
+
+
+def _written(labels: Iterable[str]) -> str:
+    return json.dumps(sorted(set(labels)), ensure_ascii=False)
+
+
+def doubts(table: Table, position: int, meant: bool) -> list[str]:
+    """Notices for classes that look like something else. Unless the column was `meant` as classes, numbers raise."""
+    cells = {cell.strip() for cell in pc.unique(table.text(position)).to_pylist()}
+    name = table.name(position)
+    numbers = all(re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cell) for cell in cells)
+    if numbers and not meant and len(cells) > _MANY_NUMBERS and any(re.search(r"[.,]\d*[1-9]", c) for c in cells):
+        raise InputError(
+            f"{table.origin}: column {name} holds {len(cells)} different numbers, with fractions. "
+            f"Under data.columns, add `score: {name}` to predict the number, or `label: {name}` if they are classes."
+        )
+    for separator in () if numbers else "|;,":
+        for cell in sorted(cells):
+            if separator in cell and any(part.strip() in cells for part in cell.split(separator)):
+                return [
+                    f"{table.origin}: {cell!r} is read as one class. "
+                    f'If it is several labels, add `label_separator: "{separator}"` under `data`.'
+                ]
+    return []
+
+
+def class_counts(rows: pa.Table, shape: Shape) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for entry in pc.value_counts(rows["label"]).to_pylist():
+        labels = json.loads(entry["values"]) if shape.labels == "set" else [entry["values"]]
+        counts.update(dict.fromkeys(labels, entry["counts"]))
+    return counts
+
+
+def in_order(classes: Iterable[str]) -> tuple[str, ...]:
+    """Whole numbers go by value, so that the class 10 is the output 10."""
+    return tuple(sorted(classes, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name.lower())))
+
+
+def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> list[str]:
+    """Gives classes that differ only in case or surrounding spaces their commonest spelling. Returns notices."""
+    counts: Counter[str] = sum((class_counts(rows, shapes[name]) for name, rows in splits.items()), Counter())
+    usual: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        usual.setdefault(label.strip().casefold(), label.strip())
+    merged = {label: usual[label.strip().casefold()] for label in counts}
+    for name, rows in splits.items():
+        cells = rows["label"].combine_chunks().dictionary_encode()
+        spelled = [
+            _written(map(merged.__getitem__, json.loads(cell))) if shapes[name].labels == "set" else merged[cell]
+            for cell in cells.dictionary.to_pylist()
+        ]
+        labels = pa.array(spelled, TEXT).take(cells.indices)
+        splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
+    changed = [f"{label!r} as {to!r}" for label, to in merged.items() if label != to]
+    return [f"Labels that differ only in case or spaces are merged: {', '.join(changed[:_SHOWN])}."] if changed else []
+
+
+def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin: str) -> list[str]:
+    """A notice of the classes that no training row has. If no class is known, it raises."""
+    counts = class_counts(rows, shape)
+    unseen = in_order(counts.keys() - set(trained))
+    named = ", ".join(f"{name!r} ({counts[name]} {'row' if counts[name] == 1 else 'rows'})" for name in unseen[:_SHOWN])
+    named += f" and {len(unseen) - _SHOWN} more" * (len(unseen) > _SHOWN)
+    if unseen and len(unseen) == len(counts):
+        raise InputError(f"{origin}: no training row has any of its classes: {named}. Spell the labels alike in both.")
+    return [f"{origin}: no training row has the class {named}. No model can get those rows right."] if unseen else []

@@ -1,0 +1,32 @@
+"""A running text, cut into passages so that it can be split and sampled like rows."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from hptune.config.errors import InputError
+from hptune.data.table import TEXT, Table
+
+_PASSAGE = 2000
+_FEWEST = 40
+_BREAKS = tuple(map(re.compile, (r"\n\n+(?=\S)", r"\n(?=\S)", r"(?<=\S)(?= \S)", r"(?=\S)")))
+
+
+def read_prose(text: str, origin: str) -> Table:
+    """The passages join to the whole text again. Each ends at the best break near its intended length."""
+    text = text.replace("\r\n", "\n")
+    if not text.strip():
+        raise InputError(f"{origin}: the file is empty. Check that it is the right one.")
+    size = max(1, min(_PASSAGE, len(text) // _FEWEST))
+    starts, word = [0], _BREAKS[-1]
+    while first := word.search(text, starts[-1]):
+        begin = first.start() + size
+        breaks = (pattern.search(text, begin, begin + size + 2) for pattern in _BREAKS)
+        found = next(filter(None, breaks), None) or word.search(text, begin)
+        if found is None:
+            break
+        starts.append(found.end())
+    passages = [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]
+    lines = np.cumsum([1, *(passage.count("\n") for passage in passages[:-1])])
+    return Table(origin, ["text"], [pa.array(passages, TEXT)], lines, prose=True)

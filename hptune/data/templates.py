@@ -1,0 +1,45 @@
+"""Makes a row's source from its columns, as `data.template` says."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hptune.config.errors import InputError
+from hptune.data.cells import blank
+from hptune.data.roles import position_of
+from hptune.data.table import TEXT, Table
+
+_PIECE = re.compile(r"(\{\{|\}\}|\{[^{}]+\})")
+
+
+def _column(piece: str) -> int | str | None:
+    if piece == "{{" or not (_PIECE.fullmatch(piece) and piece.startswith("{")):
+        return None
+    return int(piece[1:-1]) if piece[1:-1].isdecimal() else piece[1:-1]
+
+
+def placeholders(template: str) -> list[int | str]:
+    return [name for piece in _PIECE.split(template) if (name := _column(piece)) is not None]
+
+
+def add_filled_template(table: Table, template: str) -> list[int]:
+    """Appends the filled template as a column, and returns the positions of the columns that it quotes."""
+    positions = {name: position_of(table, "data.template", name) for name in placeholders(template)}
+    if not positions:
+        raise InputError(
+            f"data.template names no column of {table.origin}. Write one in braces: `summarize: {{text}}`."
+        )
+    cells = {name: table.text(position) for name, position in positions.items()}
+    if (empty := np.all([blank(column) for column in cells.values()], axis=0)).any():
+        place = table.place(np.flatnonzero(empty)[0])
+        raise InputError(f"{place}: every column that the template names is blank. Fill one in, or remove the row.")
+    pieces = [
+        pa.scalar({"{{": "{", "}}": "}"}.get(piece, piece), TEXT) if (name := _column(piece)) is None else cells[name]
+        for piece in _PIECE.split(template)
+    ]
+    table.columns.append(pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT)))
+    if table.names is not None:
+        table.names = [*table.names, "(template)"]
+    return list(positions.values())

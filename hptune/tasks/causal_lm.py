@@ -1,0 +1,192 @@
+"""The causal_lm task: a GPT-style model, pretrained or from scratch, on running text or on prompts and completions."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import xxhash
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
+
+from hptune.config.errors import Unsuitable, one_line, suggestion
+from hptune.config.generation import BYTES, PRESETS, from_scratch
+from hptune.config.space import Settings, arguments
+from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.pretrained import set_dropout
+from hptune.tasks.protocol import Recipe
+from hptune.tasks.torch_task import Check
+from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
+from hptune.training.events import TrialFailed
+from hptune.training.hardware import FastInference, Hardware
+from hptune.training.learner import Batch
+from hptune.training.randomness import seed_all
+from hptune.training.sequences import Sequences, by_length
+from hptune.training.shortcuts import logits_at, without_padding
+
+_BLOCK = 256
+_END = "<|endoftext|>"
+_DECIDED = ("vocab_size", "bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def _byte_tokenizer() -> Any:
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({piece: at for at, piece in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=_END, pad_token=_END, name_or_path=BYTES)
+
+
+class CausalLMTask(TransformerTask):
+    def checks(self) -> Iterator[Check]:
+        space, metric = self.study.space, self.study.metric
+        seen: dict[str, Settings] = {}
+
+        def check(settings: Settings) -> None:
+            learner = self.rehearsal(settings)
+            assert isinstance(learner, CausalLMLearner)
+            seen.setdefault(learner.predicted_digest(), settings)
+            if len(seen) > 1 and not metric.function:
+                first = next(iter(seen.values()))
+                names = ("tokenizer", "model", "max_length", "pretrained")
+                raise Unsuitable(
+                    next((name for name in names if first.get(name) != settings.get(name)), "model"),
+                    f"changes which tokens are predicted, so trials could not be compared by {metric.name}. "
+                    "Give it one value, or use a metric of your own.",
+                )
+
+        yield check, space.cases("model", "pretrained", "tokenizer", "max_length", ends=True)
+
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "CausalLMLearner":
+        settings = recipe.settings
+        seed_all(recipe.seed)
+        if from_scratch(settings) and not weights:
+            model, tokenizer = self._new_model(settings)
+        else:
+            source = weights or settings["model"]
+            (model, _), tokenizer = self.model(AutoModelForCausalLM, source, settings), self.tokenizer(source)
+        if getattr(model.config, "is_decoder", None) is False and tokenizer.mask_token is not None:
+            raise Unsuitable("model", f"names {settings['model']}, an encoder, which sees the next token. Use a GPT.")
+        if tokenizer.eos_token is None:
+            raise Unsuitable("model", f"names {settings['model']}, whose tokenizer has no end token. Choose another.")
+        blocks = self.data.shapes["train"].texts == ("text",)
+        self.limit_length(model, tokenizer, settings, bool(weights), _BLOCK if blocks else None)
+        return CausalLMLearner(self, settings, hardware, tokenizer, model=model)
+
+    def _new_model(self, settings: Settings) -> tuple[Any, Any]:
+        name, given = settings["model"], arguments(settings, "model")
+        source = settings.get("tokenizer") or (BYTES if name in PRESETS else name)
+        tokenizer = _byte_tokenizer() if source == BYTES else self.tokenizer(source, "tokenizer")
+        if name in PRESETS:
+            config = GPT2Config(**PRESETS[name], n_positions=settings.get("max_length") or _BLOCK)
+        else:
+            config = self.load(AutoConfig, name)
+        known = [key for key in (*config.to_dict(), *config.attribute_map) if key not in _DECIDED and key[0] != "_"]
+        for key in given.keys() - set(known):
+            raise Unsuitable(
+                f"model.{key}", f"is not a setting of {name} that can be changed. {suggestion(key, known)}"
+            )
+        ends = {
+            "bos_token_id": tokenizer.bos_token_id or tokenizer.eos_token_id,
+            "eos_token_id": tokenizer.eos_token_id,
+        }
+        try:
+            for key, value in {**given, **ends, "vocab_size": len(tokenizer), "pad_token_id": None}.items():
+                setattr(config, key, value)
+            model = AutoModelForCausalLM.from_config(
+                config, trust_remote_code=self.study.spec.trust_remote_code
+            ).float()
+        except Exception as error:
+            sizes = ", ".join(f"{key}={value}" for key, value in given.items())
+            raise Unsuitable("model", f"cannot be built with {sizes} ({one_line(error)}). Change them.") from error
+        if (rate := settings.get("dropout")) is not None:
+            set_dropout(model, rate, name)
+        return model, tokenizer
+
+
+class CausalLMLearner(TransformerLearner):
+    """Beside `input_ids`, a sequence has `asked`: whether the model is to predict that token."""
+
+    def encode(self, split: str) -> Sequences:
+        if self.data.shapes[split].texts == ("text",):
+            return self._blocks(split)
+        return Sequences.of(
+            (self._completions(*texts) for texts in self.texts(split, "source", "target")), self.tokenizer.pad_token_id
+        )
+
+    def _blocks(self, split: str) -> Sequences:
+        """Each block starts with the last token of the one before, so every token but the first is asked once."""
+        end = [] if self.data.shapes[split].source == "text" else [self.tokenizer.eos_token_id]
+        encoded = (
+            self.tokenizer(texts, add_special_tokens=False)["input_ids"] for (texts,) in self.texts(split, "text")
+        )
+        stream = Sequences.of(({"input_ids": [ids + end for ids in chunk]} for chunk in encoded), 0).flat["input_ids"]
+        if len(stream) < 2:
+            raise TrialFailed(f"the {split} split has fewer than two tokens; add text")
+        size = self.tokenizer.model_max_length
+        blocks = [stream[start : start + size] for start in range(0, len(stream) - 1, size - 1)]
+        flat = {
+            "input_ids": np.concatenate(blocks),
+            "asked": np.concatenate([np.arange(len(own)) > 0 for own in blocks]),
+        }
+        return Sequences(flat, np.array(list(map(len, blocks))), self.tokenizer.pad_token_id)
+
+    def _completions(self, sources: list[str], targets: list[str]) -> dict[str, list[list[int]]]:
+        """A row that is too long loses the start of its prompt, and only then the end of its completion."""
+        size, chunk = self.tokenizer.model_max_length, dict[str, list[list[int]]](input_ids=[], asked=[])
+        prompts, answers = (
+            self.tokenizer(sources)["input_ids"],
+            self.tokenizer(targets, add_special_tokens=False)["input_ids"],
+        )
+        for prompt, answer in zip(prompts, answers, strict=True):
+            answer = [*answer, self.tokenizer.eos_token_id][: size - 1]
+            prompt = prompt[len(answer) - size :]
+            chunk["input_ids"].append(prompt + answer)
+            chunk["asked"].append([0] * len(prompt) + [1] * len(answer))
+        return chunk
+
+    def predicted_digest(self) -> str:
+        flat = self.inputs("validation").flat
+        return xxhash.xxh3_64_hexdigest(flat["input_ids"][flat["asked"] > 0].tobytes())
+
+    def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        if not self.notices and "source" in self.data.shapes["train"].texts:
+            self.note_cuts(self.inputs("train"), self.tokenizer.model_max_length, "rows")
+        return super().batches(generator)
+
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
+        inputs = self.inputs(split).padded(rows, self.device)
+        asked = inputs.pop("asked").bool()
+        asked[:, 0] = False
+        return Batch((inputs, asked), int(asked.sum()), int(self.inputs(split).lengths[rows].sum()))
+
+    def _predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        inputs, asked = batch.inputs
+        with self.autocast(), without_padding(self.model.base_model, inputs):
+            return logits_at(self.model, inputs, asked.roll(-1, 1)), inputs["input_ids"][asked]
+
+    def loss(self, batch: Batch) -> Tensor:
+        return cross_entropy(*self._predict(batch))
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        total, right, count = 0.0, 0, 0
+        with FastInference():
+            for rows in by_length(self.inputs(split).lengths, self.device):
+                logits, wanted = self._predict(self.load(rows, split))
+                total += cross_entropy(logits, wanted, reduction="sum").item()
+                right, count = right + int((logits.argmax(1) == wanted).sum()), count + len(wanted)
+        loss = total / count
+        if not loss < math.log(1e300):
+            raise TrialFailed("the model's outputs became NaN or infinite")
+        result = {"loss": loss, "perplexity": math.exp(loss), "token_accuracy": right / count}
+        if self.task.study.own_metrics:
+            offered = {"model": self.model, "rows": self.data.splits[split].to_pydict(), "tokenizer": self.tokenizer}
+            result |= own_metrics(self.task.study, offered)
+        return result
+
+    def described(self, count: int) -> dict[str, list[Any]]:
+        ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]
+        return {"text": self.tokenizer.batch_decode(ids, skip_special_tokens=True)}

@@ -1,0 +1,222 @@
+"""The classification task: a class, several labels or a number for a text or a pair."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification
+
+from hptune.config.classification import BINARY_LOSS, losses_for, yes_or_no
+from hptune.config.code import is_reference
+from hptune.config.errors import Unsuitable
+from hptune.config.space import Settings, arguments
+from hptune.data.labels import class_counts
+from hptune.tasks import classification_metrics as metrics
+from hptune.tasks.criterion import Criterion
+from hptune.tasks.onnx_export import Graph
+from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.protocol import Recipe
+from hptune.tasks.torch_task import Check
+from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, draw_weights
+from hptune.training.events import TrialFailed
+from hptune.training.hardware import FastInference, Hardware
+from hptune.training.learner import Batch
+from hptune.training.randomness import seed_all
+from hptune.training.sequences import Sequences, by_length, in_row_order
+from hptune.training.shortcuts import without_padding
+
+_ONE_OF, _EACH, _NUMBER = "single_label_classification", "multi_label_classification", "regression"
+
+
+class ClassificationTask(TransformerTask):
+    def checks(self) -> Iterator[Check]:
+        yield from super().checks()
+        yield self.rehearsal, (case for case in self.study.space.cases("loss") if "loss" in case)
+
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "ClassificationLearner":
+        return ClassificationLearner(self, recipe.settings, hardware, *self.classifier(recipe, weights))
+
+    def classifier(self, recipe: Recipe, weights: Path | None) -> tuple[Any, Any, tuple[str, ...]]:
+        """The tokenizer, the model with a head for this data, and the classes in the order of its outputs."""
+        settings = recipe.settings
+        source = weights or settings["model"]
+        seed_all(recipe.seed)
+        model, missing = self.model(AutoModelForSequenceClassification, source, settings)
+        tokenizer = self.tokenizer(source)
+        self.limit_length(model, tokenizer, settings, bool(weights))
+        model.config.pad_token_id = tokenizer.pad_token_id
+        return tokenizer, model, self._fit_head(model, missing, settings, weights)
+
+    def _fit_head(self, model: Any, missing: set[str], settings: Settings, weights: Path | None) -> tuple[str, ...]:
+        """A trained head is kept where its outputs mean the data's classes, in whatever order it has them."""
+        config, shape, classes = model.config, self.data.shapes["train"], self.data.classes
+        name, last = [(name, each) for name, each in model.named_modules() if isinstance(each, nn.Linear)][-1]
+        stored = [] if f"{name}.weight" in missing else [config.id2label[at] for at in range(config.num_labels)]
+        named = None if weights else settings.get("loss")
+        binary = shape.labels == "class" and yes_or_no(classes)
+        single = not classes or (binary and (named == BINARY_LOSS or (len(stored) == 1 and named is None)))
+        ours = {label.casefold(): label for label in classes}
+        theirs = [label.casefold() for label in stored]
+        if single:
+            labels, fits = [classes[1] if classes else "score"], len(stored) == 1
+        elif set(theirs) == set(ours) or (weights and set(theirs) > set(ours)):
+            labels, fits = [ours.get(label.casefold(), label) for label in stored], True
+        else:
+            unnamed = stored[:1] == ["LABEL_0"] or classes == tuple(map(str, range(len(classes))))
+            labels, fits = list(classes), unnamed and len(stored) == len(classes)
+        if not fits and weights:
+            has = (
+                f"its outputs are {', '.join(stored[:5])}{', ...' * (len(stored) > 5)}" if stored else "it has no head"
+            )
+            raise Unsuitable("weights", f"in {weights.name} do not predict this data's {shape.target}s: {has}.")
+        if not fits:
+            model.set_submodule(name, head := nn.Linear(last.in_features, len(labels), last.bias is not None))
+            draw_weights(head, config)
+        squashed = config.problem_type == _EACH if weights else named == BINARY_LOSS
+        config.id2label, config.label2id = dict(enumerate(labels)), {label: at for at, label in enumerate(labels)}
+        model.num_labels = len(labels)
+        config.problem_type = (
+            (_EACH if squashed else _NUMBER) if not classes else _EACH if single or shape.labels == "set" else _ONE_OF
+        )
+        return classes if single else tuple(labels)
+
+
+class ClassificationLearner(TransformerLearner):
+    def __init__(
+        self,
+        task: TransformerTask,
+        settings: Settings,
+        hardware: Hardware,
+        tokenizer: Any,
+        model: Any,
+        classes: tuple[str, ...],
+        **others: Any,
+    ) -> None:
+        self.classes, self.shape, self._kind = classes, task.data.shapes["train"], model.config.problem_type
+        self.criterion = self._criterion(task, settings)
+        super().__init__(task, settings, hardware, tokenizer, model=model, loss=self.criterion, **others)
+        self._targets = {split: self._numbered(split) for split in self.data.splits}
+        self.facts |= {"loss": self.criterion.name, "outputs": model.config.num_labels}
+
+    def _criterion(self, task: TransformerTask, settings: Settings) -> Criterion:
+        name, given = settings.get("loss"), arguments(settings, "loss")
+        default = BINARY_LOSS if self._kind == _EACH else losses_for(self.shape, self.classes)[0]
+        # Saved weights may have another kind of head than these settings would give.
+        if not name or not (
+            is_reference(name) or self.shape.labels == "set" or (name == BINARY_LOSS) == (self._kind == _EACH)
+        ):
+            name, given = default, {}
+        extra: dict[str, Any] = {}
+        if self._kind == _ONE_OF and settings.get("label_smoothing"):
+            extra["label_smoothing"] = settings["label_smoothing"]
+        if asked := settings.get("class_weights"):
+            rows = task.data.splits["train"]
+            counts = class_counts(rows, self.shape)
+            each = np.array([max(1, counts[label]) for label in self.classes])
+            balanced = (len(rows) - each).clip(1) / each if self.shape.labels == "set" else len(rows) / len(each) / each
+            weights = balanced if asked == "balanced" else np.array([asked.get(label, 1.0) for label in self.classes])
+            one_output = self._kind == _EACH and self.shape.labels == "class"
+            weights = weights[1:] / weights[0] if one_output else weights
+            extra["weight" if self._kind == _ONE_OF else "pos_weight"] = weights.tolist()
+        for clash in extra.keys() & given.keys():
+            raise Unsuitable(f"loss.{clash}", "is also set by label_smoothing or class_weights. Keep one.")
+        return Criterion(name, {**given, **extra}, task.study.folder)
+
+    def _numbered(self, split: str) -> np.ndarray:
+        """Scores, class numbers, or a row of flags for each text. Classes that the model lacks come after its own."""
+        if self.shape.target == "score":
+            return self.data.scores(split)
+        rows = self.data.splits[split]
+        numbers = {
+            label: at for at, label in enumerate(dict.fromkeys([*self.classes, *class_counts(rows, self.shape)]))
+        }
+        cells = rows["label"].combine_chunks().dictionary_encode()
+        if self.shape.labels == "class":
+            return np.array([numbers[cell] for cell in cells.dictionary.to_pylist()])[cells.indices.to_numpy()]
+        flags = np.zeros((len(cells.dictionary), len(numbers)), dtype=np.int8)
+        for at, cell in enumerate(cells.dictionary.to_pylist()):
+            flags[at, [numbers[label] for label in json.loads(cell)]] = 1
+        return flags[cells.indices.to_numpy()]
+
+    def encode(self, split: str) -> Sequences:
+        chunks = (self.tokenizer(*texts, truncation=True) for texts in self.texts(split, *self.shape.texts))
+        return Sequences.of(chunks, self.tokenizer.pad_token_id)
+
+    def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        if not self.notices:
+            self.note_cuts(self.inputs("train"), self.tokenizer.model_max_length, "rows")
+        return super().batches(generator)
+
+    def _as_tensor(self, targets: np.ndarray) -> Tensor:
+        if self._kind == _ONE_OF:
+            return torch.tensor(targets, dtype=torch.long, device=self.device)
+        values = torch.tensor(targets, dtype=torch.float32, device=self.device)
+        values = values[:, : len(self.classes)] if values.ndim == 2 else values[:, None]
+        smoothing = self.settings.get("label_smoothing", 0.0)
+        return values * (1 - smoothing) + smoothing / 2
+
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
+        tokens, targets = self.inputs(split), self._as_tensor(self._targets[split][rows])
+        weight = self.criterion.weight(targets, len(rows))
+        return Batch((tokens.padded(rows, self.device), targets), weight, int(tokens.lengths[rows].sum()))
+
+    def logits(self, inputs: dict[str, Tensor]) -> Tensor:
+        with self.autocast(), without_padding(self.model.base_model, inputs):
+            return self.model(**inputs).logits.float()
+
+    def loss(self, batch: Batch) -> Tensor:
+        inputs, targets = batch.inputs
+        return self.criterion(self.logits(inputs), targets)
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        tokens, targets = self.inputs(split), self._targets[split]
+        batches = list(by_length(tokens.lengths, self.device))
+        with FastInference():
+            logits = in_row_order([self.logits(tokens.padded(rows, self.device)) for rows in batches], batches)
+        if not logits.isfinite().all():
+            raise TrialFailed("the model's outputs became NaN or infinite")
+        known = targets < len(self.classes) if self.classes and targets.ndim == 1 else np.ones(len(targets), bool)
+        loss = self.criterion(logits[torch.from_numpy(known)], self._as_tensor(targets[known])).item()
+        return {**self._judged(logits.cpu().double().numpy(), targets, split), "loss": loss}
+
+    def _judged(self, logits: np.ndarray, targets: np.ndarray, split: str) -> dict[str, float]:
+        rows, names = self.data.splits[split], np.array(self.classes, dtype=object)
+        chances = special.softmax(logits, 1) if self._kind == _ONE_OF else special.expit(logits)
+        if not self.classes:
+            chances = (chances if self._kind == _EACH else logits)[:, 0]
+            result, predicted, wanted = metrics.of_numbers(chances, targets), chances.tolist(), targets.tolist()
+        elif self.shape.labels == "set":
+            result = metrics.of_label_sets(logits > 0, targets)
+            predicted, wanted = (
+                [names[own].tolist() for own in logits > 0],
+                list(map(json.loads, rows["label"].to_pylist())),
+            )
+        else:
+            if self._kind == _EACH:
+                logits, chances = np.hstack([np.zeros_like(logits), logits]), np.hstack([1 - chances, chances])
+            result = metrics.of_classes(logits.argmax(1), targets)
+            predicted, wanted = names[logits.argmax(1)].tolist(), rows["label"].to_pylist()
+            if yes_or_no(self.data.classes):
+                no, yes = map(self.classes.index, self.data.classes)
+                queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
+                result |= metrics.of_rankings(logits[:, yes] - logits[:, no], targets == yes, queries)
+        if not self.task.study.own_metrics:
+            return result
+        offered = {"predictions": predicted, "targets": wanted, "probabilities": chances, "classes": list(self.classes)}
+        updates = [(torch.from_numpy(chances), torch.from_numpy(targets.copy()))]
+        return result | own_metrics(self.task.study, {**offered, "rows": rows.to_pydict()}, updates)
+
+    def graph(self) -> Graph:
+        tokens = self.inputs("validation")
+        return Graph(
+            self.model,
+            "logits",
+            lambda inputs: self.model(**inputs).logits,
+            lambda rows: tokens.padded(rows, self.device),
+            len(tokens),
+        )

@@ -1,0 +1,76 @@
+"""A loss of outputs and targets: one of torch.nn's by name, or the user's own."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hptune.config.code import bind_arguments, is_reference, load_object
+from hptune.config.errors import Unsuitable, one_line, suggestion
+from hptune.training.events import TrialFailed
+
+_BY_CLASS = (nn.CrossEntropyLoss, nn.NLLLoss)
+_ELEMENTWISE = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss, nn.BCELoss, nn.BCEWithLogitsLoss)
+_LOSSES: dict[str, Any] = {
+    name: kind for name, kind in vars(nn).items() if name.endswith("Loss") and inspect.isclass(kind)
+}
+
+
+class Criterion(nn.Module):
+    def __init__(self, name: str, given: Mapping[str, Any], folder: Path) -> None:
+        super().__init__()
+        self.name = name
+        kind = load_object(name, folder) if is_reference(name) else _named(name, given)
+        if not inspect.isclass(kind):
+            built = isinstance(kind, nn.Module) and not given
+            self.function = kind if built else bind_arguments(kind, "loss", name, given, ["outputs", "targets"])
+            return
+        options = {
+            key: torch.tensor(value, dtype=torch.float32) if key in ("weight", "pos_weight") and value else value
+            for key, value in given.items()
+        }
+        build = bind_arguments(kind, "loss", name, options)
+        try:
+            self.function = build()
+        except (TypeError, ValueError) as error:
+            raise Unsuitable(
+                "loss", f"is {name}, which refuses its arguments ({one_line(error)}). Change them."
+            ) from error
+
+    def weight(self, targets: Any, rows: int) -> float:
+        """What the loss of a batch is a mean over. A user's own is taken for a mean over rows."""
+        function = self.function
+        if isinstance(function, _BY_CLASS) and not targets.is_floating_point():
+            counted = targets[targets != function.ignore_index]
+            return float(len(counted) if function.weight is None else function.weight[counted].sum())
+        return targets.numel() if isinstance(function, _ELEMENTWISE) else rows
+
+    def forward(self, outputs: Any, targets: Any) -> Tensor:
+        if isinstance(self.function, _ELEMENTWISE):
+            # torch would broadcast a column against a row, and learn their mean.
+            if outputs.squeeze().shape != targets.squeeze().shape:
+                shapes = f"{tuple(outputs.shape)} and {tuple(targets.shape)}"
+                raise TrialFailed(f"{self.name} needs outputs and targets of one shape, not {shapes}")
+            targets = targets.reshape(outputs.shape).to(outputs.dtype)
+        loss = self.function(outputs, targets)
+        if not torch.is_tensor(loss) or loss.numel() != 1:
+            raise TrialFailed(f"{self.name} must give a tensor with one number, the batch's mean loss")
+        return loss.reshape(())
+
+
+def _named(name: str, given: Mapping[str, Any]) -> type[nn.Module]:
+    if fixed := sorted(
+        given.keys() & {"reduce", "size_average"}
+        | ({"reduction"} if given.get("reduction", "mean") not in ("mean", "batchmean") else set())
+    ):
+        raise Unsuitable(f"loss.{fixed[0]}", "cannot be set: hptune accumulates and records mean losses. Remove it.")
+    for known, kind in _LOSSES.items():
+        if name.lower().removeprefix("torch.").removeprefix("nn.") in (
+            known.lower(),
+            known.lower().removesuffix("loss"),
+        ):
+            return kind
+    raise Unsuitable("loss", f"has no loss named {name} in torch.nn. {suggestion(name, _LOSSES)}")

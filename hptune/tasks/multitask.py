@@ -1,0 +1,114 @@
+"""The multitask task: classification, with a language-model loss on the same backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
+
+from hptune.config.errors import Unsuitable
+from hptune.config.space import Settings
+from hptune.tasks.classification import ClassificationLearner, ClassificationTask
+from hptune.tasks.protocol import Recipe
+from hptune.training.hardware import FastInference, Hardware
+from hptune.training.learner import Batch
+from hptune.training.sequences import by_length
+from hptune.training.shortcuts import answering, logits_at, without_padding
+
+_LANGUAGE_MODEL = "language_model"
+_MASKED_SHARE = 0.15
+
+
+class MultitaskTask(ClassificationTask):
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "MultitaskLearner":
+        settings = recipe.settings
+        tokenizer, model, classes = self.classifier(recipe, weights)
+        source = weights or settings["model"]
+        if model.config.is_encoder_decoder:
+            raise Unsuitable("model", f"names {source}, which has a decoder. Choose an encoder or a GPT-style model.")
+        # An export keeps its language-model head in a folder of its own.
+        if (beside := self.study.folder / Path(source).expanduser() / _LANGUAGE_MODEL).is_dir():
+            source = beside if weights else str(beside)
+        masked = tokenizer.mask_token is not None
+        language, _ = self.model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, settings)
+        tied = language.get_output_embeddings().weight is language.get_input_embeddings().weight
+        setattr(language, language.base_model_prefix, model.base_model)
+        if tied:
+            language.get_output_embeddings().weight = model.get_input_embeddings().weight
+        return MultitaskLearner(self, settings, hardware, tokenizer, model, classes, language)
+
+
+class MultitaskLearner(ClassificationLearner):
+    """A GPT-style model predicts each next token, in the classifier's own pass. An encoder fills in masked ones."""
+
+    def __init__(
+        self,
+        task: MultitaskTask,
+        settings: Settings,
+        hardware: Hardware,
+        tokenizer: Any,
+        model: Any,
+        classes: tuple[str, ...],
+        language: Any,
+    ) -> None:
+        super().__init__(task, settings, hardware, tokenizer, model, classes, language_model=language)
+        self.language, self._masked = language, tokenizer.mask_token is not None
+        self.terms = {"classification_loss": settings["classification_weight"], "lm_loss": settings["lm_weight"]}
+        self.facts["language_model"] = "masked" if self._masked else "causal"
+
+    def _asked(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Which tokens the language model is asked for."""
+        real = inputs["attention_mask"].bool()
+        if not self._masked:
+            return real & (torch.arange(real.shape[1], device=self.device) > 0)
+        plain = real & ~torch.isin(
+            inputs["input_ids"], torch.tensor(self.tokenizer.all_special_ids, device=self.device)
+        )
+        # One draw for each real token, so that a row's mask does not depend on how rows are batched.
+        draws = np.ones(plain.shape)
+        draws[plain.cpu().numpy()] = np.random.random(int(plain.sum()))
+        lowest = draws == draws.min(1, keepdims=True)
+        return plain & torch.from_numpy((draws < _MASKED_SHARE) | lowest).to(self.device)
+
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
+        batch = super().load(rows, split)
+        asked = self._asked(batch.inputs[0])
+        return Batch((*batch.inputs, asked), (float(np.sum(batch.weight)), int(asked.sum())), batch.tokens)
+
+    def _language_loss(self, inputs: dict[str, Tensor], asked: Tensor, done: Any = None) -> Tensor:
+        """The sum over the asked tokens. `done` is the backbone's output for these inputs, if it is at hand."""
+        wanted, backbone = inputs["input_ids"][asked], self.model.base_model
+        if self._masked:
+            inputs = {**inputs, "input_ids": inputs["input_ids"].masked_fill(asked, self.tokenizer.mask_token_id)}
+        reuse = done is not None and not self._masked
+        with (
+            self.autocast(),
+            answering(backbone, lambda *_, **__: done) if reuse else without_padding(backbone, inputs),
+        ):
+            logits = logits_at(self.language, inputs, asked if self._masked else asked.roll(-1, 1))
+        return cross_entropy(logits, wanted, reduction="sum")
+
+    def loss(self, batch: Batch) -> Tensor:
+        inputs, targets, asked = batch.inputs
+        outputs: list[Any] = []
+        with self.model.base_model.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            classification = self.criterion(self.logits(inputs), targets)
+        return torch.stack([classification, self._language_loss(inputs, asked, outputs[0]) / asked.sum().clamp(min=1)])
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        tokens, total, count = self.inputs(split), 0.0, 0
+        with FastInference():
+            for rows in by_length(tokens.lengths, self.device):
+                asked = self._asked(inputs := tokens.padded(rows, self.device))
+                total, count = total + self._language_loss(inputs, asked).item(), count + int(asked.sum())
+        result = super().evaluate(split)
+        result |= {"classification_loss": result["loss"], "lm_loss": total / max(1, count)}
+        return result | {"loss": sum(factor * result[name] for name, factor in self.terms.items())}
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        self.language.save_pretrained(folder / _LANGUAGE_MODEL)
+        self.tokenizer.save_pretrained(folder / _LANGUAGE_MODEL)

@@ -1,0 +1,60 @@
+"""Loads transformers models, and applies the parameters that belong to any of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from hptune.config.errors import Unloadable, Unsuitable, one_line
+from hptune.training.randomness import isolated
+
+
+@contextmanager
+def loading(name: str, parameter: str = "model") -> Iterator[None]:
+    try:
+        # Weights that the files lack are drawn at random, and must come out the same in every worker.
+        with isolated(torch.device("cpu")):
+            yield
+    except Unsuitable:
+        raise
+    except Exception as error:
+        fix = "Check the name or the folder."
+        if "trust_remote_code" in str(error):
+            fix = "It brings its own code: if you trust that, add `trust_remote_code: true`."
+        elif "Unrecognized configuration class" in str(error):
+            fix = "Choose a model of the kind that this task needs."
+        raise Unloadable(parameter, f"names {name}, which does not load ({one_line(error)}). {fix}") from error
+
+
+def positions(backbone: Any) -> int | None:
+    """The most tokens that a model can read."""
+    limit = getattr(backbone.config, "max_position_embeddings", None)
+    table = getattr(getattr(backbone, "embeddings", None), "position_embeddings", None)
+    # RoBERTa and MPNet count positions from after the padding token's id.
+    reserved = getattr(table, "padding_idx", None)
+    return None if limit is None or limit < 0 else limit - (0 if reserved is None else reserved + 1)
+
+
+def check_length(backbone: Any, length: int, name: str, parameter: str = "max_length") -> None:
+    if (limit := positions(backbone)) and length > limit:
+        raise Unsuitable(parameter, f"is {length}, but {name} has only {limit} positions. Lower it.")
+
+
+def set_dropout(model: nn.Module, rate: float, name: str) -> None:
+    layers = [module for module in model.modules() if isinstance(module, nn.Dropout)]
+    # Some attention layers keep their rate as a plain number, and the export's config should tell the truth.
+    configs = [module.config for module in model.modules() if hasattr(module, "base_model_prefix")]
+    numbers = [
+        (holder, key)
+        for holder in (*model.modules(), *configs)
+        for key, value in vars(holder).items()
+        if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float)
+    ]
+    if not layers and not numbers:
+        raise Unsuitable("dropout", f"has no effect on {name}, which has no dropout. Remove it.")
+    for layer in layers:
+        layer.p = rate
+    for holder, key in numbers:
+        setattr(holder, key, rate)

@@ -1,0 +1,178 @@
+"""The seq2seq task: an encoder-decoder model, judged by the text that it generates."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sacrebleu
+import torch
+from rouge_score.rouge_scorer import RougeScorer
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+
+from hptune.config.code import bind_arguments, load_object
+from hptune.config.errors import Unsuitable, one_line, suggestion
+from hptune.config.space import Settings, arguments
+from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.pretrained import check_length, positions
+from hptune.tasks.protocol import Recipe
+from hptune.tasks.torch_task import Check
+from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
+from hptune.training.events import TrialFailed
+from hptune.training.hardware import FastInference, Hardware
+from hptune.training.learner import Batch
+from hptune.training.randomness import seed_all
+from hptune.training.sequences import Sequences, by_length
+from hptune.training.shortcuts import logits_at
+
+_ROUGE = ("rouge1", "rouge2", "rougeL")
+_TARGET_LIMIT, _SPARE_TOKENS, _GENERATED_AT_ONCE = 512, 8, 64
+_NOT_ONE_TEXT = ("num_return_sequences", "return_dict_in_generate")
+
+
+class Seq2SeqTask(TransformerTask):
+    def checks(self) -> Iterator[Check]:
+        yield from super().checks()
+        yield self.rehearsal, self.study.space.cases("generation", "postprocess", ends=True)
+
+    def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
+        settings = recipe.settings
+        source = weights or settings["model"]
+        seed_all(recipe.seed)
+        model, _ = self.model(AutoModelForSeq2SeqLM, source, settings)
+        tokenizer = self.tokenizer(source)
+        self.limit_length(model, tokenizer, settings, bool(weights))
+        learner = Seq2SeqLearner(self, settings, hardware, tokenizer, model)
+        # Where generation is searched, saved weights bring their own settings.
+        learner.set_generation(
+            {
+                name: value
+                for name, value in arguments(settings, "generation").items()
+                if name != "batch_size" and not (weights and self.study.space.varies(f"generation.{name}"))
+            },
+            keep_length=bool(weights),
+        )
+        return learner
+
+
+class _Words:
+    """rouge_score's own tokenizer, but for the letters outside ASCII, which that one drops."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return re.findall(r"[^\W_]+", text.lower())
+
+
+class Seq2SeqLearner(TransformerLearner):
+    def __init__(self, task: Seq2SeqTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
+        super().__init__(task, settings, hardware, tokenizer, model=model)
+        self._target_limit = settings.get("max_target_length") or min(positions(model) or _TARGET_LIMIT, _TARGET_LIMIT)
+        check_length(model, self._target_limit, settings["model"], "max_target_length")
+        self._postprocess = None
+        if reference := settings.get("postprocess"):
+            self._postprocess = bind_arguments(
+                load_object(reference, task.study.folder), "postprocess", reference, {}, ["text"]
+            )
+
+    def set_generation(self, given: dict[str, Any], keep_length: bool) -> None:
+        """The settings go into the model, so that its export generates as it was scored."""
+        config = self.model.generation_config
+        known = [name for name in vars(GenerationConfig()) if not name.startswith("_") and name not in _NOT_ONE_TEXT]
+        for name in given.keys() - set(known):
+            raise Unsuitable(f"generation.{name}", f"is not a setting of generation. {suggestion(name, known)}")
+        if "max_length" in given:
+            config.max_new_tokens = None
+        elif not (keep_length and config.max_new_tokens):
+            config.max_new_tokens = min(int(self.targets("train").lengths.max()) + _SPARE_TOKENS, self._target_limit)
+            config.max_length = None
+        for name, value in given.items():
+            setattr(config, name, value)
+        try:
+            config.validate(strict=True)
+        except (ValueError, TypeError) as error:
+            why = next((line.strip("- ") for line in str(error).splitlines() if line.startswith("-")), one_line(error))
+            key = next((name for name in given if f"`{name}`" in why), next(iter(given), None))
+            raise Unsuitable(f"generation.{key}" if key else "model", f"is refused by transformers: {why}") from error
+        self.facts["max_new_tokens"] = config.max_new_tokens
+
+    def encode(self, split: str) -> Sequences:
+        chunks = (self.tokenizer(texts, truncation=True) for (texts,) in self.texts(split, "source"))
+        return Sequences.of(({"input_ids": chunk["input_ids"]} for chunk in chunks), self.tokenizer.pad_token_id)
+
+    def targets(self, split: str) -> Sequences:
+        def encode() -> Sequences:
+            options = {"truncation": True, "max_length": self._target_limit}
+            chunks = (self.tokenizer(text_target=texts, **options) for (texts,) in self.texts(split, "target"))
+            return Sequences.of(({"input_ids": chunk["input_ids"]} for chunk in chunks), self.tokenizer.pad_token_id)
+
+        return self.kept(encode, split, "target", self._target_limit)
+
+    def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        if not self.notices:
+            self.note_cuts(self.inputs("train"), self.tokenizer.model_max_length, "sources")
+            self.note_cuts(targets := self.targets("train"), self._target_limit, "targets", "max_target_length")
+            if unknown := int((targets.flat["input_ids"] == self.tokenizer.unk_token_id).sum()):
+                self.notices.append(
+                    f"The targets hold {unknown} pieces of text that this model has no token for and cannot write."
+                )
+        return super().batches(generator)
+
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
+        sources, targets = self.inputs(split), self.targets(split)
+        wanted = targets.padded(rows, self.device)
+        asked = wanted["attention_mask"].bool()
+        shifted = self.model.prepare_decoder_input_ids_from_labels(wanted["input_ids"].masked_fill(~asked, -100))
+        inputs = {**sources.padded(rows, self.device), "decoder_input_ids": shifted}
+        count = int(targets.lengths[rows].sum())
+        return Batch((inputs, asked, wanted["input_ids"][asked]), count, count + int(sources.lengths[rows].sum()))
+
+    def loss(self, batch: Batch) -> Tensor:
+        inputs, asked, wanted = batch.inputs
+        with self.autocast():
+            logits = logits_at(self.model, inputs, asked)
+        return cross_entropy(logits, wanted)
+
+    def _generate(self, split: str) -> list[str]:
+        sources, texts = self.inputs(split), dict[int, str]()
+        order, size = (
+            np.argsort(-sources.lengths, kind="stable"),
+            self.settings.get("generation.batch_size", _GENERATED_AT_ONCE),
+        )
+        for rows in np.split(order, range(size, len(order), size)):
+            generated = self.model.generate(**sources.padded(rows, self.device))
+            texts.update(
+                zip(rows.tolist(), self.tokenizer.batch_decode(generated, skip_special_tokens=True), strict=True)
+            )
+        return [texts[row] for row in range(len(order))]
+
+    def _cleaned(self, texts: list[str]) -> list[str]:
+        cleaned = [self._postprocess(text.strip()) if self._postprocess else text.strip() for text in texts]
+        if not all(isinstance(text, str) for text in cleaned):
+            raise TrialFailed(f"{self.settings['postprocess']} must return text")
+        return cleaned
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        lengths = self.targets(split).lengths
+        with FastInference():
+            batches = list(by_length(self.inputs(split).lengths + lengths, self.device))
+            losses = torch.stack([self.loss(self.load(rows, split)) for rows in batches]).tolist()
+            loss = float(np.average(losses, weights=[lengths[rows].sum() for rows in batches]))
+            if not np.isfinite(loss):
+                raise TrialFailed("the model's outputs became NaN or infinite")
+            generated = self._generate(split)
+        rows = self.data.splits[split].to_pydict()
+        predictions, references = self._cleaned(generated), self._cleaned(rows["target"])
+        scorer = RougeScorer(_ROUGE, tokenizer=_Words())
+        overlaps = [scorer.score(*pair) for pair in zip(references, predictions, strict=True)]
+        return {
+            "chrf": sacrebleu.corpus_chrf(predictions, [references]).score,
+            "exact_match": float(
+                np.mean([ours == theirs for ours, theirs in zip(predictions, references, strict=True)])
+            ),
+            "bleu": sacrebleu.corpus_bleu(predictions, [references], force=True).score,
+            **{name: float(np.mean([each[name].fmeasure for each in overlaps])) for name in _ROUGE},
+            "loss": loss,
+            **own_metrics(self.task.study, {"predictions": predictions, "targets": references, "rows": rows}),
+        }

@@ -1,0 +1,152 @@
+"""What the tasks on a plain transformers model share: models and tokens that are kept between trials."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import AutoTokenizer
+
+from hptune.config.errors import Unsuitable
+from hptune.config.paths import model_folder
+from hptune.config.space import Settings
+from hptune.config.study import Study
+from hptune.data.dataset import Dataset
+from hptune.tasks.pretrained import check_length, loading, positions, set_dropout
+from hptune.tasks.torch_task import Check, TorchTask
+from hptune.training import batching
+from hptune.training.events import Projection
+from hptune.training.hardware import Hardware
+from hptune.training.learner import PROJECTED_ROWS, Learner
+from hptune.training.sequences import Sequences, by_length, in_row_order
+
+_KEPT_TOKENS = 24
+_CHUNK = 2048
+_LENGTH_WITHOUT_A_LIMIT = 512
+
+
+class TransformerTask(TorchTask):
+    def __init__(self, study: Study, data: Dataset) -> None:
+        super().__init__(study, data)
+        self._loaded: dict[Hashable, Any] = {}
+        self._tokens: dict[Hashable, Sequences] = {}
+
+    def checks(self) -> Iterator[Check]:
+        yield self.rehearsal, self.study.space.cases("model", "max_length", "max_target_length", ends=True)
+
+    def load(self, kind: Any, source: str | Path, parameter: str = "model", **options: Any) -> Any:
+        """A copy of what `kind.from_pretrained` gives. A name is read once; a Path holds saved weights."""
+        if (kind, source) in self._loaded:
+            return copy.deepcopy(self._loaded[kind, source])
+        with loading(str(source), parameter):
+            location = str(model_folder(source, self.study.folder) or source)
+            loaded = kind.from_pretrained(location, trust_remote_code=self.study.spec.trust_remote_code, **options)
+        if isinstance(source, Path):
+            return loaded
+        self._loaded[kind, source] = loaded
+        return copy.deepcopy(loaded)
+
+    def model(self, kind: Any, source: str | Path, settings: Settings) -> tuple[Any, set[str]]:
+        """The model, and the names of the weights that its files lack. These are drawn anew."""
+        model, report = self.load(kind, source, dtype=torch.float32, output_loading_info=True)
+        missing = set(report["missing_keys"])
+        for name, module in model.named_modules():
+            if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
+                draw_weights(module, model.config)
+        if (rate := settings.get("dropout")) is not None:
+            set_dropout(model, rate, str(source))
+        return model, missing
+
+    def tokenizer(self, source: str | Path, parameter: str = "model") -> Any:
+        tokenizer = self.load(AutoTokenizer, source, parameter)
+        tokenizer.padding_side = "right"
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        if tokenizer.pad_token is None:
+            raise Unsuitable(parameter, f"names {source}, whose tokenizer has no padding or end token. Add one to it.")
+        return tokenizer
+
+    def limit_length(
+        self, model: Any, tokenizer: Any, settings: Settings, saved: bool, most: int | None = None
+    ) -> None:
+        """Sets the tokenizer's limit, which the export keeps. Where it is searched, saved weights bring their own."""
+        length = None if saved and self.study.space.varies("max_length") else settings.get("max_length")
+        if length is None:
+            own = tokenizer.model_max_length if tokenizer.model_max_length < 1_000_000 else None
+            limits = [own, positions(model.base_model), None if saved else most]
+            length = min(filter(None, limits), default=_LENGTH_WITHOUT_A_LIMIT)
+        check_length(model.base_model, length, settings["model"])
+        tokenizer.model_max_length = length
+
+    def tokens(self, key: tuple[Any, ...], make: Callable[[], Sequences]) -> Sequences:
+        self._tokens[key] = self._tokens.pop(key) if key in self._tokens else make()
+        if len(self._tokens) > _KEPT_TOKENS:
+            del self._tokens[next(iter(self._tokens))]
+        return self._tokens[key]
+
+
+def draw_weights(layer: nn.Linear, config: Any) -> None:
+    nn.init.normal_(layer.weight, std=getattr(config, "initializer_range", 0.02))
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
+class TransformerLearner(Learner):
+    def __init__(
+        self, task: TransformerTask, settings: Mapping[str, Any], hardware: Hardware, tokenizer: Any, **modules: Any
+    ) -> None:
+        super().__init__(nn.ModuleDict(modules), hardware)
+        self.task, self.data, self.settings = task, task.data, settings
+        self.model, self.tokenizer, self.device = modules["model"], tokenizer, hardware.device
+        self.facts["max_length"] = tokenizer.model_max_length
+        self._own: dict[tuple[Any, ...], Sequences] = {}
+
+    def encode(self, split: str) -> Sequences:
+        """What the model reads of a split."""
+        raise NotImplementedError
+
+    def kept(self, make: Callable[[], Sequences], *key: Any) -> Sequences:
+        """Tokens are shared among the trials that have this tokenizer and this limit."""
+        if key not in self._own:
+            shared = (self.tokenizer.name_or_path, self.tokenizer.model_max_length, *key)
+            self._own[key] = self.task.tokens(shared, make)
+        return self._own[key]
+
+    def inputs(self, split: str) -> Sequences:
+        return self.kept(lambda: self.encode(split), split)
+
+    def texts(self, split: str, *roles: str) -> Iterator[list[list[str]]]:
+        """These columns of a split, a few thousand rows at a time."""
+        for chunk in self.data.splits[split].select(roles).to_batches(_CHUNK):
+            if chunk.num_rows:
+                yield [column.to_pylist() for column in chunk.columns]
+
+    def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        return batching.shuffled(len(self.inputs("train")), self.settings["batch_size"], generator)
+
+    def note_cuts(self, tokens: Sequences, limit: int, what: str, parameter: str = "max_length") -> None:
+        if full := int((tokens.lengths >= limit).sum()):
+            self.notices.append(
+                f"{full} of {len(tokens)} training {what} fill the {parameter} of {limit} tokens; any more is cut."
+            )
+
+    def projection(self) -> Projection:
+        tokens = self.inputs("validation")
+        encoder = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model.base_model
+        batches, parts = list(by_length(tokens.lengths[:PROJECTED_ROWS], self.device)), []
+        for rows in batches:
+            inputs = tokens.padded(rows, self.device)
+            mask = inputs["attention_mask"]
+            hidden = encoder(input_ids=inputs["input_ids"], attention_mask=mask).last_hidden_state
+            parts.append((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1))
+        return Projection(in_row_order(parts, batches).cpu().numpy(), self.described(sum(map(len, batches))))
+
+    def described(self, count: int) -> dict[str, list[Any]]:
+        return self.data.splits["validation"].slice(0, count).to_pydict()
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)

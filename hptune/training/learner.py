@@ -1,0 +1,82 @@
+"""What the loop needs of a task's model and loss."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hptune.training.events import Projection
+from hptune.training.hardware import Hardware
+from hptune.training.randomness import isolated
+
+PROJECTED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Any
+    weight: float | tuple[float, ...]
+    """What the loss is a mean over, such as rows or tokens; one number for each term of a loss with several."""
+    tokens: int = 0
+
+
+class Learner:
+    """A task's model and loss, built for one trial."""
+
+    terms: Mapping[str, float] = MappingProxyType({})
+    """For a loss with several terms, the name and the factor of each."""
+
+    def __init__(self, module: nn.Module, hardware: Hardware) -> None:
+        self.module = module.to(hardware.device).train()
+        """Holds the model as `model`, and every other weight, such as the loss's own."""
+        self.hardware = hardware
+        self.facts: dict[str, Any] = {}
+        self.notices: list[str] = []
+
+    def batches(self, generator: np.random.Generator) -> Sequence[np.ndarray]:
+        """The rows of one epoch's batches, in order."""
+        raise NotImplementedError
+
+    def load(self, rows: np.ndarray, split: str = "train") -> Batch:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The batch's mean loss, or a vector of the means of its terms."""
+        raise NotImplementedError
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        """Called inside `evaluating`."""
+        raise NotImplementedError
+
+    def projection(self) -> Projection:
+        """The vectors of the first validation rows."""
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """No dropout and no gradients inside, and no trace on the training's random draws."""
+        modes = [(module, module.training) for module in self.module.modules()]
+        self.module.eval()
+        try:
+            with isolated(self.hardware.device), torch.no_grad():
+                yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    def autocast(self) -> torch.autocast:
+        """Reduced precision in training only, so that a recorded score is the one that the export gives."""
+        return (
+            self.hardware.autocast()
+            if self.module.training
+            else torch.autocast(self.hardware.device.type, enabled=False)
+        )

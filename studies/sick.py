@@ -1,0 +1,2 @@
+def lower_case(text: str) -> str:
+    return text.lower()
