@@ -49,6 +49,19 @@ def models(tmp_path_factory):
     return functools.cache(lambda kind: str(tiny.encoder(tmp_path_factory.mktemp(kind), kind, layers=3)))
 
 
+@pytest.fixture
+def examples_listed_here(monkeypatch):
+    """Saves the training process that would list a torch study's examples."""
+    from hptune.tasks.examples import fingerprints
+    from hptune.workers import preparing
+
+    class Here(preparing.Child):
+        def ask(self, request):
+            return fingerprints(self._opening.study)
+
+    monkeypatch.setattr(preparing, "Child", Here)
+
+
 def _served(kind):
     if reason := kind.missing():
         pytest.skip(reason)

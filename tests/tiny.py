@@ -63,6 +63,10 @@ def rows(shape, count=48, seed=0):
         return " ".join(generator.choices(TOPICS[topic % len(TOPICS)], k=generator.randint(3, 14)))
 
     def row(n):
+        if shape == "texts":
+            return {"text": text(n)}
+        if shape == "generated":
+            return {"source": text(n), "target": " ".join(TOPICS[n % len(TOPICS)][: 1 + n % 3 * 2])}
         same = n % 2
         return {
             "scored": {
@@ -73,8 +77,6 @@ def rows(shape, count=48, seed=0):
             "labelled": {"text": text(n // 2), "text_pair": text(n // 2 + 1 - same), "label": same},
             "pairs": {"anchor": text(n), "positive": text(n)},
             "triplets": {"anchor": text(n), "positive": text(n), "negative": text(n + 1)},
-            "texts": {"text": text(n)},
-            "generated": {"source": text(n), "target": " ".join(TOPICS[n % len(TOPICS)][: 1 + n % 3 * 2])},
             "classes": {"text": text(n % 3), "label": f"topic {n % 3}"},
         }[shape]
 

@@ -45,7 +45,7 @@ def _shipped(name: str) -> str:
 def _data(task: str) -> dict[str, str]:
     if task == "torch":
         return {"digits.py": _shipped("digits.py.txt")}
-    pairs = docstring_pairs()
+    pairs = list(docstring_pairs())
     if len(pairs) < _FEWEST_PAIRS:
         raise InputError("This Python's standard library comes without its source, which the demo's data is made from.")
     random.Random(0).shuffle(pairs)

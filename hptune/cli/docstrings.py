@@ -1,6 +1,7 @@
 """The demos' text: the standard library's functions, each with the first sentence of its docstring."""
 
 import ast
+import functools
 import re
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ from pathlib import Path
 _LEFT_OUT = {"test", "tests", "idlelib", "lib2to3", "turtledemo", "distutils", "encodings", "pydoc_data"}
 
 
+@functools.cache
 def docstring_pairs() -> list[tuple[str, str]]:
     """Each sentence and each function stands once, so every query has one right answer."""
     root = Path(sysconfig.get_path("stdlib"))

@@ -1,13 +1,12 @@
 """A study's status and trials as the plain data that `--json` prints."""
 
-from collections import defaultdict
-from statistics import median
 from typing import Any
 
 from hptune.artifacts.store import ArtifactStore
 from hptune.search import queries
 from hptune.search.database import Database
 from hptune.search.records import State, StudyRecord, TrialRecord, trial_subject, untuned_subject
+from hptune.training.events import overall_usage
 
 
 def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
@@ -60,20 +59,15 @@ def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list
             "seconds": trial.seconds,
             "reason": trial.reason,
             "run": trial.facts,
-            "usage": _usage(curves.get(trial.number, [])),
-            "evaluations": curves.get(trial.number, []),
+            "usage": overall_usage(each["usage"] for each in curves.get(trial.number, [])),
+            "evaluations": [_repeatable(each) for each in curves.get(trial.number, [])],
         }
         for trial in records
     ]
 
 
-def _usage(evaluations: list[dict[str, Any]]) -> dict[str, float]:
-    """The highest memory of a trial, and the median of its other measures."""
-    measures = defaultdict(list)
-    for evaluation in evaluations:
-        for name, value in evaluation["usage"].items():
-            measures[name].append(value)
-    return {name: max(values) if name == "peak_memory" else median(values) for name, values in measures.items()}
+def _repeatable(evaluation: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in evaluation.items() if name != "usage"}
 
 
 def _contents(trial: TrialRecord, store: ArtifactStore) -> dict[str, Any]:

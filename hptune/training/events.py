@@ -1,7 +1,9 @@
 """What a training run reports. Plain data: the supervisor reads it without torch."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, NamedTuple
 
 
@@ -39,6 +41,15 @@ class Evaluation:
     usage: dict[str, float] = field(default_factory=dict, compare=False)
     """Speed and memory since the evaluation before."""
     projection: Projection | None = field(default=None, compare=False)
+
+
+def overall_usage(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """A run's highest memory, and the median of its other measures."""
+    measures = defaultdict(list)
+    for usage in usages:
+        for name, value in usage.items():
+            measures[name].append(value)
+    return {name: max(values) if name == "peak_memory" else median(values) for name, values in measures.items()}
 
 
 class TrialFailed(Exception):

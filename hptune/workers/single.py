@@ -12,7 +12,7 @@ from hptune.runner.process import Child
 from hptune.tasks.protocol import Recipe, Shelf
 from hptune.tracking.observer import Observer, Observers, TrialEnd, TrialStart
 from hptune.tracking.trackers import trackers
-from hptune.training.events import Evaluation, Step
+from hptune.training.events import Evaluation, Step, overall_usage
 
 
 def train_once(
@@ -55,7 +55,6 @@ def train_once(
         "settings": start.settings,
         "run": dict(start.facts),
         "model": model and store.location(model),
-        "evaluations": [
-            {"step": each.number, "epoch": each.epoch, "metrics": each.metrics, "usage": each.usage} for each in history
-        ],
+        "usage": overall_usage(each.usage for each in history),
+        "evaluations": [{"step": each.number, "epoch": each.epoch, "metrics": each.metrics} for each in history],
     }

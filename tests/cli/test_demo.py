@@ -1,6 +1,13 @@
 import csv
 from pathlib import Path
 
+import pytest
+
+from hptune.api.target import Target
+from hptune.cli.demo import write_demo
+from hptune.config.code import load_object
+from hptune.config.errors import InputError
+from hptune.tasks.protocol import Recipe
 from tests.tiny import cli, cli_json
 
 
@@ -25,3 +32,31 @@ def test_the_demo_improves_the_real_model():
     assert "Return a shell-escaped version of the string *s*." in {
         r["anchor"] for r in rows if r["positive"] == "shlex.quote(s)"
     }
+
+
+@pytest.mark.parametrize(
+    ("task", "rows", "batch_size", "watched"),
+    [
+        ("classification", 96, 16, "loss"),
+        ("multitask", 16, 8, "lm_loss"),
+        ("seq2seq", 16, 8, "loss"),
+        ("causal_lm", 1, 8, "loss"),
+    ],
+)
+def test_each_demo_trains_its_real_model_and_saves_what_it_scored(task, rows, batch_size, watched):
+    sizes = {"train": rows, "validation": 2 if task == "causal_lm" else 12}
+    changes = {"params.epochs": 1, "params.batch_size": batch_size, "params.lr": 1e-4, "data.max_rows": sizes}
+    study, data = Target.of(write_demo(None, task), overrides=changes).prepare()
+    own, recipe = load_object(study.task.implementation, None)(study, data), Recipe(study.space.defaults(), 0)
+    untuned, training = own.score(recipe, None, "validation"), own.start(recipe)
+    recorded = list(training.events())[-1].metrics
+    assert recorded[watched] < untuned[watched]
+    training.save_model(Path("model"))
+    for name, value in own.score(recipe, Path("model").absolute(), "validation").items():
+        assert value == pytest.approx(recorded[name], rel=1e-4)
+
+
+def test_a_demo_does_not_run_another_tasks_folder():
+    write_demo(Path("here"), "torch")
+    with pytest.raises(InputError, match="is not the seq2seq demo"):
+        write_demo(Path("here"), "seq2seq")

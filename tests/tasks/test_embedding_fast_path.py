@@ -19,6 +19,7 @@ def compare_with_padded(values, model):
 
     rows = tiny.prepare(values)[1].splits["train"]
     stock = SentenceTransformer(model, device="cpu").eval()
+    stock.tokenizer.pad_token = stock.tokenizer.pad_token or stock.tokenizer.eos_token
     features = [stock.preprocess(rows[role].to_pylist()[:48]) for role in ("text", "text_pair")]
     theirs = losses.CosineSimilarityLoss(stock)(features, torch.tensor(tiny.prepare(values)[1].scores("train")[:48]))
     theirs.backward()

@@ -68,7 +68,8 @@ def test_a_loss_and_its_gradients_equal_the_librarys_on_padded_batches(tiny_mode
 @pytest.mark.parametrize("shape", tiny.SHAPES)
 def test_the_recommended_loss_improves_the_main_metric(tiny_model, shape):
     training = tiny.training(tiny.study(tiny_model, shape, {"epochs": 4, "dropout": 0}, count=96))
-    untuned = training.learner.evaluate("validation")[training.metric.name]
+    with training.learner.evaluating():
+        untuned = training.learner.evaluate("validation")[training.metric.name]
     assert list(training.events())[-1].metrics[training.metric.name] > untuned
 
 

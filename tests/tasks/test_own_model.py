@@ -6,9 +6,7 @@ import torch
 
 import hptune
 from hptune.config.code import load_object
-from hptune.tasks.examples import fingerprints
 from hptune.training.events import Evaluation, Step
-from hptune.workers import preparing
 from tests import tiny
 
 CODE = """
@@ -93,14 +91,7 @@ class Bag:
 
 
 @pytest.fixture(autouse=True)
-def _examples_listed_in_this_process(monkeypatch):
-    """Saves a training process for each study that is read."""
-
-    class Here(preparing.Child):
-        def ask(self, request):
-            return fingerprints(self._opening.study)
-
-    monkeypatch.setattr(preparing, "Child", Here)
+def _code(examples_listed_here):
     Path("own.py").write_text(CODE)
 
 

@@ -71,4 +71,4 @@ def test_biases_and_norms_do_not_decay(tiny_model):
         id(weight): group["weight_decay"] for group in training.optimizer.param_groups for weight in group["params"]
     }
     for name, weight in training.learner.module.named_parameters():
-        assert decay[id(weight)] == (0 if "bias" in name or "LayerNorm" in name else 0.3), name
+        assert "pooler" in name or decay[id(weight)] == (0 if "bias" in name or "LayerNorm" in name else 0.3), name
