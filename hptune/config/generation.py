@@ -32,9 +32,11 @@ class Seq2Seq(TaskDescription):
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
-        if not metric.function:
-            scaling = ["max_target_length"] if metric.name == "loss" else ["postprocess"]
-            yield from scale_problems(space, scaling, metric.name, None)
+        if not metric.function and metric.name != "loss":
+            yield from scale_problems(space, ["postprocess"], metric.name, None)
+        for settings in space.cases("generation"):
+            if {"generation.max_length", "generation.max_new_tokens"} <= settings.keys():
+                yield "generation.max_length", "and generation.max_new_tokens both limit the text. Keep one."
 
 
 class CausalLM(TaskDescription):
@@ -46,9 +48,12 @@ class CausalLM(TaskDescription):
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
-        for settings in space.cases("model", "pretrained", "tokenizer"):
+        for settings in space.cases("model", "pretrained", "tokenizer", "dropout"):
             if from_scratch(settings) and settings.get("pretrained"):
                 yield "pretrained", f"is true, but {settings['model']} is a size, which has no weights. Remove it."
+            for name in arguments(settings, "model") if settings.get("dropout") is not None else ():
+                if "drop" in name:
+                    yield f"model.{name}", "is also set by dropout, which sets every rate. Keep one."
             if not from_scratch(settings):
                 for key in [*(f"model.{name}" for name in arguments(settings, "model")), *{"tokenizer"} & {*settings}]:
                     fix = only_when(key, "model", "gpt-nano") if space.varies("model") else "Add `pretrained: false`."
@@ -68,6 +73,8 @@ SEQ2SEQ = Seq2Seq(
         "batch_size": LOOP_PARAMETERS["batch_size"].with_default(16),
         "max_target_length": Parameter(int, low=2, optional=True),
         "generation.batch_size": Parameter(int, low=1, searchable=False),
+        "generation.num_beams": Parameter(int, low=1),
+        "generation.max_new_tokens": Parameter(int, low=1),
         "postprocess": Parameter(str, optional=True, read=code),
         **TRANSFORMER_PARAMETERS,
     },

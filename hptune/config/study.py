@@ -132,10 +132,19 @@ def build_study(
     refuse(
         [
             *(study.problem(name, text) for name, text in problems),
+            *(_clashing_metrics(study, data) if data else ()),
             *(f"{document.place('command')}: {text}" for text in command_problems(spec.command or [], space)),
         ]
     )
     return study
+
+
+def _clashing_metrics(study: Study, data: DataFacts) -> Iterator[str]:
+    taken = {*study.task.metrics(data), study.metric.name}
+    for reference in dict.fromkeys(study.spec.extra_metrics):
+        if (name := reference.rpartition(":")[2]) in taken and reference != study.metric.function:
+            yield f"{study.document.place('extra_metrics')}: another metric is recorded as {name}. Rename {reference}."
+        taken.add(name)
 
 
 def _typed(name: str, written: Any, params: dict[str, Any], task: TaskDescription) -> Any:

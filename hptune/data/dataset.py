@@ -20,7 +20,7 @@ from hptune.data.cells import parse_rows
 from hptune.data.labels import class_counts, doubts, holds_sets, in_order, merge_classes, unseen_classes
 from hptune.data.readers import read_table
 from hptune.data.roles import assign_roles, is_column_name, refuse_overlooked
-from hptune.data.splits import hold_out, sample
+from hptune.data.splits import hold_out, sample, shared_rows
 from hptune.data.table import TEXT, Table
 from hptune.data.templates import add_filled_template, placeholders
 
@@ -132,6 +132,11 @@ def _divided(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
     for first, second in itertools.combinations(data.splits, 2):
         if data.summary[first] == data.summary[second]:
             data.notices.append(f"The {second} split holds the same rows as the {first} split, so its scores flatter.")
+        elif data.shapes[first] == data.shapes[second] and (
+            shared := shared_rows(data.splits[first], data.splits[second], data.shapes[first])
+        ):
+            count = f"{shared:,} of the {len(data.splits[second]):,} {second} rows"
+            data.notices.append(f"{count} are also in the {first} split, which flatters their scores.")
     return data
 
 

@@ -21,7 +21,7 @@ _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "tru
 def _listed(cell: str) -> list[str] | None:
     """The items of a list that a program wrote into one cell, in JSON's or Python's way."""
     cell = cell.strip()
-    if not (cell.startswith("[") and cell.endswith("]")):
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return None
     # numpy prints an array without commas, and Python would join its neighbouring strings into one.
     spaced = re.sub(r"""(?<=['"\d.])\s+(?=['"\d])""", ", ", cell) if "," not in cell else cell
@@ -30,15 +30,21 @@ def _listed(cell: str) -> list[str] | None:
             items = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError):
             continue
-        if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+        if isinstance(items, list | tuple | set) and all(isinstance(item, str | int | float) for item in items):
             return list(map(str, items))
     return None
 
 
 def holds_sets(table: Table, position: int) -> bool:
-    return table.holds_lists(position) or any(
-        _listed(cell) is not None for cell in pc.unique(table.text(position)).to_pylist()
-    )
+    if table.holds_lists(position):
+        return True
+    cells = pc.unique(table.text(position)).to_pylist()
+    return any(_listed(cell) is not None for cell in cells) or _all_bracketed(cells)
+
+
+def _all_bracketed(cells: list[str]) -> bool:
+    """Lists without quotes, as in [a, b]."""
+    return all(re.fullmatch(r"\s*\[.*\]\s*", cell) for cell in cells) and any("," in cell for cell in cells)
 
 
 def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
@@ -47,7 +53,10 @@ def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
     if column is not None and table.holds_lists(position):
         rows = [None if items is None or None in items else list(map(str, items)) for items in column.to_pylist()]
     else:
-        rows = [cell.split(separator) if separator else _listed(cell) for cell in table.text(position).to_pylist()]
+        cells = table.text(position).to_pylist()
+        rows = [cell.split(separator) if separator else _listed(cell) for cell in cells]
+        if None in rows and _all_bracketed(cells):
+            rows = [cell.strip()[1:-1].split(",") for cell in cells]
     if None in rows:
         raise InputError(
             f"{table.place(rows.index(None))}: the label is not a list, as those of other rows are. "
@@ -57,6 +66,8 @@ def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
     flags = len({len(items) for items in sets}) == 1 and len(sets[0]) > 1
     if flags and all(item.lower() in _FLAGS for items in sets for item in items):
         sets = [[str(at) for at, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
+    elif flags and all(re.fullmatch(r"[01](\.\d*)?([eE]-\d+)?", item) for items in sets for item in items):
+        raise InputError(f"{table.place(0)}: the labels are probabilities. Give each row its classes, or 0/1 flags.")
     return pa.array(map(_written, sets), TEXT)
 
 
@@ -72,11 +83,13 @@ def doubts(table: Table, position: int, meant: bool) -> list[str]:
     if numbers and not meant and len(cells) > _MANY_NUMBERS and any(re.search(r"[.,]\d*[1-9]", c) for c in cells):
         raise InputError(
             f"{table.origin}: column {name} holds {len(cells)} different numbers, with fractions. "
-            f"Under data.columns, add `score: {name}` to predict the number, or `label: {name}` if they are classes."
+            f"Under data.columns, add `score: {name}` to predict the number, or `label: {name}` if they are classes. "
+            "For several labels in a cell, add `label_separator` under `data`."
         )
-    for separator in () if numbers else "|;,":
+    for separator in "|;,":
+        parts = Counter(part.strip() for cell in cells for part in set(cell.split(separator)))
         for cell in sorted(cells):
-            if separator in cell and any(part.strip() in cells for part in cell.split(separator)):
+            if separator in cell and any(parts[part.strip()] > 1 for part in cell.split(separator)):
                 return [
                     f"{table.origin}: {cell!r} is read as one class. "
                     f'If it is several labels, add `label_separator: "{separator}"` under `data`.'
@@ -97,13 +110,17 @@ def in_order(classes: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(classes, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name.lower())))
 
 
+def _plain(label: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label.strip().casefold())
+
+
 def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> list[str]:
-    """Gives classes that differ only in case or surrounding spaces their commonest spelling. Returns notices."""
+    """Gives classes that differ only in case, spaces or a `.0` their commonest spelling. Returns notices."""
     counts: Counter[str] = sum((class_counts(rows, shapes[name]) for name, rows in splits.items()), Counter())
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
-        usual.setdefault(label.strip().casefold(), label.strip())
-    merged = {label: usual[label.strip().casefold()] for label in counts}
+        usual.setdefault(_plain(label), label.strip())
+    merged = {label: usual[_plain(label)] for label in counts}
     for name, rows in splits.items():
         cells = rows["label"].combine_chunks().dictionary_encode()
         spelled = [
@@ -113,7 +130,7 @@ def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> l
         labels = pa.array(spelled, TEXT).take(cells.indices)
         splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
     changed = [f"{label!r} as {to!r}" for label, to in merged.items() if label != to]
-    return [f"Labels that differ only in case or spaces are merged: {', '.join(changed[:_SHOWN])}."] if changed else []
+    return [f"Labels that differ only in spelling are merged: {', '.join(changed[:_SHOWN])}."] if changed else []
 
 
 def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin: str) -> list[str]:

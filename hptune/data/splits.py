@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from hptune.config.task import Shape
@@ -16,6 +17,7 @@ from hptune.data.labels import class_counts
 
 _HELD_OUT = 0.1
 _ENOUGH = 20
+_FEWEST_QUERIES = 10
 
 
 def _hashes(keys: Iterable[str], seed: int) -> np.ndarray:
@@ -47,10 +49,29 @@ def _strata(rows: pa.Table, shape: Shape) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 
+def _has_queries(rows: pa.Table, shape: Shape) -> bool:
+    """Whether labelled pairs are candidates for a number of first texts. Apart, they would be too easy to rank."""
+    if shape.compared or not shape.target or len(shape.texts) != 2:
+        return False
+    return _FEWEST_QUERIES <= len(pc.unique(rows[shape.texts[0]])) <= len(rows) / 2
+
+
+def _keys(rows: pa.Table, shape: Shape, seed: int) -> np.ndarray:
+    """Equal for the rows that belong on one side."""
+    first = shape.texts[0] in ("anchor", "source") or _has_queries(rows, shape)
+    return _groups(rows, shape.texts[:1] if first else shape.texts, seed)
+
+
+def shared_rows(first: pa.Table, second: pa.Table, shape: Shape) -> int:
+    """How many rows of the second split have the texts of a row of the first."""
+    roles = ("source",) if "source" in shape.texts else shape.texts
+    return int(np.isin(_groups(second, roles, 0), _groups(first, roles, 0)).sum())
+
+
 def hold_out(rows: pa.Table, shape: Shape, seed: int) -> tuple[pa.Table, pa.Table]:
-    """Training and validation rows. Copies of a row, and all rows of one anchor or source, stay on one side."""
-    groups = _groups(rows, [role for role in ("anchor", "source") if role in shape.texts] or shape.texts, seed)
-    if shape.target == "label":
+    """Training and validation rows. Copies of a row, and all rows of one query, stay on one side."""
+    groups = _keys(rows, shape, seed)
+    if shape.target == "label" and not _has_queries(rows, shape):
         # Where rows are compared, two of a class are the fewest that serve, on either side.
         least = 1 + shape.compared
         chosen = [
@@ -64,11 +85,12 @@ def hold_out(rows: pa.Table, shape: Shape, seed: int) -> tuple[pa.Table, pa.Tabl
 
 
 def sample(rows: pa.Table, shape: Shape, most: int | None, seed: int, whole_anchors: bool = False) -> pa.Table:
-    """At most this many rows, in their order. With `whole_anchors`, the last anchor chosen keeps all its rows."""
+    """At most this many rows, in their order. Where queries stay whole, the last one chosen may add a few."""
     if most is None or most >= len(rows):
         return rows
-    groups = _groups(rows, ["anchor"], seed) if whole_anchors else _hashes(map(str, range(len(rows))), seed)
-    if shape.classed and not shape.compared:
+    whole = whole_anchors or _has_queries(rows, shape)
+    groups = _keys(rows, shape, seed) if whole else _hashes(map(str, range(len(rows))), seed)
+    if shape.classed and not shape.compared and not whole:
         # Each class gives its first row before any gives a second, and then its share.
         depth = np.zeros(len(rows))
         for own in _strata(rows, shape):

@@ -1,5 +1,6 @@
 """The causal_lm task: a GPT-style model, pretrained or from scratch, on running text or on prompts and completions."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import tokenizers
-import xxhash
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
 
 from hptune.config.errors import Unsuitable, one_line, suggestion
 from hptune.config.generation import BYTES, PRESETS, from_scratch
-from hptune.config.space import Settings, arguments
-from hptune.tasks.own_metrics import own_metrics
+from hptune.config.space import Range, Settings, arguments
+from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import set_dropout
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
@@ -41,24 +41,23 @@ def _byte_tokenizer() -> Any:
 
 
 class CausalLMTask(TransformerTask):
+    token_metrics = ("loss", "perplexity", "token_accuracy")
+
     def checks(self) -> Iterator[Check]:
-        space, metric = self.study.space, self.study.metric
-        seen: dict[str, Settings] = {}
-
-        def check(settings: Settings) -> None:
-            learner = self.rehearsal(settings)
-            assert isinstance(learner, CausalLMLearner)
-            seen.setdefault(learner.predicted_digest(), settings)
-            if len(seen) > 1 and not metric.function:
-                first = next(iter(seen.values()))
-                names = ("tokenizer", "model", "max_length", "pretrained")
-                raise Unsuitable(
-                    next((name for name in names if first.get(name) != settings.get(name)), "model"),
-                    f"changes which tokens are predicted, so trials could not be compared by {metric.name}. "
-                    "Give it one value, or use a metric of your own.",
-                )
-
-        yield check, space.cases("model", "pretrained", "tokenizer", "max_length", ends=True)
+        yield from super().checks()
+        # A width must suit the number of heads at every step of its range, and not only at the ends.
+        space, ranges = self.study.space, [b for b in self.study.space.searched if b.name.startswith("model.")]
+        yield (
+            self.rehearsal,
+            (
+                {**case, branch.name: value}
+                for branch in ranges
+                if isinstance(branch.domain, Range) and branch.domain.integer
+                for case in space.cases("model")
+                if branch.name in case
+                for value in itertools.islice(branch.domain, 1, 3)
+            ),
+        )
 
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "CausalLMLearner":
         settings = recipe.settings
@@ -101,7 +100,10 @@ class CausalLMTask(TransformerTask):
             ).float()
         except Exception as error:
             sizes = ", ".join(f"{key}={value}" for key, value in given.items())
-            raise Unsuitable("model", f"cannot be built with {sizes} ({one_line(error)}). Change them.") from error
+            raise Unsuitable(
+                "model",
+                f"cannot be built with {sizes} ({one_line(error)}). Change them, or give their ranges a `step`.",
+            ) from error
         if (rate := settings.get("dropout")) is not None:
             set_dropout(model, rate, name)
         return model, tokenizer
@@ -148,9 +150,9 @@ class CausalLMLearner(TransformerLearner):
             chunk["asked"].append([0] * len(prompt) + [1] * len(answer))
         return chunk
 
-    def predicted_digest(self) -> str:
+    def predicted_tokens(self) -> np.ndarray:
         flat = self.inputs("validation").flat
-        return xxhash.xxh3_64_hexdigest(flat["input_ids"][flat["asked"] > 0].tobytes())
+        return flat["input_ids"][flat["asked"] > 0]
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         if not self.notices and "source" in self.data.shapes["train"].texts:
@@ -182,10 +184,10 @@ class CausalLMLearner(TransformerLearner):
         if not loss < math.log(1e300):
             raise TrialFailed("the model's outputs became NaN or infinite")
         result = {"loss": loss, "perplexity": math.exp(loss), "token_accuracy": right / count}
-        if self.task.study.own_metrics:
-            offered = {"model": self.model, "rows": self.data.splits[split].to_pydict(), "tokenizer": self.tokenizer}
-            result |= own_metrics(self.task.study, offered)
-        return result
+        if not self.task.study.own_metrics:
+            return result
+        offered = {"model": self.model, "rows": self.data.splits[split].to_pydict(), "tokenizer": self.tokenizer}
+        return with_own_metrics(self.task.study, result, offered)
 
     def described(self, count: int) -> dict[str, list[Any]]:
         ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]

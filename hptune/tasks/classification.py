@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import special
+from tokenizers.processors import TemplateProcessing
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from hptune.config.classification import BINARY_LOSS, losses_for, yes_or_no
+from hptune.config.classification import BINARY_LOSS, RANKING_METRICS, losses_for, yes_or_no
 from hptune.config.code import is_reference
-from hptune.config.errors import Unsuitable
+from hptune.config.errors import InputError, Unsuitable, one_line
 from hptune.config.space import Settings, arguments
 from hptune.data.labels import class_counts
 from hptune.tasks import classification_metrics as metrics
 from hptune.tasks.criterion import Criterion
 from hptune.tasks.onnx_export import Graph
-from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, draw_weights
@@ -33,10 +34,37 @@ from hptune.training.shortcuts import without_padding
 _ONE_OF, _EACH, _NUMBER = "single_label_classification", "multi_label_classification", "regression"
 
 
+def _separate_pairs(tokenizer: Any) -> None:
+    """GPT-2's tokenizer runs the two texts of a pair together. This puts its end token between them."""
+    if not tokenizer.num_special_tokens_to_add(pair=True) and (end := tokenizer.eos_token):
+        template = TemplateProcessing("$A", ["$A", end, "$B"], [(end, tokenizer.eos_token_id)])
+        tokenizer.backend_tokenizer.post_processor = template
+
+
 class ClassificationTask(TransformerTask):
     def checks(self) -> Iterator[Check]:
         yield from super().checks()
         yield self.rehearsal, (case for case in self.study.space.cases("loss") if "loss" in case)
+        if self.study.own_metrics or self.study.metric.name in RANKING_METRICS:
+            yield self._check_metrics, [self.study.space.defaults()]
+
+    def _check_metrics(self, settings: Settings) -> None:
+        learner: Any = self.rehearsal(settings)
+        place, metric = self.study.document.place("metric"), self.study.metric
+        for split in list(self.data.splits)[1:]:
+            guesses = np.random.default_rng(0).normal(size=(len(self.data.splits[split]), learner.facts["outputs"]))
+            try:
+                result = learner.judged(guesses, split)
+            except (InputError, TrialFailed) as error:
+                raise InputError(str(error)) from None
+            except Exception as error:
+                names = " or ".join(self.study.own_metrics.values())
+                raise InputError(f"{place}: {names} raised {one_line(error)} on this data. Mend that.") from error
+            if metric.name in RANKING_METRICS and metric.name not in result:
+                raise InputError(
+                    f"{place}: no first text of the {split} split has both a relevant and an irrelevant row, "
+                    f"so {metric.name} has nothing to rank. Use average_precision."
+                )
 
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "ClassificationLearner":
         return ClassificationLearner(self, recipe.settings, hardware, *self.classifier(recipe, weights))
@@ -50,6 +78,10 @@ class ClassificationTask(TransformerTask):
         tokenizer = self.tokenizer(source)
         self.limit_length(model, tokenizer, settings, bool(weights))
         model.config.pad_token_id = tokenizer.pad_token_id
+        if len(self.data.shapes["train"].texts) == 2 and not weights:
+            _separate_pairs(tokenizer)
+        if self.data.score_range:
+            model.config.score_range = list(self.data.score_range)
         return tokenizer, model, self._fit_head(model, missing, settings, weights)
 
     def _fit_head(self, model: Any, missing: set[str], settings: Settings, weights: Path | None) -> tuple[str, ...]:
@@ -182,10 +214,11 @@ class ClassificationLearner(TransformerLearner):
             raise TrialFailed("the model's outputs became NaN or infinite")
         known = targets < len(self.classes) if self.classes and targets.ndim == 1 else np.ones(len(targets), bool)
         loss = self.criterion(logits[torch.from_numpy(known)], self._as_tensor(targets[known])).item()
-        return {**self._judged(logits.cpu().double().numpy(), targets, split), "loss": loss}
+        return {**self.judged(logits.cpu().double().numpy(), split), "loss": loss}
 
-    def _judged(self, logits: np.ndarray, targets: np.ndarray, split: str) -> dict[str, float]:
-        rows, names = self.data.splits[split], np.array(self.classes, dtype=object)
+    def judged(self, logits: np.ndarray, split: str) -> dict[str, float]:
+        rows, targets, names = self.data.splits[split], self._targets[split], np.array(self.classes, dtype=object)
+        positive = None
         chances = special.softmax(logits, 1) if self._kind == _ONE_OF else special.expit(logits)
         if not self.classes:
             chances = (chances if self._kind == _EACH else logits)[:, 0]
@@ -203,13 +236,21 @@ class ClassificationLearner(TransformerLearner):
             predicted, wanted = names[logits.argmax(1)].tolist(), rows["label"].to_pylist()
             if yes_or_no(self.data.classes):
                 no, yes = map(self.classes.index, self.data.classes)
+                positive = chances[:, yes], targets == yes
                 queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
                 result |= metrics.of_rankings(logits[:, yes] - logits[:, no], targets == yes, queries)
         if not self.task.study.own_metrics:
             return result
-        offered = {"predictions": predicted, "targets": wanted, "probabilities": chances, "classes": list(self.classes)}
-        updates = [(torch.from_numpy(chances), torch.from_numpy(targets.copy()))]
-        return result | own_metrics(self.task.study, {**offered, "rows": rows.to_pydict()}, updates)
+        if self.classes and self.shape.labels == "class" and all(map(str.isdecimal, {*self.classes, *wanted})):
+            predicted, wanted = list(map(int, predicted)), list(map(int, wanted))
+
+        def updates(metric: Any) -> list[tuple[Tensor, Tensor]]:
+            given, right = positive if positive and "Multiclass" not in repr(metric) else (chances, targets)
+            return [(torch.tensor(given), torch.tensor(right + 0))]
+
+        offered = {"predictions": predicted, "targets": wanted, "probabilities": positive[0] if positive else chances}
+        offered |= {"classes": list(self.classes), "rows": rows.to_pydict()}
+        return with_own_metrics(self.task.study, result, offered, updates)
 
     def graph(self) -> Graph:
         tokens = self.inputs("validation")

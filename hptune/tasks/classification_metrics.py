@@ -40,9 +40,9 @@ def of_numbers(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
 
 
 def of_rankings(scores: np.ndarray, relevant: np.ndarray, queries: pa.ChunkedArray | None) -> dict[str, float]:
-    """With `queries`, each query's rows are also ranked among themselves. One with no relevant row is left out."""
+    """With `queries`, each query's rows are also ranked among themselves, if some are relevant and some not."""
     result = {"average_precision": float(metrics.average_precision_score(relevant, scores))}
-    if queries is None or not relevant.any():
+    if queries is None:
         return result
     query = queries.combine_chunks().dictionary_encode().indices.to_numpy()
     # Among equal scores the relevant row comes last, so that a constant model gains nothing from the file's order.
@@ -50,7 +50,7 @@ def of_rankings(scores: np.ndarray, relevant: np.ndarray, queries: pa.ChunkedArr
     gains = 1 / np.log2(np.arange(_DEPTH) + 2)
     ndcg, mrr = [], []
     for hits in np.split(relevant[order], np.flatnonzero(np.diff(query[order])) + 1):
-        if hits.any():
+        if hits.any() and not hits.all():
             ndcg.append(gains[np.flatnonzero(hits[:_DEPTH])].sum() / gains[: hits.sum()].sum())
             mrr.append(hits[:_DEPTH].any() / (hits.argmax() + 1))
-    return {**result, f"ndcg@{_DEPTH}": float(np.mean(ndcg)), f"mrr@{_DEPTH}": float(np.mean(mrr))}
+    return result | ({f"ndcg@{_DEPTH}": float(np.mean(ndcg)), f"mrr@{_DEPTH}": float(np.mean(mrr))} if mrr else {})

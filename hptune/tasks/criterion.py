@@ -23,7 +23,10 @@ class Criterion(nn.Module):
     def __init__(self, name: str, given: Mapping[str, Any], folder: Path) -> None:
         super().__init__()
         self.name = name
-        kind = load_object(name, folder) if is_reference(name) else _named(name, given)
+        kind = load_object(name, folder) if is_reference(name) else _named(name)
+        for key in given.keys() & {"reduce", "size_average", "reduction"}:
+            if given[key] not in ("mean", "batchmean"):
+                raise Unsuitable(f"loss.{key}", "cannot be set: hptune accumulates and records mean losses. Remove it.")
         if not inspect.isclass(kind):
             built = isinstance(kind, nn.Module) and not given
             self.function = kind if built else bind_arguments(kind, "loss", name, given, ["outputs", "targets"])
@@ -39,6 +42,15 @@ class Criterion(nn.Module):
             raise Unsuitable(
                 "loss", f"is {name}, which refuses its arguments ({one_line(error)}). Change them."
             ) from error
+
+    @property
+    def by_class(self) -> bool:
+        return isinstance(self.function, _BY_CLASS)
+
+    def fitted(self, targets: Any) -> Any:
+        """Class numbers that were read as floats, as whole numbers."""
+        whole = self.by_class and torch.is_tensor(targets) and targets.ndim == 1 and (targets == targets.long()).all()
+        return targets.long() if whole else targets
 
     def weight(self, targets: Any, rows: int) -> float:
         """What the loss of a batch is a mean over. A user's own is taken for a mean over rows."""
@@ -61,12 +73,7 @@ class Criterion(nn.Module):
         return loss.reshape(())
 
 
-def _named(name: str, given: Mapping[str, Any]) -> type[nn.Module]:
-    if fixed := sorted(
-        given.keys() & {"reduce", "size_average"}
-        | ({"reduction"} if given.get("reduction", "mean") not in ("mean", "batchmean") else set())
-    ):
-        raise Unsuitable(f"loss.{fixed[0]}", "cannot be set: hptune accumulates and records mean losses. Remove it.")
+def _named(name: str) -> type[nn.Module]:
     for known, kind in _LOSSES.items():
         if name.lower().removeprefix("torch.").removeprefix("nn.") in (
             known.lower(),

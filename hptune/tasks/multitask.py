@@ -23,6 +23,8 @@ _MASKED_SHARE = 0.15
 
 
 class MultitaskTask(ClassificationTask):
+    token_metrics = ("loss", "lm_loss")
+
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "MultitaskLearner":
         settings = recipe.settings
         tokenizer, model, classes = self.classifier(recipe, weights)
@@ -38,6 +40,10 @@ class MultitaskTask(ClassificationTask):
         setattr(language, language.base_model_prefix, model.base_model)
         if tied:
             language.get_output_embeddings().weight = model.get_input_embeddings().weight
+        if settings.get("adaptation") in ("lora", "adapters"):
+            own = set(model.parameters())
+            for weight in set(language.parameters()) - own:
+                weight.requires_grad_(False)
         return MultitaskLearner(self, settings, hardware, tokenizer, model, classes, language)
 
 
@@ -58,6 +64,9 @@ class MultitaskLearner(ClassificationLearner):
         self.language, self._masked = language, tokenizer.mask_token is not None
         self.terms = {"classification_loss": settings["classification_weight"], "lm_loss": settings["lm_weight"]}
         self.facts["language_model"] = "masked" if self._masked else "causal"
+
+    def predicted_tokens(self) -> np.ndarray:
+        return np.append(self.inputs("validation").flat["input_ids"], self._masked)
 
     def _asked(self, inputs: dict[str, Tensor]) -> Tensor:
         """Which tokens the language model is asked for."""

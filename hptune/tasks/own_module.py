@@ -20,7 +20,7 @@ from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.criterion import Criterion
 from hptune.tasks.examples import own_datasets
-from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching
@@ -117,6 +117,11 @@ class ModuleLearner(Learner):
         self._transform = task.component(settings, "output_transform", {}, "outputs")
         self._collate = task.component(settings, "collate", {}, "examples") or default_collate
         self._accepted = inspect.signature(model.forward).parameters
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            # Lazy layers get their sizes, and their weights by the trial's seed, from a first batch.
+            self.module.eval()
+            self._outputs(self.load(np.arange(1)))
+            self.module.train()
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         batches = batching.shuffled(len(self._task.examples["train"][1]), self._settings["batch_size"], generator)
@@ -145,7 +150,7 @@ class ModuleLearner(Learner):
             inputs = ([], self._by_name(given[0], None)) if spread else (given, {})
         else:
             raise TrialFailed("an example has no target; give a dict, or a tuple or list with the target last")
-        mask = inputs[1].get("attention_mask")
+        targets, mask = self.criterion.fitted(targets), inputs[1].get("attention_mask")
         return Batch(
             (inputs, targets),
             self.criterion.weight(targets, len(rows)),
@@ -205,7 +210,7 @@ class ModuleLearner(Learner):
             if study.own_metrics:
                 kept.append(pytree.tree_map_only(Tensor, Tensor.cpu, (outputs, targets)))
         result = {"loss": total / weights if weights else float("nan")}
-        if counted := [each for each in hits if each is not None]:
+        if len(counted := [each for each in hits if each is not None]) == len(hits):
             result["accuracy"] = torch.cat(counted).double().mean().item()
         elif study.metric.name == "accuracy" and not study.metric.function:
             raise TrialFailed(
@@ -213,7 +218,8 @@ class ModuleLearner(Learner):
             )
         if kept:
             outputs, targets = (_joined(parts) for parts in zip(*kept, strict=True))
-            result |= own_metrics(study, {"predictions": outputs, "targets": targets, "model": self.model}, kept)
+            offered = {"predictions": outputs, "targets": targets, "model": self.model}
+            return with_own_metrics(study, result, offered, lambda _: kept)
         return result
 
     def _hits(self, outputs: Any, targets: Any) -> Tensor | None:
@@ -222,14 +228,13 @@ class ModuleLearner(Learner):
             return None
         if isinstance(function, nn.BCELoss | nn.BCEWithLogitsLoss):
             return (outputs.flatten() > 0.5 * isinstance(function, nn.BCELoss)) == (targets.flatten() > 0.5)
-        if targets.is_floating_point() or outputs.ndim != targets.ndim + 1 or outputs.shape[1] < 2:
+        if targets.is_floating_point() or outputs.ndim != targets.ndim + 1:
             return None
-        predicted = outputs.argmax(1)
-        return (
-            (predicted == targets)[targets != getattr(function, "ignore_index", -100)]
-            if predicted.shape == targets.shape
-            else None
-        )
+        # torch's own losses have the classes second. Any other layout has them last.
+        classes = -1 if outputs.shape[:-1] == targets.shape and not self.criterion.by_class else 1
+        if outputs.shape[classes] < 2 or (predicted := outputs.argmax(classes)).shape != targets.shape:
+            return None
+        return (predicted == targets)[targets != getattr(function, "ignore_index", -100)]
 
     def projection(self) -> Projection:
         outputs, targets, _ = (

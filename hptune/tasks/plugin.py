@@ -14,7 +14,7 @@ from hptune.config.errors import InputError
 from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
-from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.own_module import load_weights, save_module, saved_recipe
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.results import as_metrics
@@ -78,7 +78,9 @@ class PluginLearner(Learner):
         declared = study.task.metrics(self._task.data.facts)
         result = self._own.evaluate(self.model, rows)
         main = study.metric.name if isinstance(result, Mapping) and not study.metric.function else next(iter(declared))
-        metrics = as_metrics(result, main, study.spec.task) | own_metrics(study, {"model": self.model, "rows": rows})
+        metrics = with_own_metrics(
+            study, as_metrics(result, main, study.spec.task), {"model": self.model, "rows": rows}
+        )
         return as_metrics(metrics, study.metric.name, study.spec.task)
 
     def save(self, folder: Path) -> None:

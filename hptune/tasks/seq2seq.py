@@ -16,7 +16,7 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 from hptune.config.code import bind_arguments, load_object
 from hptune.config.errors import Unsuitable, one_line, suggestion
 from hptune.config.space import Settings, arguments
-from hptune.tasks.own_metrics import own_metrics
+from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import check_length, positions
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
@@ -34,6 +34,8 @@ _NOT_ONE_TEXT = ("num_return_sequences", "return_dict_in_generate")
 
 
 class Seq2SeqTask(TransformerTask):
+    token_metrics = ("loss",)
+
     def checks(self) -> Iterator[Check]:
         yield from super().checks()
         yield self.rehearsal, self.study.space.cases("generation", "postprocess", ends=True)
@@ -84,7 +86,7 @@ class Seq2SeqLearner(TransformerLearner):
             raise Unsuitable(f"generation.{name}", f"is not a setting of generation. {suggestion(name, known)}")
         if "max_length" in given:
             config.max_new_tokens = None
-        elif not (keep_length and config.max_new_tokens):
+        elif not (keep_length and (config.max_new_tokens or config.max_length)):
             config.max_new_tokens = min(int(self.targets("train").lengths.max()) + _SPARE_TOKENS, self._target_limit)
             config.max_length = None
         for name, value in given.items():
@@ -108,6 +110,9 @@ class Seq2SeqLearner(TransformerLearner):
             return Sequences.of(({"input_ids": chunk["input_ids"]} for chunk in chunks), self.tokenizer.pad_token_id)
 
         return self.kept(encode, split, "target", self._target_limit)
+
+    def predicted_tokens(self) -> np.ndarray:
+        return self.targets("validation").flat["input_ids"]
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         if not self.notices:
@@ -166,7 +171,7 @@ class Seq2SeqLearner(TransformerLearner):
         predictions, references = self._cleaned(generated), self._cleaned(rows["target"])
         scorer = RougeScorer(_ROUGE, tokenizer=_Words())
         overlaps = [scorer.score(*pair) for pair in zip(references, predictions, strict=True)]
-        return {
+        result = {
             "chrf": sacrebleu.corpus_chrf(predictions, [references]).score,
             "exact_match": float(
                 np.mean([ours == theirs for ours, theirs in zip(predictions, references, strict=True)])
@@ -174,5 +179,7 @@ class Seq2SeqLearner(TransformerLearner):
             "bleu": sacrebleu.corpus_bleu(predictions, [references], force=True).score,
             **{name: float(np.mean([each[name].fmeasure for each in overlaps])) for name in _ROUGE},
             "loss": loss,
-            **own_metrics(self.task.study, {"predictions": predictions, "targets": references, "rows": rows}),
         }
+        return with_own_metrics(
+            self.task.study, result, {"predictions": predictions, "targets": references, "rows": rows}
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from torch import nn
 from transformers import AutoTokenizer
 
@@ -24,18 +25,40 @@ from hptune.training.learner import PROJECTED_ROWS, Learner
 from hptune.training.sequences import Sequences, by_length, in_row_order
 
 _KEPT_TOKENS = 24
+_TOKEN_PARAMETERS = ("tokenizer", "model", "max_length", "max_target_length", "pretrained")
 _CHUNK = 2048
 _LENGTH_WITHOUT_A_LIMIT = 512
 
 
 class TransformerTask(TorchTask):
+    token_metrics: tuple[str, ...] = ()
+    """The metrics that are a mean over the learner's `predicted_tokens`."""
+
     def __init__(self, study: Study, data: Dataset) -> None:
         super().__init__(study, data)
         self._loaded: dict[Hashable, Any] = {}
         self._tokens: dict[Hashable, Sequences] = {}
 
     def checks(self) -> Iterator[Check]:
-        yield self.rehearsal, self.study.space.cases("model", "max_length", "max_target_length", ends=True)
+        yield self._comparable(), self.study.space.cases(*_TOKEN_PARAMETERS, ends=True)
+
+    def _comparable(self) -> Callable[[Settings], None]:
+        """A check that all trials predict the same tokens, where the study's metric is a mean over them."""
+        metric, seen = self.study.metric, dict[str, Settings]()
+
+        def check(settings: Settings) -> None:
+            learner: Any = self.rehearsal(settings)
+            if metric.name in self.token_metrics and not metric.function:
+                seen.setdefault(xxhash.xxh3_64_hexdigest(learner.predicted_tokens().tobytes()), settings)
+            if len(seen) > 1:
+                first = next(iter(seen.values()))
+                raise Unsuitable(
+                    next((name for name in _TOKEN_PARAMETERS if first.get(name) != settings.get(name)), "model"),
+                    f"changes which tokens are predicted, so trials could not be compared by {metric.name}. "
+                    "Give it one value, or use another metric.",
+                )
+
+        return check
 
     def load(self, kind: Any, source: str | Path, parameter: str = "model", **options: Any) -> Any:
         """A copy of what `kind.from_pretrained` gives. A name is read once; a Path holds saved weights."""
@@ -149,4 +172,7 @@ class TransformerLearner(Learner):
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
+        # The file would hold whatever the last call set, and the bare tokenizers library goes by the file.
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
+            backend.enable_truncation(self.tokenizer.model_max_length)
         self.tokenizer.save_pretrained(folder)

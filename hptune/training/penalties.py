@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hptune.config.code import bind_arguments, load_object
 from hptune.config.space import arguments
+from hptune.training.events import TrialFailed
 from hptune.training.optimizers import biases_and_norms
 
 
@@ -35,5 +36,9 @@ class Penalty:
             if weight.requires_grad
         ]
         if self._own:
-            terms.append(self._own(self._module.get_submodule("model")))
+            terms.append(own := self._own(self._module.get_submodule("model")))
+            if not getattr(own, "requires_grad", False) and own != 0:
+                raise TrialFailed(
+                    "the regularizer has no gradient; compute it from the weights, without .data or .item()"
+                )
         return sum(terms, torch.zeros(()))

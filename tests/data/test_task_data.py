@@ -37,7 +37,12 @@ def test_label_sets_are_the_same_however_they_are_saved():
     first = read("classification", "rows.parquet")
     assert (first.shapes["train"].name, first.classes) == ("texts with several labels", ("big one", "red"))
     assert read("classification", as_jsonl(SETS)).summary == first.summary
-    for write in (json.dumps, repr, lambda labels: repr(labels).replace(",", "")):
+    for write in (
+        json.dumps,
+        repr,
+        *(lambda labels, gone=gone: repr(labels).replace(gone, "") for gone in ",'"),
+        lambda labels: repr(tuple(labels)),
+    ):
         assert read("classification", as_csv(map(write, SETS))).summary == first.summary
     separated = as_csv(" | ".join(reversed(labels)) for labels in SETS)
     assert read("classification", separated, label_separator="|").summary == first.summary
@@ -50,6 +55,10 @@ def test_rows_of_flags_are_labels_by_position():
 
 def test_classes_that_look_like_something_else_are_pointed_out():
     assert 'label_separator: "|"' in read("classification", as_csv(["a", "a|b"] * 10)).notices[0]
+    assert 'label_separator: ","' in read("classification", as_csv(["1,2", "2,3"] * 10)).notices[0]
+    assert read("classification", as_csv(["1", "0", "1", "0", "1.0"] * 4)).classes == ("0", "1")
+    with pytest.raises(InputError, match="the labels are probabilities"):
+        read("classification", as_jsonl([[0.9, 0.1], [0.2, 0.8]] * 10))
     with pytest.raises(InputError, match="add `score: labels`"):
         read("classification", as_csv(n / 4 for n in range(20)))
     with pytest.raises(InputError, match=r"rows\.csv:3: the label is not a list"):
@@ -98,3 +107,9 @@ def test_shakespeare_is_read_whole(real_data):
     path = real_data / "shakespeare/input.txt"
     data = read("causal_lm", str(path), validation=str(path))
     assert "".join(data.splits["train"]["text"].to_pylist()) == path.read_text()
+
+
+def test_rows_that_two_splits_share_are_counted():
+    rows = tiny.rows("classes", 30)
+    data = read("classification", tiny.write_csv("a.csv", rows[:20]), validation=tiny.write_csv("b.csv", rows[17:]))
+    assert data.notices == ["3 of the 13 validation rows are also in the train split, which flatters their scores."]

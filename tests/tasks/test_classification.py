@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn import metrics
 from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
+from hptune.tasks.classification import _separate_pairs
 from hptune.tasks.classification_metrics import of_rankings
 from tests import tiny
 
@@ -186,3 +188,44 @@ def test_multitask_trains_one_backbone_with_both_weighted_losses(models, kind):
 )
 def test_what_cannot_work_is_refused_before_training(tiny_model, shape, params, keys, expected):
     assert expected in tiny.problems(study(tiny_model, shape, **params) | keys)
+
+
+def test_a_querys_candidates_stay_together_in_splits_and_samples(tiny_model):
+    rows = [{"text": f"q{n // 10}", "text_pair": f"d{n}", "label": int(n % 10 == 0)} for n in range(400)]
+    data = {"train": tiny.write_csv("rows.csv", rows), "max_rows": {"train": 95}}
+    splits = tiny.prepare(study(tiny_model) | {"data": data})[1].splits
+    for split, queries in (("train", 10), ("validation", 4)):
+        assert list(Counter(splits[split]["text"].to_pylist()).values()) == [10] * queries
+    assert "has nothing to rank" in tiny.problems(study(tiny_model, "labelled") | {"metric": "mrr@10"})
+
+
+def test_gpt2_gets_a_token_between_a_pair_and_its_export_keeps_it():
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    _separate_pairs(tokenizer)
+    tokenizer.save_pretrained("saved")
+    again = AutoTokenizer.from_pretrained("saved")
+    assert again.decode(again("A man plays", "Nobody")["input_ids"]) == "A man plays<|endoftext|>Nobody"
+
+
+def test_the_libraries_binary_metrics_work_as_they_are(tiny_model):
+    Path("own.py").write_text(
+        "from torchmetrics.classification import BinaryAUROC, BinaryF1Score\n"
+        "def found(actual, predicted_labels):\n"
+        "    return {'found': sum(map(min, actual, predicted_labels)) / sum(actual), 'accuracy': -7}\n"
+        "def accuracy(a, b):\n    return 1 / 0"
+    )
+    own = ["own.py:BinaryAUROC", "own.py:BinaryF1Score", "own.py:found"]
+    values = study(tiny_model, "labelled")
+    values["extra_metrics"] = [*own, *(f"sklearn.metrics:{name}_score" for name in ("f1", "roc_auc", "recall"))]
+    _, recorded = tiny.trained(values)
+    for ours, theirs in (("BinaryAUROC", "roc_auc_score"), ("BinaryF1Score", "f1_score"), ("found", "recall_score")):
+        assert recorded[ours] == pytest.approx(recorded[theirs])
+    assert recorded["accuracy"] > 0 > recorded["found_accuracy"]
+    assert "another metric is recorded as accuracy" in tiny.problems(values | {"extra_metrics": ["own.py:accuracy"]})
+    assert "ZeroDivisionError" in tiny.problems(values | {"metric": "own.py:accuracy", "direction": "maximize"})
+
+
+def test_language_model_losses_over_different_tokens_are_not_compared(models):
+    values = study({"choices": [models("bert"), models("gpt2")]}, task="multitask")
+    assert not tiny.problems(values)
+    assert "changes which tokens are predicted" in tiny.problems(values | {"metric": "lm_loss"})

@@ -113,6 +113,9 @@ def test_pretrained_false_keeps_the_architecture_and_forgets_the_weights(models)
         (lambda m: prose("gpt-nano", **{"model.n_layers": 1}), "Did you mean n_layer?"),
         (lambda m: prose("gpt-nano", **{"model.n_head": {"choices": [3, 5]}}), "cannot be built with n_head=5"),
         (lambda m: prose({"choices": ["gpt-nano", m("gpt2")]}), "changes which tokens are predicted"),
+        (lambda m: prose("gpt-nano", **{"model.n_embd": {"low": 48, "high": 96}}), "give their ranges a `step`"),
+        (lambda m: prose("gpt-nano", dropout=0, **{"model.resid_pdrop": 0.4}), "also set by dropout"),
+        (lambda m: seq2seq(m, max_target_length={"choices": [3, 9]}) | {"metric": "loss"}, "changes which tokens"),
         (lambda m: prose(m("bert")), "an encoder"),
         (lambda m: seq2seq(m, model=m("gpt2")), "of the kind that this task needs"),
         (lambda m: seq2seq(m, **{"generation.beams": 2}), "Did you mean num_beams?"),
@@ -125,3 +128,8 @@ def test_what_cannot_work_is_refused_before_training(models, make, expected):
 
 def test_sizes_and_block_lengths_may_be_searched():
     assert not tiny.problems(prose({"choices": ["gpt-nano", "gpt-micro"]}, max_length={"choices": [16, 64]}))
+
+
+def test_saved_weights_keep_a_searched_limit_on_their_text(models):
+    values = seq2seq(models, epochs=8, lr=0.02, **{"generation.max_length": {"choices": [3, 20]}})
+    assert tiny.trained(values)[1]["chrf"] == tiny.scores(values, "model")["chrf"]

@@ -6,7 +6,7 @@ import torch
 
 import hptune
 from hptune.config.code import load_object
-from hptune.training.events import Evaluation, Step
+from hptune.training.events import Evaluation, Step, TrialFailed
 from tests import tiny
 
 CODE = """
@@ -30,7 +30,6 @@ def arrays(split):
     return left, right, (left > 2 * right).astype(np.int32)
 
 def tuples(split): return list(zip(*arrays(split)))
-def lists(split): return list(map(list, tuples(split)))
 def dicts(split): return [{"id": "x", "right": b, "label": y, "left": a} for a, b, y in tuples(split)]
 def misnamed(split): return [{"a": a, "right": b, "label": y} for a, b, y in tuples(split)]
 def numbers(split): return [(a, b, a - b) for a, b, _ in tuples(split)]
@@ -41,6 +40,12 @@ class Noisy:
     def __len__(self): return 40
     def __getitem__(self, at): return np.random.default_rng().normal(), 0.0, at % 2
 
+def floats(split): return [[a, b, float(y)] for a, b, y in tuples(split)]
+def lazy(): return Net().train().apply(lambda m: isinstance(m, nn.Sequential) and m.append(nn.LazyLinear(2)))
+def tokens(split): return [(ids, ids) for ids in torch.randint(5, (40, 5))]
+def tagger(): return nn.Embedding(5, 5)
+def tags(outputs, targets): return nn.functional.cross_entropy(outputs.flatten(0, 1), targets.flatten())
+def detached(model): return sum(weight.data.square().sum() for weight in model.parameters())
 def scores(outputs): return outputs["scores"]
 def scaled(outputs, targets, by): return by * nn.functional.cross_entropy(outputs, targets)
 def wrong(outputs, targets): return (outputs.argmax(1) != targets).double().mean()
@@ -102,7 +107,7 @@ def study(data="tuples", keys=None, **params):
 
 
 def test_dicts_tuples_lists_and_arrays_train_alike():
-    first, *others = (list(tiny.training(study(data)).events()) for data in ("dicts", "tuples", "lists", "arrays"))
+    first, *others = (list(tiny.training(study(data)).events()) for data in ("dicts", "tuples", "floats", "arrays"))
     assert others == [first] * 3
     assert first[-1].metrics["accuracy"] > 0.8
 
@@ -139,6 +144,19 @@ def test_changed_examples_change_the_digest():
     before = tiny.prepare(study())[1].summary
     Path("own.py").write_text(CODE.replace("2 * right", "3 * right"))
     assert tiny.prepare(study())[1].summary["train"] != before["train"]
+
+
+def test_accuracy_finds_the_classes_of_a_tagger():
+    assert tiny.trained(study("tokens", model="own.py:tagger", loss="own.py:tags", lr=1))[1]["accuracy"] == 1
+
+
+def test_lazy_layers_are_trained():
+    assert tiny.training(study(model="own.py:lazy")).facts["trainable_parameters"] == 24 + 16 + 18 + 6
+
+
+def test_a_regularizer_without_a_gradient_fails_the_trial():
+    with pytest.raises(TrialFailed, match="no gradient"):
+        tiny.trained(study(regularizer="own.py:detached"))
 
 
 def test_a_users_optimizer_takes_the_steps():

@@ -22,7 +22,7 @@ from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.texts import Column, Texts, targets
 from hptune.tasks.embedding.tokens import numbered
 from hptune.tasks.onnx_export import Graph
-from hptune.tasks.results import as_metrics
+from hptune.tasks.own_metrics import added_to
 from hptune.training import batching
 from hptune.training.events import Projection, TrialFailed
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
@@ -123,9 +123,7 @@ class EmbeddingLearner(Learner):
             # A split on which no batch has a negative has no loss, which matters only if that is the metric.
             with suppress(*(TrialFailed,) * (metric.name != "loss")):
                 result["loss"] = self._mean_loss(embedded, split)
-        for name, reference in self._study.own_metrics.items():
-            result |= as_metrics(self._own_metric(reference, name, split), name, reference)
-        return result
+        return added_to(result, self._study, lambda reference: self._own_metric(reference, split))
 
     def _mean_loss(self, embedded: Embedded, split: str) -> float:
         batches, losses = self.batches(np.random.default_rng(0), split), []
@@ -170,7 +168,7 @@ class EmbeddingLearner(Learner):
             len(column.ids),
         )
 
-    def _own_metric(self, reference: str, name: str, split: str) -> Any:
+    def _own_metric(self, reference: str, split: str) -> Any:
         own = load_object(reference, self._study.folder)
         if not isinstance(own, BaseEvaluator):
             own = own(self.model, self._data.splits[split].to_pydict())
@@ -179,7 +177,9 @@ class EmbeddingLearner(Learner):
         if not isinstance(own, BaseEvaluator):
             return own
         scores = own(self.model)
-        return {**scores, name: scores[own.primary_metric]} if isinstance(scores, dict) else scores
+        return (
+            {**scores, reference.rpartition(":")[2]: scores[own.primary_metric]} if isinstance(scores, dict) else scores
+        )
 
     def _loss_weights(self) -> dict[str, Tensor]:
         named = self.module.named_parameters()
