@@ -46,11 +46,16 @@ class Attempt:
         self._deadline: float | None = None
         self._suspendable = False
         trial = lease.trial
-        self.start = TrialStart(trial.number, trial.params, trial.settings, trial.facts)
+        self.start = TrialStart(
+            trial.number, trial.params, trial.settings, trial.facts, trial.epochs, bool(trial.checkpoint)
+        )
         self.checkpoint: Checkpoint | None = None
 
     def run(self) -> None:
         lease, trial = self._lease, self._lease.trial
+        if trial.reason:
+            lease.finish(State.PRUNED, trial.reason)
+            return
         if trial.lost_workers >= MOST_LOST_WORKERS:
             lease.finish(State.FAILED, f"{trial.lost_workers} workers in a row died while running it")
             return
@@ -63,7 +68,7 @@ class Attempt:
             while self._handle(self._receive()):
                 pass
         except ChildDied as death:
-            if self._halted() or lease.trial.finished:
+            if self._halted() or lease.trial.state != State.RUNNING:
                 return
             if lease.trial.crashes + 1 >= MOST_CRASHES:
                 lease.finish(State.FAILED, f"{death}, in each of {MOST_CRASHES} attempts")
@@ -81,7 +86,7 @@ class Attempt:
             before = time.monotonic()
             message = self._child.receive()
             self._lease.seconds += min(time.monotonic() - before, 1.0)
-            if limit and self._lease.seconds > limit and not self._lease.trial.finished:
+            if limit and self._lease.seconds > limit and self._lease.trial.state == State.RUNNING:
                 self._child.kill()
                 return Failed(f"it timed out: still running after {limit:g} s (search.trial_timeout)")
             if self._deadline is None and self._halted():
@@ -114,10 +119,10 @@ class Attempt:
                     best=lease.trial.value,
                 )
                 self._observer.trial_started(self.start)
-            case Evaluated(evaluation, checkpoint, model):
-                lease.record(evaluation, checkpoint, model)
+            case Evaluated(evaluation, checkpoint, model, pausable, size):
+                lease.record(evaluation, checkpoint, model, pausable, size)
                 self._observer.evaluation(evaluation)
-                go_on = not lease.trial.finished and not self._halted()
+                go_on = lease.trial.state == State.RUNNING and not self._halted()
                 self._child.send(go_on)
                 if not go_on:
                     # A user's code may hang as it cleans up.
@@ -126,7 +131,7 @@ class Attempt:
                 if isinstance(error, HptuneError):
                     raise error
                 # A signal sent to a whole job can break the run on its way to us.
-                if not self._halted():
+                if not self._halted() and lease.trial.state == State.RUNNING:
                     lease.finish(State.FAILED, reason)
                 return False
             case Ended(finished, checkpoint):

@@ -21,8 +21,7 @@ def check(target: Target) -> dict[str, Any]:
         "name": target.name,
         "task": study.task.name,
         **_described(data),
-        "metric": study.metric.name,
-        "direction": study.metric.direction,
+        **study.goals.written(),
         "space": [
             {
                 "name": branch.name,

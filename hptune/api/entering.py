@@ -16,6 +16,7 @@ from hptune.runner.process import Child
 from hptune.search import catalog
 from hptune.search.database import Database
 from hptune.search.records import StudyRecord
+from hptune.search.warm_start import borrowed
 from hptune.tracking.observer import Observer
 from hptune.tracking.progress import Progress
 from hptune.workers.outages import ride_out_outages
@@ -42,8 +43,7 @@ class Entered:
         study, key = self.study, new_key("files", "bundle")
         with self.store.writing(key) as folder:
             bundle.write(folder)
-        values = {**study.document.expanded(), **bundle.changes, "direction": study.metric.direction}
-        values["metric"] = bundle.changes.get("metric", study.metric.name)
+        values = {**study.document.expanded(), **study.goals.written(), **bundle.changes}
         if study.spec.data:
             values["data"] = study.spec.data.model_dump(exclude_defaults=True) | bundle.changes["data"]
         shipped = {"key": key, "executables": bundle.executables, "values": study.secrets.hide(values)}
@@ -112,6 +112,8 @@ def enter(
         observer.activity("Checking the study")
         child.ask(Inspect())
 
+    warm = borrowed(database, study, stored.warm_start if stored and not fresh else {})
+
     def columns(stored: StudyRecord | None) -> dict[str, Any]:
         if stored:
             refuse_changes(stored, current, study)
@@ -121,10 +123,11 @@ def enter(
             "code": code,
             "budget": spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
+            "warm_start": warm,
             "stopped": False,
         }
 
-    record, aside = catalog.enter(database, spec.name, study.metric, fresh, columns)
+    record, aside = catalog.enter(database, spec.name, study.goals, fresh, columns)
     if aside:
         observer.notice(f"The old study is kept as {aside}.")
     return record

@@ -23,6 +23,8 @@ class Fields(dict[str, Any]):
 
 
 def _fields(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_fields, value))
     return Fields({key: _fields(child) for key, child in value.items()}) if isinstance(value, Mapping) else value
 
 

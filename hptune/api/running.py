@@ -64,6 +64,10 @@ def run(
         result = Result(target, joined.database)
     if result.best is None and ending is not NoTrial.STOPPED:
         more = "Raise search.timeout to continue." if ending is NoTrial.TIME else "`hptune trials` gives the reasons."
+        if result.counts.complete:
+            raise HptuneError(
+                f"No trial of {target.name} has kept within search.constraints, and {ending.value}. {more}"
+            )
         raise HptuneError(f"No trial of {target.name} has completed, and {ending.value}. {more}")
     return result
 

@@ -36,11 +36,13 @@ class Bundle:
                     f"{place}: include names {location}, which is not in the study file's folder. Move it there."
                 )
             self._add(path)
-        for key in ("task", "objective", "metric"):
+        for key in ("task", "objective"):
             if is_reference(reference := getattr(spec, key)):
                 self.changes[key] = self._code(reference)
-        if spec.extra_metrics:
-            self.changes["extra_metrics"] = [self._code(reference) for reference in spec.extra_metrics]
+        self.changes["extra_metrics"] = [self._code(reference) for reference in spec.extra_metrics]
+        self.changes["metric"] = [
+            self._code(each.function) if each.function else each.name for each in study.goals.metrics
+        ]
         if spec.command:
             self.changes["command"] = [self._argument(word) for word in spec.command]
             for flag, module in itertools.pairwise(spec.command):

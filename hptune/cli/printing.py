@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from hptune.config.goals import as_list
 from hptune.config.task import Metric
 from hptune.tracking import words
 
@@ -34,6 +35,7 @@ def _counts(data: Data) -> str:
 
 def status(data: Data) -> None:
     budget, spent, best = data["budget"], data["spent"], data["best"]
+    metric = Metric(as_list(data["metric"])[0], as_list(data["direction"])[0])
     used = [
         f"{spent['trials']} of {budget['trials']} trials" if budget["trials"] else f"{spent['trials']} trials",
         f"{spent['epochs']:g} of {budget['total_epochs']} epochs"
@@ -51,7 +53,7 @@ def status(data: Data) -> None:
     scored = {label: data["verdict"][key] for key, label in labels.items() if data["verdict"][key]}
     if scored:
         splits = ["validation", *(["test"] if any(each["test"] is not None for each in scored.values()) else [])]
-        heading = data["metric"] + " (lower is better)" * (data["direction"] == "minimize")
+        heading = metric.name + " (lower is better)" * (metric.direction == "minimize")
         print()
         _table(
             [
@@ -61,8 +63,17 @@ def status(data: Data) -> None:
             "  ",
         )
     untuned = data["verdict"]["untuned"]
-    if best and untuned and not Metric("", data["direction"]).better(best["value"], untuned["validation"]):
+    if best and untuned and not metric.better(best["value"], untuned["validation"]):
         print("\nNo trial beat the untuned model on validation.")
+    if data.get("pareto"):
+        print("\nPareto front (`hptune export --trial N` takes one):")
+        rows = (
+            [each["number"], *map(words.score, each["values"]), words.settings(each["params"])]
+            for each in data["pareto"]
+        )
+        _table([["trial", *data["metric"], "settings"], *rows], "  ")
+    if data["counts"]["complete"] and not best:
+        print("\nNo complete trial keeps within search.constraints.")
     if best:
         print(f"\nBest settings: {words.settings(best['params']) or 'nothing is searched'}")
         if best["model"]:
@@ -99,7 +110,7 @@ def studies(data: Sequence[Data]) -> None:
         print("No studies here. Give --storage, or start one with `hptune run FILE`.")
         return
     rows = (
-        [each["name"], each["metric"], words.score(each["best"] and each["best"]["value"]), _counts(each)]
+        [each["name"], as_list(each["metric"])[0], words.score(each["best"] and each["best"]["value"]), _counts(each)]
         for each in data
     )
     _table([["name", "metric", "best", "trials"], *rows])
@@ -116,12 +127,13 @@ def trials(data: Sequence[Data]) -> None:
             *(
                 trial["number"],
                 trial["state"],
-                words.score(trial["value"]),
+                " ".join(map(words.score, trial["values"])),
                 f"{trial['epochs']:.3g}",
                 words.duration(trial["seconds"]),
             ),
             *(words.value(trial["params"][name]) if name in trial["params"] else "-" for name in names),
             trial["reason"]
+            or trial["origin"]
             or ("defaults" * trial["defaults"] if trial["retry_of"] is None else f"retry of {trial['retry_of']}"),
         ]
         for trial in data
@@ -132,9 +144,11 @@ def trials(data: Sequence[Data]) -> None:
 def trials_csv(data: Sequence[Data]) -> None:
     own, names = ("number", "state", "value", "epochs", "seconds", "reason"), _searched(data)
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*own, *(f"params.{name}" for name in names)])
+    metrics = max((list(trial["metrics"]) for trial in data), key=len, default=[])[1:]
+    writer.writerow([*own, *(f"metrics.{name}" for name in metrics), *(f"params.{name}" for name in names)])
     for trial in data:
-        writer.writerow(map(_cell, [*(trial[key] for key in own), *map(trial["params"].get, names)]))
+        cells = [*map(trial.get, own), *map(trial["metrics"].get, metrics), *map(trial["params"].get, names)]
+        writer.writerow(map(_cell, cells))
 
 
 def _cell(value: Any) -> Any:
@@ -146,7 +160,8 @@ def _cell(value: Any) -> Any:
 
 def check(data: Data) -> None:
     shape = f" on {data['shape']}" if data["shape"] else ""
-    print(f"{data['name']}: {data['task']}{shape}, to {data['direction']} {data['metric']}\n")
+    goals = " and ".join(map(" ".join, zip(as_list(data["direction"]), as_list(data["metric"]), strict=True)))
+    print(f"{data['name']}: {data['task']}{shape}, to {goals}\n")
     if data["splits"]:
         sizes = {**data["splits"], **({"corpus": data["corpus"]} if data["corpus"] else {})}
         print("Rows: " + ", ".join(f"{name} {split['rows']:,}" for name, split in sizes.items()))

@@ -1,6 +1,6 @@
 """The columns, parameters and metrics of the classification and multitask tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hptune.config.adaptation import TRANSFORMER_PARAMETERS
@@ -96,9 +96,9 @@ class Multitask(Classification):
     def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
         return {**super().metrics(data), "classification_loss": "minimize", "lm_loss": "minimize"}
 
-    def recommended_space(self, data: DataFacts, metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
-        space = super().recommended_space(data, metric, params)
-        return space if metric.name == "loss" else {**space, "lm_weight": {"low": 0.02, "high": 2, "log": True}}
+    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
+        space = super().recommended_space(metrics)
+        return space if "loss" in metrics else {**space, "lm_weight": {"low": 0.02, "high": 2, "log": True}}
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)

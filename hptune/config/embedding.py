@@ -1,7 +1,7 @@
 """The embedding task's columns, parameters and metrics."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hptune.config import embedding_losses as losses
@@ -25,18 +25,22 @@ METRICS = {
 
 
 class Embedding(TaskDescription):
-    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {**super().recommended(data, params), "loss": losses.RECOMMENDED[data.shape.name]}
+    def recommended(self, data: DataFacts) -> dict[str, Any]:
+        return {**super().recommended(data), "loss": losses.RECOMMENDED[data.shape.name]}
 
-    def recommended_space(self, data: DataFacts, metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
-        space = super().recommended_space(data, metric, params)
-        if metric.name == "loss":
+    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
+        space = super().recommended_space(metrics)
+        if "loss" in metrics:
             # It would change the scale of the validation loss.
             del space["batch_size"]
         return space
 
     def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
-        return {**dict.fromkeys(METRICS[data.held_out.name], "maximize"), "loss": "minimize"}
+        return {
+            **dict.fromkeys(METRICS[data.held_out.name], "maximize"),
+            "loss": "minimize",
+            "embedding_size": "minimize",
+        }
 
     def metric(self, name: str | None, data: DataFacts) -> Metric:
         known = METRICS[data.held_out.name]
@@ -118,6 +122,7 @@ EMBEDDING = Embedding(
         "loss": _LOSS,
         "loss.loss": _LOSS,
         "loss.loss.loss": _LOSS,
+        "truncate_dim": Parameter(int, low=1, optional=True),
         **TRANSFORMER_PARAMETERS,
     },
     components=(*LOOP_COMPONENTS, "loss"),

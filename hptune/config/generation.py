@@ -32,7 +32,7 @@ class Seq2Seq(TaskDescription):
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
-        if not metric.function and metric.name != "loss":
+        if not metric.function and metric.name in TEXT_METRICS:
             yield from scale_problems(space, ["postprocess"], metric.name, None)
         for settings in space.cases("generation"):
             if {"generation.max_length", "generation.max_new_tokens"} <= settings.keys():
@@ -42,9 +42,6 @@ class Seq2Seq(TaskDescription):
 class CausalLM(TaskDescription):
     def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
         return {"loss": "minimize", "perplexity": "minimize", "token_accuracy": "maximize"}
-
-    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
-        return super().recommended(data, params) | ({"lr": 5e-4} if from_scratch(params) else {})
 
     def problems(self, space: Space, data: DataFacts, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)

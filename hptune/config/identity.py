@@ -25,8 +25,8 @@ def identity(study: Study, data: Mapping[str, str]) -> Identity:
         "task": _wherever("task", spec.task, study.folder),
         "objective": _wherever("objective", spec.objective, study.folder),
         "command": spec.command and [Path(word).name if is_code(word, study.folder) else word for word in spec.command],
-        "metric": study.metric.name,
-        "direction": study.metric.direction,
+        **study.goals.written(),
+        "search.constraints": study.goals.bounds or None,
         "precision": spec.precision,
         "search.seed": spec.search.seed,
         "search.sampler": spec.search.sampler.model_dump(),
@@ -62,7 +62,7 @@ def code_files(study: Study) -> dict[str, Path]:
     spec = study.spec
     texts = [
         spec.task,
-        spec.metric,
+        *spec.metric,
         spec.objective,
         *spec.extra_metrics,
         *(spec.data.model_dump().values() if spec.data else ()),

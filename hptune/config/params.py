@@ -9,7 +9,7 @@ from typing import Any
 
 from hptune.config.errors import refuse, suggestion
 from hptune.config.parameters import Parameter, plain
-from hptune.config.space import Branch, Choices, Range, Space, canonical
+from hptune.config.space import Branch, Choices, Range, Space, among, canonical
 
 _RANGE_KEYS = ("low", "high", "log", "step", "type", "default", "when")
 _CHOICE_KEYS = ("choices", "default", "when")
@@ -18,7 +18,7 @@ _FIXED_KEYS = ("value", "when")
 Place = Callable[[str], str]
 
 
-def _entries(written: Any) -> list[dict[str, Any]]:
+def entries(written: Any) -> list[dict[str, Any]]:
     if isinstance(written, dict):
         return [written]
     if isinstance(written, list) and written and all(isinstance(entry, dict) for entry in written):
@@ -27,7 +27,7 @@ def _entries(written: Any) -> list[dict[str, Any]]:
 
 
 def holds_search(params: Mapping[str, Any]) -> bool:
-    return any("value" not in entry for written in params.values() for entry in _entries(written))
+    return any("value" not in entry for written in params.values() for entry in entries(written))
 
 
 def with_range_type(written: Any, kind: str) -> Any:
@@ -45,7 +45,7 @@ def parse_space(
     problems = []
     for name, written in params.items():
         try:
-            branches[name] = _keyed([_branch(name, entry, known) for entry in _entries(written)])
+            branches[name] = _keyed([_branch(name, entry, known) for entry in entries(written)])
         except ValueError as error:
             problems.append(f"{place(name)}: params.{name} {error}")
     refuse(problems)
@@ -89,23 +89,10 @@ def _branch(name: str, entry: dict[str, Any], known: Mapping[str, Parameter]) ->
     domain = _choices(entry["choices"], convert) if "choices" in entry else _range(entry, parameter)
     if "default" not in entry:
         return Branch(name, domain, True, when)
-    default = _among(convert(entry["default"]), domain)
+    default = among(convert(entry["default"]), domain)
     if default not in domain:
         raise ValueError(f"has the default {entry['default']!r}, outside its values ({domain}). Change one of the two.")
     return Branch(name, domain, True, when, (default,))
-
-
-def _among(value: Any, domain: Choices | Range) -> Any:
-    """The domain's own spelling of a value: 1.0 for 1, AdamW for adamw."""
-    if isinstance(domain, Range):
-        return domain.snap(value) if value in domain else value
-    if value in domain or isinstance(value, bool):
-        return value
-    return next((option for option in domain if _folded(option) == _folded(value) and option is not True), value)
-
-
-def _folded(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
 
 
 def _choices(options: Any, convert: Callable[[Any], Any]) -> Choices:
@@ -166,7 +153,7 @@ def _keyed(branches: list[Branch]) -> list[Branch]:
 
 
 def _recommend(branch: Branch, value: Any) -> Branch:
-    value = _among(value, branch.domain)
+    value = among(value, branch.domain)
     return (
         replace(branch, default=(value,))
         if branch.searched and not branch.default and value in branch.domain
@@ -177,7 +164,7 @@ def _recommend(branch: Branch, value: Any) -> Branch:
 def _aligned(when: Mapping[str, Choices], branches: Mapping[str, list[Branch]]) -> dict[str, Choices]:
     def spelled(parent: str, value: Any) -> Any:
         domains = [branch.domain for branch in branches.get(parent, [])]
-        return next((own for domain in domains if (own := _among(value, domain)) in domain), value)
+        return next((own for domain in domains if (own := among(value, domain)) in domain), value)
 
     return {parent: Choices(tuple(spelled(parent, value) for value in values)) for parent, values in when.items()}
 

@@ -5,6 +5,7 @@ import shlex
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -110,16 +111,36 @@ class Method(BaseModel):
         return dict(self.model_extra or {})
 
 
+class Bound(Section):
+    min: float | None = Field(None, validation_alias=AliasChoices("min", "low"), allow_inf_nan=False)
+    max: float | None = Field(None, validation_alias=AliasChoices("max", "high"), allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _bounds(self) -> "Bound":
+        if self.min is None and self.max is None:
+            raise ValueError("needs a `min`, a `max` or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("has its min above its max. Swap them")
+        return self
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 class SearchSpec(Section):
     trials: Count | None = None
     total_epochs: Count | None = None
     timeout: Duration | None = None
     trial_timeout: Duration | None = None
     sampler: Method = Method(name="tpe")
-    pruner: Method = Method(name="median")
+    pruner: Method = Method(name="promote")
     seed: Seed = 0
     lease: Duration = 60.0
     keep_models: Count = 3
+    try_first: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []
+    warm_start: Annotated[list[str], BeforeValidator(_listed)] = []
+    constraints: dict[str, Bound] = {}
 
     @model_validator(mode="after")
     def _default_budget(self) -> "SearchSpec":
@@ -182,8 +203,8 @@ class StudySpec(Placement):
     command: Annotated[list[str], BeforeValidator(_words), Field(min_length=1)] | None = None
     include: list[str] = []
     params: dict[str, Any] | None = None
-    metric: str | None = None
-    direction: Direction | None = None
+    metric: Annotated[list[str], BeforeValidator(_listed)] = []
+    direction: Annotated[list[Direction], BeforeValidator(_listed)] = []
     extra_metrics: list[str] = []
     train_metrics: bool = False
     search: SearchSpec = Field(default_factory=SearchSpec)
@@ -209,16 +230,19 @@ def placement(document: Document, *, storage: bool) -> Placement:
 
 
 def _explain(model: type[BaseModel], error: Any) -> str:
-    key = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    key = ".".join(str(part) for part in error["loc"] if part != "[key]" and not isinstance(part, int))
     if error["type"] == "missing":
         return f"{key} is missing. Add it."
     if error["type"] == "extra_forbidden":
         for name in error["loc"][:-1]:
-            annotation: Any = model.model_fields[name].annotation
-            model = (get_args(annotation) or (annotation,))[0]
+            if name in model.model_fields:
+                annotation: Any = model.model_fields[name].annotation
+                model = next(kind for kind in (*get_args(annotation), annotation) if hasattr(kind, "model_fields"))
         return f"{key} is not a key of a study file. {suggestion(error['loc'][-1], model.model_fields)}"
     if error["type"] == "value_error":
         return f"{key} {error['ctx']['error']}."
+    if error["loc"][:2] == ("search", "constraints") and error["type"] in ("model_type", "dict_type"):
+        return f"{key} is written as in `constraints: {{latency: {{max: 20}}, recall: {{min: 0.9}}}}`."
     if error["type"] == "model_type":
         return f"{key} should hold `key: value` lines."
     given = "" if key == "storage" else f", not {error['input']!r}"

@@ -66,6 +66,11 @@ class Range:
         low, high = self.low, self.high
         return self.snap(low * (high / low) ** share if self.log else low + (high - low) * share)
 
+    def share(self, value: Any) -> float:
+        """How far along the range a value lies."""
+        low, high, value = map(math.log if self.log else float, (self.low, self.high, value))
+        return (value - low) / (high - low) if high > low else 0.0
+
     @property
     def fallback(self) -> float:
         return self.along(0.5)
@@ -120,6 +125,28 @@ class Space:
             or any(map(self.varies, branch.when))
             for branch in branches
         )
+
+    def listed(self, name: str) -> bool:
+        return all(isinstance(branch.domain, Choices) for branch in self.branches if branch.name == name)
+
+    def completed(self, given: Mapping[str, Any], otherwise: Callable[[Branch], Any]) -> Settings:
+        """Takes each given value that the space holds. Other parameters take their default, or `otherwise`."""
+
+        def choose(branch: Branch) -> Any:
+            if branch.name in given and (value := among(given[branch.name], branch.domain)) in branch.domain:
+                return value
+            return branch.default[0] if branch.default else otherwise(branch)
+
+        return self.assign(choose)
+
+    def overlap(self, given: Mapping[str, Any]) -> Settings:
+        """The given values that a trial of this space can take together, as the space spells them."""
+        settings = self.completed(given, lambda branch: branch.domain.fallback)
+        return {
+            branch.name: settings[branch.name]
+            for branch in self.active(settings)
+            if branch.name in given and among(given[branch.name], branch.domain) in branch.domain
+        }
 
     def assign(self, choose: Callable[[Branch], Any]) -> Settings:
         """Every parameter that applies, with `choose` deciding the searched ones."""
@@ -193,3 +220,16 @@ def arguments(settings: Mapping[str, Any], component: str) -> Settings:
     return {
         key.removeprefix(f"{component}."): value for key, value in settings.items() if key.startswith(f"{component}.")
     }
+
+
+def among(value: Any, domain: Choices | Range) -> Any:
+    """The domain's own spelling of a value: 1.0 for 1, AdamW for adamw."""
+    if isinstance(domain, Range):
+        return domain.snap(value) if value in domain else value
+    if value in domain or isinstance(value, bool):
+        return value
+    return next((option for option in domain if _folded(option) == _folded(value) and option is not True), value)
+
+
+def _folded(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,17 @@ from hptune.config.document import Document
 from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import InputError, refuse, suggestion
 from hptune.config.generation import CAUSAL_LM, SEQ2SEQ
+from hptune.config.goals import Goals
 from hptune.config.own_code import COMMAND, FUNCTION, command_problems
 from hptune.config.own_model import TORCH, Plugin, describe_plugin
 from hptune.config.parameters import COUNTING_ARGUMENTS, OTHER_NAMES, without_clashes
 from hptune.config.params import holds_search, parse_space, with_range_type
 from hptune.config.paths import model_folder, names_model
-from hptune.config.schema import StudySpec, validated
+from hptune.config.rates import rate_range, recommended_rate, with_rates
+from hptune.config.schema import Direction, StudySpec, validated
 from hptune.config.secrets import Secrets
 from hptune.config.space import Choices, Range, Space
-from hptune.config.task import DataFacts, Metric, TaskDescription
+from hptune.config.task import COSTS, DataFacts, Metric, TaskDescription
 
 TASKS: dict[str, TaskDescription] = {
     task.name: task for task in (EMBEDDING, CLASSIFICATION, SEQ2SEQ, CAUSAL_LM, MULTITASK, TORCH, FUNCTION, COMMAND)
@@ -40,7 +43,7 @@ class Study:
     document: Document
     task: TaskDescription
     space: Space
-    metric: Metric
+    goals: Goals
     params: dict[str, Any]
     """The `params` section, with what the task recommends written out."""
     secrets: Secrets
@@ -50,9 +53,18 @@ class Study:
         return self.document.folder
 
     @property
+    def metric(self) -> Metric:
+        """The main metric, which picks each trial's best evaluation and the study's best trial."""
+        return self.goals.metrics[0]
+
+    def judges_by(self, *names: str) -> str | None:
+        """The first of the task's own metrics by these names that trials are compared by, if any."""
+        return next((name for name in self.goals.names if name in names and name not in self.own_metrics), None)
+
+    @property
     def own_metrics(self) -> dict[str, str]:
         """The references of the user's metrics, by the names that they are recorded under."""
-        references = [*self.spec.extra_metrics, *filter(None, [self.metric.function])]
+        references = [*self.spec.extra_metrics, *(metric.function for metric in self.goals.metrics if metric.function)]
         return {reference.rpartition(":")[2]: reference for reference in references}
 
     def problem(self, parameter: str, text: str) -> str:
@@ -120,18 +132,31 @@ def _input_problems(spec: StudySpec, task: TaskDescription, document: Document) 
 def build_study(
     spec: StudySpec, task: TaskDescription, document: Document, data: DataFacts | None, secrets: Secrets
 ) -> Study:
-    metric = _metric(spec, task, data, document)
+    goals = _goals(spec, task, data, document)
     params: dict[str, Any] = spec.params or {}
-    if data and not holds_search(params):
-        params = {**without_clashes(task.recommended_space(data, metric, params), params), **params}
-    params = {name: _typed(name, written, params, task) if data else written for name, written in params.items()}
-    recommended = without_clashes(task.recommended(data, params), params) if data else {}
-    space = parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
-    study = Study(spec, document, task, space, metric, {**recommended, **params}, secrets)
-    problems = [*(task.problems(space, data, metric) if data else ()), *_space_problems(study)]
+    recommended: dict[str, Any] = {}
+
+    def parsed() -> Space:
+        return parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
+
+    if data:
+        own = {} if holds_search(params) else without_clashes(task.recommended_space(goals.names), params)
+        params = {**own, **{name: _typed(name, written, params, task) for name, written in params.items()}}
+        recommended = without_clashes(task.recommended(data), params)
+        base = recommended["lr"]
+        recommended["lr"] = recommended_rate(base, (space := parsed()).defaults())
+        if holds_search(spec.params or {}):
+            params["lr"] = with_rates(params, space, base)
+        else:
+            params = {"lr": rate_range(recommended["lr"]), **params}
+    study = Study(spec, document, task, space := parsed(), goals, {**recommended, **params}, secrets)
+    problems = list(_space_problems(study))
+    if data:
+        problems[:0] = [problem for metric in goals.metrics for problem in task.problems(space, data, metric)]
     refuse(
         [
             *(study.problem(name, text) for name, text in problems),
+            *_unfit_first_tries(study),
             *(_clashing_metrics(study, data) if data else ()),
             *(f"{document.place('command')}: {text}" for text in command_problems(spec.command or [], space)),
         ]
@@ -140,9 +165,9 @@ def build_study(
 
 
 def _clashing_metrics(study: Study, data: DataFacts) -> Iterator[str]:
-    taken = {*study.task.metrics(data), study.metric.name}
+    taken = {*study.task.metrics(data), *(metric.name for metric in study.goals.metrics)}
     for reference in dict.fromkeys(study.spec.extra_metrics):
-        if (name := reference.rpartition(":")[2]) in taken and reference != study.metric.function:
+        if (name := reference.rpartition(":")[2]) in taken and reference not in study.spec.metric:
             yield f"{study.document.place('extra_metrics')}: another metric is recorded as {name}. Rename {reference}."
         taken.add(name)
 
@@ -161,21 +186,57 @@ def _typed(name: str, written: Any, params: dict[str, Any], task: TaskDescriptio
     return with_range_type(written, "int" if argument.lower() in COUNTING_ARGUMENTS else "float")
 
 
-def _metric(spec: StudySpec, task: TaskDescription, data: DataFacts | None, document: Document) -> Metric:
-    if data is None or is_reference(spec.metric):
-        if spec.direction is None:
+def _goals(spec: StudySpec, task: TaskDescription, data: DataFacts | None, document: Document) -> Goals:
+    names: list[Any] = spec.metric or [None]
+    if spec.direction and len(spec.direction) != len(names):
+        raise InputError(f"{document.place('direction')}: give one direction for each metric, in the same order.")
+    metrics = [_metric(name, way, task, data, document) for name, way in zip_longest(names, spec.direction)]
+    if len({metric.name for metric in metrics}) < len(metrics):
+        raise InputError(f"{document.place('metric')}: it lists a metric twice. Remove the repeat.")
+    if data and metrics[0].name in (*COSTS, "embedding_size") and not metrics[0].function:
+        raise InputError(
+            f"{document.place('metric')}: the first metric picks each trial's best epoch, which {metrics[0].name} "
+            f"cannot. List a measure of quality first: `metric: [{task.metric(None, data).name}, {metrics[0].name}]`."
+        )
+    bounds = {}
+    # A user's metric may give further numbers, which only a trial can show.
+    open_ended = bool(spec.extra_metrics) or any(metric.function for metric in metrics)
+    for name, bound in spec.search.constraints.items():
+        try:
+            name = task.metric(name, data).name if data and not name.startswith("train_") else name
+        except ValueError as error:
+            if not open_ended:
+                raise InputError(f"{document.place('search', 'constraints', name)}: {error}") from None
+        bounds[name] = bound.model_dump(exclude_none=True)
+    return Goals(tuple(metrics), bounds)
+
+
+def _metric(
+    name: str | None, direction: Direction | None, task: TaskDescription, data: DataFacts | None, document: Document
+) -> Metric:
+    if data is None or is_reference(name):
+        if direction is None:
             raise InputError(
-                f"{document.place('metric')}: is more of {spec.metric or 'your score'} better, or less? "
-                "Add `direction: maximize` or `direction: minimize`."
+                f"{document.place('metric')}: is more of {name or 'your score'} better, or less? "
+                "Add `direction: maximize` or `direction: minimize`, or for several metrics a list of them."
             )
-        if data and spec.metric:
-            return Metric(spec.metric.rpartition(":")[2], spec.direction, spec.metric)
-        return Metric(spec.metric or "score", spec.direction)
+        return Metric(name.rpartition(":")[2], direction, name) if data and name else Metric(name or "score", direction)
     try:
-        metric = task.metric(spec.metric, data)
+        metric = task.metric(name, data)
     except ValueError as error:
         raise InputError(f"{document.place('metric')}: {error}") from None
-    return Metric(metric.name, spec.direction or metric.direction)
+    return Metric(metric.name, direction or metric.direction)
+
+
+def _unfit_first_tries(study: Study) -> Iterator[str]:
+    place, searched = study.document.place("search", "try_first"), study.space.searched
+    for given in study.spec.search.try_first:
+        for name in given.keys() - study.space.overlap(given).keys():
+            if ranges := [f"{b.domain}{' when ' * bool(b.when)}{b.condition}" for b in searched if b.name == name]:
+                why = f"which the search space does not hold there ({'; '.join(ranges)}). Change one of the two."
+            else:
+                why = f"but {name} is not searched. {suggestion(name, [branch.name for branch in searched])}"
+            yield f"{place}: search.try_first has {name}={given[name]}, {why}"
 
 
 def _space_problems(study: Study) -> Iterator[tuple[str, str]]:

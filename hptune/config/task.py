@@ -1,6 +1,6 @@
 """What can be known of a task without importing torch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,7 +15,12 @@ Problems = Iterator[tuple[str, str]]
 """Parameters that cannot work, each with the reason and the fix."""
 
 LOOP_COMPONENTS = ("optimizer", "scheduler", "regularizer")
+COSTS: dict[str, Direction] = dict.fromkeys(
+    ("latency", "parameters", "trainable_parameters", "peak_memory", "step_time"), "minimize"
+)
+"""What any task on the shared loop records as a metric when a study names it."""
 _OTHER_METRIC_NAMES = {
+    **dict.fromkeys(("total_parameters", "parameter_count"), "parameters"),
     **dict.fromkeys(("validation_loss", "val_loss", "eval_loss"), "loss"),
     **dict.fromkeys(("f1", "f1_macro"), "macro_f1"),
     **dict.fromkeys(("mcc", "matthews_correlation"), "matthews"),
@@ -89,18 +94,16 @@ class TaskDescription:
     formats: tuple[str, ...] = ("hf",)
     """What `export --format` may be."""
 
-    def recommended(self, data: DataFacts, params: Mapping[str, Any]) -> dict[str, Any]:
-        """The value of each parameter that the study file's `params` leave out."""
+    def recommended(self, data: DataFacts) -> dict[str, Any]:
+        """The value of each parameter that the study file leaves out."""
         return {name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None}
 
-    def recommended_space(self, data: DataFacts, metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
-        """What to search, as `params` would say it, when the study file searches nothing."""
-        rate = self.recommended(data, params)["lr"]
+    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
+        """What to search beside `lr`, as `params` would say it, when the study file searches nothing."""
         size = self.parameters["batch_size"].default
         return {
-            "lr": {"low": float(f"{rate / 4:.2g}"), "high": float(f"{rate * 15:.2g}"), "log": True},
             "warmup_ratio": {"low": 0, "high": 0.3},
-            "batch_size": {"choices": [size // 2, size, size * 2]},
+            "batch_size": {"choices": sorted({max(1, size // 2), size, size * 2})},
         }
 
     def metrics(self, data: DataFacts) -> Mapping[str, Direction]:
@@ -109,7 +112,7 @@ class TaskDescription:
 
     def metric(self, name: str | None, data: DataFacts) -> Metric:
         """The named metric or the main one. Raises ValueError for one that this data does not give."""
-        known = self.metrics(data)
+        known = {**self.metrics(data), **{cost: way for cost, way in COSTS.items() if cost not in self.metrics(data)}}
         name = name or next(iter(known))
         spellings = (name.lower().replace("-", "_"), _OTHER_METRIC_NAMES.get(name.lower()))
         if found := next((own for own in known if own.lower() in spellings), None):

@@ -26,12 +26,17 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
     untuned = {split: score(subject, split) for split in ("validation", "test")}
     return {
         "name": study.name,
-        "metric": metric.name,
-        "direction": metric.direction,
+        **study.goals.written(),
+        "constraints": study.goals.bounds,
         "budget": {name: study.budget[name] for name in ("trials", "total_epochs", "timeout")},
         "spent": {"trials": sum(standing.counts.values()), "epochs": standing.epochs, "seconds": study.active_seconds},
         "counts": standing.counts,
-        "best": best and {"number": best.number, "value": best.value, **_contents(best, store)},
+        "best": best and _contents(best, study, store),
+        **(
+            {"pareto": [_contents(each, study, store) for each in standing.pareto]}
+            if len(study.goals.metrics) > 1
+            else {}
+        ),
         "verdict": {
             "untuned": None if untuned["validation"] is None else untuned,
             "defaults": scores(standing.defaults),
@@ -49,10 +54,10 @@ def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list
     records, curves = database.read(lambda tx: (queries.trials(tx, study), queries.curves(tx, study)))
     return [
         {
-            "number": trial.number,
+            **_contents(trial, study, store),
             "state": str(trial.state),
-            "value": trial.value,
-            **_contents(trial, store),
+            "feasible": trial.feasible,
+            "origin": trial.origin,
             "defaults": trial.defaults,
             "retry_of": trial.retry_of,
             "epochs": trial.epochs,
@@ -70,5 +75,13 @@ def _repeatable(evaluation: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in evaluation.items() if name != "usage"}
 
 
-def _contents(trial: TrialRecord, store: ArtifactStore) -> dict[str, Any]:
-    return {"params": trial.params, "settings": trial.settings, "model": trial.model and store.location(trial.model)}
+def _contents(trial: TrialRecord, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
+    return {
+        "number": trial.number,
+        "value": trial.value,
+        "values": [trial.metrics.get(metric.name) for metric in study.goals.metrics],
+        "metrics": trial.metrics,
+        "params": trial.params,
+        "settings": trial.settings,
+        "model": trial.model and store.location(trial.model),
+    }

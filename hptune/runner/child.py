@@ -11,6 +11,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -66,10 +67,12 @@ class Server:
         with store.reading(key) as folder:
             return self._checked(self._task.score(request.recipe, folder, request.split))
 
-    def _checked(self, metrics: dict[str, float]) -> dict[str, float]:
-        name = self._study.metric.name
-        if not math.isfinite(metrics[name]):
-            raise TrialFailed(f"{name} came out as {'NaN' if math.isnan(metrics[name]) else 'infinite'}")
+    def _checked(self, metrics: dict[str, float], names: Iterable[str] = ()) -> dict[str, float]:
+        for name in (self._study.metric.name, *names):
+            if name not in metrics:
+                raise TrialFailed(f"the study goes by {name}, but the evaluation gave only {', '.join(metrics)}")
+            if not math.isfinite(metrics[name]):
+                raise TrialFailed(f"{name} came out as {'NaN' if math.isnan(metrics[name]) else 'infinite'}")
         return metrics
 
     def _train(self, job: Train) -> Ended:
@@ -93,11 +96,13 @@ class Server:
                         if self._suspending:
                             raise _Abandoned
                         continue
-                    value = self._checked(event.metrics)[self._study.metric.name]
+                    value = self._checked(event.metrics, self._study.goals.names)[self._study.metric.name]
                     improved = best is None or self._study.metric.better(value, best)
                     best = value if improved else best
                     model, checkpoint = run.keep(job.shelf, improved, job.resumable and not event.last)
-                    self._connection.send(Evaluated(event, checkpoint, model))
+                    self._connection.send(
+                        Evaluated(event, checkpoint, model, run.pausable, sum(job.shelf.sizes.values()))
+                    )
                     if not self._connection.recv():
                         return Ended(finished=False)
         except _Abandoned:

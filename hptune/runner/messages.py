@@ -80,6 +80,9 @@ class Evaluated:
     checkpoint: Checkpoint | None
     model: str | None
     """Set when this is the run's best evaluation so far."""
+    pausable: bool
+    size: int
+    """The bytes that the run keeps on disk."""
 
 
 @dataclass(frozen=True)

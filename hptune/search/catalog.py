@@ -7,15 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sql
-from optuna.study import StudyDirection
 
 from hptune.config.errors import InputError, suggestion
+from hptune.config.goals import Goals
 from hptune.config.space import canonical
-from hptune.config.task import Metric
 from hptune.search import presence, tables
 from hptune.search.database import Database, Transaction
 from hptune.search.methods import quiet_optuna
 from hptune.search.records import State, StudyRecord
+from hptune.search.view import directions
 
 MARK = "hptune:id"
 """The system attribute that ties an Optuna study to its rows here. Unlike Optuna's id, it is never reused."""
@@ -76,7 +76,7 @@ def _lock(tx: Transaction) -> None:
 
 
 def enter(
-    database: Database, name: str, metric: Metric, fresh: bool, columns: Callable[[StudyRecord | None], dict[str, Any]]
+    database: Database, name: str, goals: Goals, fresh: bool, columns: Callable[[StudyRecord | None], dict[str, Any]]
 ) -> tuple[StudyRecord, str | None]:
     """Creates the study or updates it, and says under which name `fresh` set an older one aside.
 
@@ -94,9 +94,9 @@ def enter(
         else:
             mark = uuid.uuid4().hex[:12]
             tx.execute(_studies.insert().values(id=mark, **columns(None)))
-            optuna_id = tx.optuna.create_new_study([StudyDirection[metric.direction.upper()]], name)
+            optuna_id = tx.optuna.create_new_study(directions(goals), name)
             tx.optuna.set_study_system_attr(optuna_id, MARK, mark)
-            tx.optuna.set_study_system_attr(optuna_id, _METRIC_NAMES, [metric.name])
+            tx.optuna.set_study_system_attr(optuna_id, _METRIC_NAMES, [metric.name for metric in goals.metrics])
         record = _find(tx, name, database)
         assert record
         return record, aside

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import sqlalchemy as sql
 
+from hptune.config.goals import Goals, Point
 from hptune.config.space import canonical
-from hptune.config.task import Metric
 from hptune.search import tables
 from hptune.search.database import Transaction
 from hptune.search.records import State, TrialRecord
@@ -14,8 +14,11 @@ _trials, _evaluations = tables.trials, tables.evaluations
 
 
 class History:
-    def __init__(self, study: str, metric: Metric) -> None:
-        self._study, self._metric = study, metric
+    def __init__(self, study: str, goals: Goals) -> None:
+        self._study, self._goals = study, goals
+        self.longest_complete: int | None = None
+        self.points: dict[int, dict[int, Point]] = {}
+        """Each trial's evaluations by step."""
         self.best: TrialRecord | None = None
         self.trials: dict[int, TrialRecord] = {}
         self.curves: dict[int, dict[int, float]] = {}
@@ -26,26 +29,40 @@ class History:
     def refresh(self, tx: Transaction) -> None:
         """Call before the transaction writes any trial: what is read here is kept even if it rolls back."""
         newest = next(reversed(self.trials), -1)
-        changed = sql.or_(_trials.c.number > newest, _trials.c.number.in_(self.unfinished))
+        stale = set(self.unfinished)
+        if resting := {(number, trial.generation) for number, trial in self.unfinished.items() if trial.resting}:
+            # Nothing changes a resting trial but being claimed, which raises its generation.
+            still = sql.select(_trials.c.number, _trials.c.generation).where(
+                _trials.c.study == self._study, _trials.c.state == State.PAUSED
+            )
+            stale -= {number for number, _ in resting.intersection(map(tuple, tx.execute(still)))}
+        changed = sql.or_(_trials.c.number > newest, _trials.c.number.in_(stale))
         rows = tx.execute(
             _trials.select().where(_trials.c.study == self._study, changed).order_by(_trials.c.number)
         ).all()
         if not rows:
             return
-        curves: dict[int, dict[int, float]] = defaultdict(dict)
-        changed = sql.or_(_evaluations.c.trial > newest, _evaluations.c.trial.in_(self.unfinished))
-        columns = sql.select(_evaluations.c.trial, _evaluations.c.step, _evaluations.c.value)
-        for number, step, value in tx.execute(columns.where(_evaluations.c.study == self._study, changed)):
-            curves[number][step] = value
+        goals, plain = self._goals, len(self._goals.names) == 1
+        curves: dict[int, dict[int, dict[str, float]]] = defaultdict(dict)
+        changed = sql.or_(_evaluations.c.trial > newest, _evaluations.c.trial.in_(stale))
+        columns = sql.select(
+            _evaluations.c.trial, _evaluations.c.step, _evaluations.c.value if plain else _evaluations.c.metrics
+        )
+        for number, step, read in tx.execute(columns.where(_evaluations.c.study == self._study, changed)):
+            curves[number][step] = {goals.names[0]: read} if plain else read
         for row in rows:
             trial = self.trials[row.number] = TrialRecord(**row._mapping)
-            self.curves[trial.number] = dict(sorted(curves[trial.number].items()))
+            own = sorted(curves[trial.number].items())
+            self.curves[trial.number] = {step: values[goals.metrics[0].name] for step, values in own}
+            self.points[trial.number] = {step: goals.point(values) for step, values in own}
             self.tried.add(canonical(trial.params))
             self.unfinished[trial.number] = trial
             if trial.finished:
                 del self.unfinished[trial.number]
-            if trial.state == State.COMPLETE and self.beats_best(trial):
-                self.best = trial
+            if trial.state == State.COMPLETE:
+                self.longest_complete = max(self.longest_complete or 0, len(own))
+                self.best = trial if self.beats_best(trial) else self.best
 
     def beats_best(self, trial: TrialRecord) -> bool:
-        return self.best is None or self._metric.better(trial.value or 0.0, self.best.value or 0.0)
+        better = self.best is None or self._goals.metrics[0].better(trial.value or 0.0, self.best.value or 0.0)
+        return better and trial.feasible

@@ -1,18 +1,19 @@
 """Every write to a trial, each made only while the worker still holds it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sql
 from optuna.exceptions import UpdateFinishedTrialError
 
+from hptune.config.goals import front
 from hptune.search import tables
 from hptune.search.database import Transaction
 from hptune.search.ledger import Ledger
 from hptune.search.records import State, TrialRecord
-from hptune.search.view import OPTUNA_STATES
+from hptune.search.view import OPTUNA_STATES, constraints
 from hptune.tasks.protocol import Checkpoint
 from hptune.training.events import Evaluation
 
@@ -44,7 +45,7 @@ class Lease:
     def __init__(self, ledger: Ledger, trial: TrialRecord, discard: Callable[[str], None]) -> None:
         """`discard` is given each stored folder once nothing points to it any more."""
         self._ledger, self._discard = ledger, discard
-        self._metric = ledger.study.metric
+        self._metric, self._goals = ledger.study.metric, ledger.study.goals
         self._where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
         self._optuna_id: int | None = None
         self._facts: dict[str, Any] = {}
@@ -112,14 +113,14 @@ class Lease:
             tx.execute(_evaluations.delete().where(*own, _evaluations.c.step > step))
             tx.execute(_reports.delete().where(_reports.c.trial_id == change.optuna_id, _reports.c.step > step))
             kept = tx.execute(
-                sql.select(_evaluations.c.step, _evaluations.c.epoch, _evaluations.c.value).where(*own)
+                sql.select(
+                    _evaluations.c.step, _evaluations.c.epoch, _evaluations.c.value, _evaluations.c.metrics
+                ).where(*own)
             ).all()
             trial.epochs = max((row.epoch for row in kept), default=0.0)
             if (trial.best_step or 0) > step:
                 best = min(kept, key=lambda row: (self._metric.rank(row.value), row.step), default=None)
-                trial.value, trial.best_step, trial.model = (
-                    (best.value, best.step, None) if best else (None, None, None)
-                )
+                self._set_best(trial, best and best.step, best and best.metrics, None)
             if to_start:
                 trial.checkpoint, trial.checkpoint_step, trial.checkpoint_seconds = None, 0, 0.0
             if not kept:
@@ -128,8 +129,23 @@ class Lease:
         if to_start or self.trial.generation:
             self._write(work)
 
-    def record(self, evaluation: Evaluation, checkpoint: Checkpoint | None, model: str | None) -> None:
-        """Publishes an evaluation together with its checkpoint, and ends the trial if it should end there."""
+    def _set_best(
+        self, trial: TrialRecord, step: int | None, metrics: Mapping[str, float] | None, model: str | None
+    ) -> None:
+        trial.best_step, trial.model = step, model
+        trial.metrics = {name: metrics[name] for name in self._goals.names} if metrics else {}
+        trial.value = trial.metrics.get(self._metric.name)
+        trial.feasible = not (metrics and self._goals.point(metrics).violation)
+
+    def record(
+        self,
+        evaluation: Evaluation,
+        checkpoint: Checkpoint | None,
+        model: str | None,
+        pausable: bool = True,
+        size: int = 0,
+    ) -> None:
+        """Publishes an evaluation together with its checkpoint, and ends or pauses the trial if it should there."""
         value = evaluation.metrics[self._metric.name]
 
         def work(change: _Change) -> None:
@@ -144,12 +160,9 @@ class Lease:
                     self._close(change, State.PRUNED, "the budget of epochs is spent")
                     return
                 trial.reserved_epochs = evaluation.epoch
-            prune = False
-            if not evaluation.last and evaluation.epoch != trial.settings.get("epochs") and self._ledger.judge.active:
-                self._ledger.history.refresh(tx)
-                prune, trial.memo = self._ledger.judge.should_prune(
-                    self._ledger.history, trial.number, evaluation.number, value
-                )
+            state = State.COMPLETE if evaluation.last else State.RUNNING
+            if not evaluation.last and evaluation.epoch != trial.settings.get("epochs"):
+                state = self._ledger.verdict(tx, change.study_row, trial, evaluation, pausable and bool(checkpoint))
             row = {"study": trial.study, "trial": trial.number, "step": evaluation.number, "epoch": evaluation.epoch}
             details = {"steps": evaluation.steps, "histograms": evaluation.histograms}
             row |= {"value": value, "metrics": evaluation.metrics, "usage": evaluation.usage}
@@ -164,9 +177,13 @@ class Lease:
                 )
                 trial.lost_workers = 0
             if trial.value is None or self._metric.better(value, trial.value):
-                trial.value, trial.best_step, trial.model = value, evaluation.number, model
-            if evaluation.last or (prune and not trial.defaults):
-                self._close(change, State.COMPLETE if evaluation.last else State.PRUNED, None)
+                self._set_best(trial, evaluation.number, evaluation.metrics, model)
+            trial.size = max(trial.size, size)
+            if state is State.PAUSED:
+                trial.resting = True
+                self._pause(change)
+            elif state is not State.RUNNING:
+                self._close(change, state, None)
                 change.unused += [key for key in _keys(checkpoint, model) if key != trial.model]
 
         self._write(work, lock_study=evaluation.last or evaluation.epoch > self.trial.reserved_epochs)
@@ -179,40 +196,49 @@ class Lease:
 
         def work(change: _Change) -> None:
             trial = change.trial
-            trial.state, trial.owner = State.PAUSED, None
             if checkpoint:
                 trial.checkpoint, trial.checkpoint_seconds = checkpoint, trial.seconds
             trial.crashes += crashed
-            change.tx.optuna.set_trial_state_values(change.optuna_id, OPTUNA_STATES[State.PAUSED])
+            self._pause(change)
 
         self._write(work)
+
+    def _pause(self, change: _Change) -> None:
+        change.trial.state, change.trial.owner = State.PAUSED, None
+        change.tx.optuna.set_trial_state_values(change.optuna_id, OPTUNA_STATES[State.PAUSED])
 
     def _close(self, change: _Change, state: State, reason: str | None) -> None:
         trial, storage = change.trial, change.tx.optuna
         trial.state, trial.owner, trial.checkpoint = state, None, None
+        if state is State.FAILED:
+            self._set_best(trial, None, None, None)
+        elif state is State.COMPLETE and not trial.feasible:
+            broken = [name for name, excess in self._goals.excesses(trial.metrics).items() if excess > 0]
+            reason = "outside search.constraints: " + ", ".join(
+                f"{name} is {trial.metrics[name]:.4g}" for name in broken
+            )
         if reason:
             trial.reason = reason.encode(errors="replace").decode().replace("\0", "")[:_REASON_LIMIT]
             storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
-        if state is State.FAILED:
-            trial.value = trial.best_step = None
         if state is not State.COMPLETE:
             trial.model = None
-        storage.set_trial_state_values(
-            change.optuna_id, OPTUNA_STATES[state], None if trial.value is None else [trial.value]
-        )
+        values = [trial.metrics[metric.name] for metric in self._goals.metrics] if trial.metrics else None
+        for key, excess in constraints(self._goals, trial.metrics).items() if values else ():
+            storage.set_trial_system_attr(change.optuna_id, key, excess)
+        storage.set_trial_state_values(change.optuna_id, OPTUNA_STATES[state], values)
         if trial.model:
             self._keep_the_best_models(change)
 
     def _keep_the_best_models(self, change: _Change) -> None:
         trial = change.trial
         kept = (_trials.c.study == trial.study, _trials.c.state == State.COMPLETE, _trials.c.model.is_not(None))
-        others = change.tx.execute(
-            sql.select(_trials.c.number, _trials.c.value, _trials.c.model, _trials.c.defaults).where(*kept)
-        )
-        ranked: list[Any] = [*others, trial]
-        ranked.sort(key=lambda each: (self._metric.rank(each.value), each.number))
+        columns = sql.select(_trials.c.number, _trials.c.metrics, _trials.c.model, _trials.c.defaults)
+        ranked: list[Any] = [*change.tx.execute(columns.where(*kept)), trial]
+        points = {each.number: self._goals.point(each.metrics) for each in ranked}
+        ranked.sort(key=lambda each: (points[each.number], each.number))
+        spared = front(points)
         for loser in ranked[self._ledger.study.spec.search.keep_models :]:
-            if loser.defaults:
+            if loser.defaults or loser.number in spared:
                 continue
             change.unused.append(loser.model)
             if loser is trial:

@@ -1,6 +1,8 @@
 """Hands out a study's trials to one worker, within the budget that all its workers share."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -13,10 +15,13 @@ from hptune.search import presence, tables
 from hptune.search.catalog import MARK, MARKS
 from hptune.search.database import Database, Transaction
 from hptune.search.history import History
+from hptune.search.methods import make_pruner, most_steps
+from hptune.search.promotion import Promoter, Race
 from hptune.search.pruning import Judge
 from hptune.search.records import State, StudyRecord, TrialRecord
 from hptune.search.sampling import Proposal, Proposer
 from hptune.search.view import frozen
+from hptune.training.events import Evaluation
 
 _studies, _trials = tables.studies, tables.trials
 
@@ -41,10 +46,17 @@ class Ledger:
         self.database, self.record, self.study, self.worker = database, record, study, worker
         self.trusts_clock: Callable[[], bool] = lambda: True
         """False just after this worker was itself cut off: the others were too, and get time to renew their leases."""
-        self.history = History(record.id, study.metric)
+        self.history = History(record.id, study.goals)
         self.outputs = record.outputs
         self.judge = Judge(study)
         self._proposer = Proposer(study)
+        self._promoter = None
+        if study.spec.search.pruner.name == "promote":
+            self._promoter = Promoter(
+                make_pruner(study),
+                most_steps(study),
+                study.space.defaults().get("evals_per_epoch", 1) if study.task.shapes else 1,
+            )
 
     def row(self, tx: Transaction, lock: bool = False) -> Any:
         """The study's changing columns. With `lock`, other workers wait here until the transaction ends."""
@@ -53,6 +65,7 @@ class Ledger:
             _studies.c.active_seconds,
             _studies.c.sampler_memo,
             _studies.c.retries,
+            _studies.c.warm_start,
             _studies.c.stopped,
             _studies.c.outputs,
         )
@@ -85,19 +98,68 @@ class Ledger:
         self.history.refresh(tx)
         unfinished = list(self.history.unfinished.values())
         living = self.living_others(tx) if unfinished else set()
-        free = [trial for trial in unfinished if trial.owner not in living]
-        out_of_time = row.active_seconds >= (row.budget["timeout"] or float("inf"))
+        free = [trial for trial in unfinished if trial.owner not in living and not trial.resting]
+        out_of_time = _seconds_left(row) <= 0
         if out_of_time:
             # A trial left by a dead worker is still taken, to be closed.
-            free = [trial for trial in free if trial.state == State.RUNNING]
+            free = [trial for trial in free if trial.state == State.RUNNING or trial.reason]
         for trial in free:
             if taken := self._take(tx, trial):
                 return taken
-        outcome = NoTrial.TIME if out_of_time else self._create(tx, row)
-        busy = any(trial.state == State.RUNNING for trial in unfinished)
-        return NoTrial.WAIT if busy and isinstance(outcome, NoTrial) else outcome
+        race = self._promoter.race(self.history) if self._promoter and any(t.resting for t in unfinished) else None
+        outcome = NoTrial.TIME if out_of_time else self._next(tx, row, race)
+        if isinstance(outcome, TrialRecord):
+            return outcome
+        if any(trial.state == State.RUNNING for trial in unfinished):
+            return NoTrial.WAIT
+        # With no finished model, resting trials are kept for a larger budget to continue.
+        if race and self.history.longest_complete:
+            return self._take(tx, race.resting[0].trial, reason="it was not promoted") or NoTrial.WAIT
+        return outcome
 
-    def _take(self, tx: Transaction, trial: TrialRecord) -> TrialRecord | None:
+    def _next(self, tx: Transaction, row: Any, race: Race | None) -> TrialRecord | NoTrial:
+        """A promoted trial, or else a new one, or else a leader to finish."""
+        if race is None:
+            return self._create(tx, row)
+        epochs, seconds = self.epochs_left(tx, row), _seconds_left(row)
+        if not (due := race.due(epochs, seconds, closing=False)):
+            if surplus := race.surplus():
+                return self._take(tx, surplus.trial, reason="it made room for more promising trials") or NoTrial.WAIT
+            if not isinstance(outcome := self._create(tx, row), NoTrial):
+                return outcome
+            if not (due := race.due(epochs, seconds, closing=True)):
+                return outcome
+        booked = due[0].trial.epochs + due[0].epochs_left
+        return self._take(tx, due[0].trial, reserved_epochs=booked) or NoTrial.WAIT
+
+    def verdict(self, tx: Transaction, row: Any, trial: TrialRecord, evaluation: Evaluation, can_rest: bool) -> State:
+        """What becomes of a running trial with this evaluation, which the history does not hold yet."""
+        if self.judge.active:
+            self.history.refresh(tx)
+            prune, trial.memo = self.judge.should_prune(
+                self.history, trial.number, evaluation.number, evaluation.metrics
+            )
+            return State.PRUNED if prune and not trial.defaults else State.RUNNING
+        if not self._promoter or trial.defaults:
+            return State.RUNNING
+        if evaluation.number not in self._promoter.rungs(trial, self.history):
+            return State.RUNNING
+        self.history.refresh(tx)
+        points = {**self.history.points[trial.number], evaluation.number: self.study.goals.point(evaluation.metrics)}
+        race = self._promoter.race(self.history, (replace(trial, epochs=evaluation.epoch), points))
+        runner = race.runners[trial.number]
+        if not can_rest:
+            return State.RUNNING if race.spares(runner) else State.PRUNED
+        epochs = self.epochs_left(tx, row) + trial.reserved_epochs - evaluation.epoch
+        closing = self._out_of_trials(row) or epochs < trial.settings.get("epochs", 1)
+        return State.RUNNING if runner in race.due(epochs, _seconds_left(row), closing) else State.PAUSED
+
+    def _out_of_trials(self, row: Any) -> bool:
+        return sum(trial.retry_of is None for trial in self.history.trials.values()) >= (
+            row.budget["trials"] or math.inf
+        )
+
+    def _take(self, tx: Transaction, trial: TrialRecord, **more: Any) -> TrialRecord | None:
         orphaned = trial.owner not in (None, self.worker.id)
         where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
         # Its owner may wake and write at this very moment, which the row's lock puts before or after us.
@@ -107,6 +169,8 @@ class Ledger:
             "owner": self.worker.id,
             "generation": trial.generation + 1,
             "lost_workers": _trials.c.lost_workers + int(orphaned),
+            "resting": False,
+            **more,
         }
         if not tx.execute(_trials.update().where(*where, *unchanged).values(change)).rowcount:
             return None
@@ -123,12 +187,10 @@ class Ledger:
             return self._insert(
                 tx, Proposal(self.study.space.settings(failed.params), {}, failed.defaults), failed.number
             )
-        if sum(trial.retry_of is None for trial in self.history.trials.values()) >= (
-            row.budget["trials"] or float("inf")
-        ):
+        if self._out_of_trials(row):
             return NoTrial.TRIALS
         memo = dict(row.sampler_memo)
-        proposal = self._proposer.propose(self.history, memo)
+        proposal = self._proposer.propose(self.history, memo, row.warm_start)
         if proposal is None:
             return NoTrial.SPACE
         # A trial books all its epochs at the start, so that it is never cut off for want of them.
@@ -152,6 +214,7 @@ class Ledger:
             memo=proposal.memo,
             defaults=proposal.defaults,
             retry_of=retry_of,
+            origin=proposal.origin,
             reserved_epochs=proposal.settings.get("epochs", 1),
             owner=self.worker.id,
         )
@@ -160,9 +223,13 @@ class Ledger:
 
     def epochs_left(self, tx: Transaction, row: Any) -> float:
         if row.budget["total_epochs"] is None:
-            return float("inf")
+            return math.inf
         self.history.refresh(tx)
         return row.budget["total_epochs"] - sum(map(_cost, self.history.trials.values())) + 1e-9
+
+
+def _seconds_left(row: Any) -> float:
+    return (row.budget["timeout"] or math.inf) - row.active_seconds
 
 
 def _cost(trial: TrialRecord) -> float:
@@ -171,4 +238,4 @@ def _cost(trial: TrialRecord) -> float:
     if trial.state == State.FAILED:
         # It pays for the epoch that it failed in, or a budget of epochs alone might never run out.
         return min(trial.reserved_epochs, int(trial.epochs) + 1)
-    return trial.epochs if trial.finished else trial.reserved_epochs
+    return trial.epochs if trial.finished or trial.resting or trial.reason else trial.reserved_epochs

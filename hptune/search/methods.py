@@ -13,7 +13,9 @@ from hptune.config.errors import refuse, suggestion
 from hptune.config.schema import Method
 from hptune.config.space import Range
 from hptune.config.study import Study
+from hptune.search.promotion import Rules
 
+STARTUP_TRIALS = 5
 SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
     "tpe": samplers.TPESampler,
     "random": samplers.RandomSampler,
@@ -25,7 +27,8 @@ SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
     "gp": samplers.GPSampler,
     "nsga2": samplers.NSGAIISampler,
 }
-PRUNERS: dict[str, Callable[..., pruners.BasePruner]] = {
+PRUNERS: dict[str, Callable[..., Any]] = {
+    "promote": Rules,
     "median": pruners.MedianPruner,
     "percentile": pruners.PercentilePruner,
     "hyperband": pruners.HyperbandPruner,
@@ -48,18 +51,27 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def make_sampler(method: Method, seed: int, **own: Any) -> samplers.BaseSampler:
-    return SAMPLERS[method.name](**{**own, **method.arguments, "seed": seed})
+    if method.name == "tpe":
+        own = {"n_startup_trials": STARTUP_TRIALS, **own}
+    given = {name: value for name, value in method.arguments.items() if name not in guidance(method)}
+    return SAMPLERS[method.name](**{**own, **given, "seed": seed})
 
 
-def make_pruner(study: Study) -> pruners.BasePruner:
+def guidance(method: Method) -> dict[str, float]:
+    """hptune's own arguments of a sampler: the strength of the prior, and of the spacing between trials."""
+    defaults = {"tpe": {"prior": 1.0, "spacing": 1.0}, "gp": {"prior": 1.0}}.get(method.name, {})
+    return {name: method.arguments.get(name, default) for name, default in defaults.items()}
+
+
+def make_pruner(study: Study) -> Any:
     method = study.spec.search.pruner
     own = {"percentile": {"percentile": 25}, "halving": {"min_resource": 1}}.get(method.name, {})
-    if method.name == "hyperband" and (steps := _most_steps(study)):
+    if method.name == "hyperband" and (steps := most_steps(study)):
         own = {"max_resource": steps}
     return PRUNERS[method.name](**{**own, **method.arguments})
 
 
-def _most_steps(study: Study) -> int | None:
+def most_steps(study: Study) -> int | None:
     domains = [branch.domain for branch in study.space.branches if branch.name == "epochs"]
     epochs = [value for domain in domains for value in ([domain.high] if isinstance(domain, Range) else domain)]
     return int(max(epochs) * study.space.defaults().get("evals_per_epoch", 1)) if epochs else None
@@ -72,6 +84,8 @@ def check_methods(study: Study) -> None:
             "sampler": _problem(search.sampler, SAMPLERS, lambda: make_sampler(search.sampler, 0)),
             "pruner": _problem(search.pruner, PRUNERS, lambda: make_pruner(study)),
         }
+    if search.sampler.name == "cmaes" and len(study.goals.metrics) > 1:
+        problems["sampler"] = "cannot be cmaes, which follows one metric. Use tpe, gp or nsga2."
     refuse(f"{study.document.place('search', key)}: search.{key} {text}" for key, text in problems.items() if text)
 
 
@@ -80,6 +94,10 @@ def _problem(method: Method, known: Mapping[str, Callable[..., Any]], build: Cal
         return f"cannot be {method.name}. {suggestion(method.name, known)}"
     accepted = inspect.signature(known[method.name]).parameters
     for name, value in method.arguments.items():
+        if name in guidance(method):
+            if not isinstance(value, int | float) or value < 0:
+                return f"{method.name} needs {name} to be a number from 0, not {value!r}."
+            continue
         if name not in accepted:
             return (
                 f"{method.name} has no argument {name}. {suggestion(name, [key for key in accepted if key != 'seed'])}"

@@ -1,10 +1,12 @@
 """Asks the study's pruner about a running trial."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from hptune.config.goals import Goals
 from hptune.config.study import Study
 from hptune.search.history import History
 from hptune.search.methods import make_pruner, quiet_optuna
@@ -18,11 +20,14 @@ class Judge:
         self._pruner = make_pruner(study)
         self._sampler = RandomSampler()
         self._seen: dict[int, FrozenTrial] = {}
-        self.active = study.spec.search.pruner.name != "none"
+        self.active = study.spec.search.pruner.name not in ("none", "promote")
 
-    def should_prune(self, history: History, number: int, step: int, value: float) -> tuple[bool, dict[str, Any]]:
+    def should_prune(
+        self, history: History, number: int, step: int, metrics: Mapping[str, float]
+    ) -> tuple[bool, dict[str, Any]]:
         """The verdict on a trial with this new evaluation, and the pruner's notes to store with the trial."""
-        trials = []
+        goals, trials = self._study.goals, []
+        value, point = metrics[self._study.metric.name], goals.point(metrics)
         for place, trial in enumerate(history.trials.values()):
             curve = history.curves[trial.number]
             if trial.number == number:
@@ -35,5 +40,12 @@ class Judge:
                     self._seen[place] = shown
             trials.append(shown)
         with quiet_optuna():
-            study = View(trials, subject, {}).as_study(self._study, self._sampler, self._pruner)
-            return self._pruner.prune(study, subject), subject.system_attrs
+            view = View(trials, subject, {})
+            study = view.as_study(self._study.spec.name, Goals(goals.metrics[:1]), self._sampler, self._pruner)
+            prune = self._pruner.prune(study, subject)
+        # Optuna's pruners see the main metric alone. A trial may be behind in it and still be the best of its kind.
+        if prune and len(goals.names) > 1:
+            prune = any(
+                own[step].covers(point) for other, own in history.points.items() if other != number and step in own
+            )
+        return prune, subject.system_attrs

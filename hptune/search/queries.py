@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from hptune.config.goals import front
 from hptune.search import presence, tables
 from hptune.search.database import Transaction
 from hptune.search.records import State, StudyRecord, TrialRecord
@@ -21,6 +22,7 @@ class Standing:
     counts: dict[str, int]
     epochs: float
     best: TrialRecord | None
+    pareto: list[TrialRecord]
     defaults: TrialRecord | None
     scores: dict[tuple[str, str], dict[str, float]]
     workers: list[tuple[presence.Worker, int | None]]
@@ -36,14 +38,20 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
         counts[_state(state, owner, living)] += count
         epochs += spent
     order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
-    best = _first(tx, _trials.select().where(own, _trials.c.state == State.COMPLETE).order_by(order, _trials.c.number))
+    winners = _trials.select().where(own, _trials.c.state == State.COMPLETE, _trials.c.feasible)
+    best, pareto = _first(tx, winners.order_by(order, _trials.c.number)), []
+    if len((goals := study.goals).metrics) > 1:
+        rows = {row.number: row for row in tx.execute(winners)}
+        numbers = front({number: goals.point(row.metrics) for number, row in rows.items()})
+        pareto = [TrialRecord(**rows[number]._mapping) for number in numbers]
+        best = pareto[0] if pareto else None
     defaults = _first(tx, _trials.select().where(own, _trials.c.defaults).order_by(_trials.c.number.desc()))
     scored = tx.execute(_scores.select().where(_scores.c.study == study.id, _scores.c.metrics.is_not(None)))
     scores = {(row.subject, row.split): row.metrics for row in scored}
     running = sql.select(_trials.c.owner, _trials.c.number).where(own, _trials.c.state == State.RUNNING)
     held = {row.owner: row.number for row in tx.execute(running)}
     return Standing(
-        counts, epochs, best, defaults, scores, [(worker, held.get(worker.id)) for worker in living.values()]
+        counts, epochs, best, pareto, defaults, scores, [(worker, held.get(worker.id)) for worker in living.values()]
     )
 
 

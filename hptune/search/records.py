@@ -9,6 +9,7 @@ import xxhash
 
 from hptune.artifacts.store import ArtifactStore
 from hptune.config.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.goals import Goals, as_list
 from hptune.config.parameters import LOOP_PARAMETERS
 from hptune.config.space import Settings, canonical
 from hptune.config.task import Metric
@@ -43,6 +44,8 @@ class StudyRecord:
     sampler_memo: dict[str, Any]
     retries: list[int]
     """The failed trials whose settings are to be run again."""
+    warm_start: dict[str, list[Settings]]
+    """The settings to try first, by the study that they are from."""
     stopped: bool
     queued: bool
     """Whether `hptune worker` should serve it."""
@@ -52,8 +55,13 @@ class StudyRecord:
     active_until: float
 
     @property
+    def goals(self) -> Goals:
+        metrics = map(Metric, as_list(self.identity["metric"]), as_list(self.identity["direction"]))
+        return Goals(tuple(metrics), self.identity["search.constraints"] or {})
+
+    @property
     def metric(self) -> Metric:
-        return Metric(self.identity["metric"], self.identity["direction"])
+        return self.goals.metrics[0]
 
     def store(self, outputs: Iterable[str] = ()) -> ArtifactStore:
         """A study keeps to a folder of its own inside its output, which may hold other things."""
@@ -75,8 +83,17 @@ class TrialRecord:
     defaults: bool = False
     retry_of: int | None = None
     value: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What the study's goals name, at the best evaluation."""
+    feasible: bool = True
+    resting: bool = False
+    """Whether it is paused at a rung, and waits to be promoted."""
+    size: float = 0.0
+    origin: str | None = None
+    """Where its settings come from, if not from the sampler."""
     best_step: int | None = None
     reason: str | None = None
+    """On an unfinished trial, it says that the trial is to be pruned, and why."""
     epochs: float = 0.0
     reserved_epochs: float = 0.0
     seconds: float = 0.0

@@ -1,6 +1,8 @@
 """Chooses a new trial's settings, never the same ones twice."""
 
 import copy
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +15,17 @@ from optuna.trial import FrozenTrial, TrialState
 from hptune.config.space import Settings, canonical
 from hptune.config.study import Study
 from hptune.search.history import History
-from hptune.search.methods import make_sampler, quiet_optuna
+from hptune.search.methods import STARTUP_TRIALS, guidance, make_sampler, quiet_optuna
+from hptune.search.priors import Spacing, from_prior, near_default
 from hptune.search.records import State, TrialRecord
-from hptune.search.view import OPTUNA_STATES, Encodings, View, frozen
+from hptune.search.view import OPTUNA_STATES, Encodings, View, constraints, frozen
 
-_OWN_DRAWS = 3
+_CANDIDATES = (24, 4, 1)
+_OWN_DRAWS = len(_CANDIDATES)
 _RANDOM_DRAWS = 20
+_ROAMING_DRAWS, _SPACED_TRIALS = 5, 200
+_FAR_OUTSIDE = 1e3
+_FIRST_TRIED = "hptune:first_tried"
 
 
 @dataclass(frozen=True)
@@ -26,45 +33,92 @@ class Proposal:
     settings: Settings
     memo: dict[str, Any]
     defaults: bool = False
+    origin: str | None = None
 
 
 class Proposer:
     def __init__(self, study: Study) -> None:
-        self._study, self._space = study, study.space
+        self._study, self._space, self._goals = study, study.space, study.goals
         self._method = study.spec.search.sampler
+        self._seed = self._method.arguments.get("seed", study.spec.search.seed)
+        self._promotes = study.spec.search.pruner.name == "promote"
         self.encodings = Encodings(study.space)
+        self._spacing = Spacing(study.space)
         self._seen: dict[int, FrozenTrial] = {}
 
-    def propose(self, history: History, study_memo: dict[str, Any]) -> Proposal | None:
+    def propose(
+        self, history: History, study_memo: dict[str, Any], warm: Mapping[str, list[Settings]]
+    ) -> Proposal | None:
         """None when every point of the space has been tried. Samplers may note things in `study_memo`."""
         if not history.trials and self._space.has_defaults:
             return Proposal(self._space.defaults(), {}, defaults=True)
-        past = self._past(history)
+        generator = np.random.default_rng([self._seed, len(history.trials)])
+        if given := self._given(history, study_memo, warm, generator):
+            return given
+        past, own = self._past(history), guidance(self._method)
+        trials = list(history.trials.values())
+        settings, roams = [trial.settings for trial in trials], generator.random() < self._spacing.roaming
+        spacing = own.get("spacing", 0) * (len(past) < _SPACED_TRIALS)
+        follows_prior = generator.random() < self._pull(len(past), own.get("prior", 0))
+        crowded: list[tuple[float, Proposal]] = []
         for draw in range(_OWN_DRAWS + _RANDOM_DRAWS):
-            with quiet_optuna():
-                proposal = self._draw(self._sampler(len(past), draw), past, study_memo)
+            if follows_prior and draw < _OWN_DRAWS:
+                proposal = Proposal(from_prior(self._space, generator), {})
+            else:
+                with quiet_optuna():
+                    proposal = self._draw(self._sampler(len(past), draw), past, study_memo)
             if self._is_new(proposal.settings, history):
-                return proposal
-        points = self._space.grid(np.random.default_rng([self._study.spec.search.seed, len(past)]).random)
+                room, place = self._spacing.nearest(proposal.settings, settings) if spacing else (math.inf, -1)
+                beside_a_failure = draw >= _OWN_DRAWS and place >= 0 and trials[place].state == State.FAILED
+                if room >= spacing and not beside_a_failure:
+                    return proposal
+                crowded.append((-math.inf if beside_a_failure else room, proposal))
+            if crowded and draw + 1 >= _OWN_DRAWS + _ROAMING_DRAWS * roams:
+                return max(crowded, key=lambda each: each[0])[1]
+        points = self._space.grid(generator.random)
         return next((Proposal(point, {}) for point in points if self._is_new(point, history)), None)
+
+    def _given(
+        self, history: History, memo: dict[str, Any], warm: Mapping[str, list[Settings]], generator: np.random.Generator
+    ) -> Proposal | None:
+        """The next settings that the user listed, or else the next best of the earlier studies, which take turns."""
+        ranked = [(rank, f"from {name}", given) for name, own in warm.items() for rank, given in enumerate(own)]
+        listed = [(-1, "try_first", given) for given in self._study.spec.search.try_first]
+        for _, origin, given in sorted([*listed, *ranked], key=lambda each: each[0]):
+            if canonical(given) not in memo.get(_FIRST_TRIED, ()):
+                memo[_FIRST_TRIED] = [*memo.get(_FIRST_TRIED, ()), canonical(given)]
+                settings = self._space.completed(given, lambda branch: near_default(branch, generator))
+                if self._is_new(settings, history):
+                    return Proposal(settings, {}, origin=origin)
+        return None
+
+    def _pull(self, trials: int, strength: float) -> float:
+        """The chance that a trial is drawn near the defaults. It fades once the sampler has something to go by."""
+        if not self._space.has_defaults:
+            return 0.0
+        return strength / 2 * min(1.0, (STARTUP_TRIALS - 1) / max(1, trials)) ** 3
 
     def _is_new(self, settings: Settings, history: History) -> bool:
         return canonical(self._space.params(settings)) not in history.tried
 
     def _sampler(self, number: int, draw: int) -> BaseSampler:
         """Seeded by the trial's number, so that a restart or a second worker does not replay the same draws."""
-        seed = self._method.arguments.get("seed", self._study.spec.search.seed)
+        seed = self._seed
         own = int(np.random.SeedSequence([seed, number, draw]).generate_state(1)[0])
         if draw >= _OWN_DRAWS:
             return RandomSampler(own)
         if self._method.name == "qmc":
             # One sequence serves the whole study. Only conditional parameters are drawn beside it.
             return make_sampler(self._method, seed, independent_sampler=RandomSampler(own))
-        return make_sampler(self._method, own)
+        # TPE's favourite is often a trial that exists. With fewer candidates it strays further, among the good ones.
+        strays = {"n_ei_candidates": _CANDIDATES[draw]} if self._method.name == "tpe" else {}
+        return make_sampler(self._method, own, **strays)
 
     def _draw(self, sampler: BaseSampler, past: list[FrozenTrial], study_memo: dict[str, Any]) -> Proposal:
         subject = frozen(len(past), TrialState.RUNNING)
-        study = View([*past, subject], subject, study_memo).as_study(self._study, sampler, NopPruner())
+        study = View([*past, subject], subject, study_memo).as_study(
+            self._study.spec.name, self._goals, sampler, NopPruner()
+        )
         trial = optuna.Trial(study, subject.number)
         settings = self._space.assign(lambda branch: self.encodings[branch.key].suggest(trial))
         # TPE notes its draw for other workers to see before it is stored; here it is stored at once.
@@ -85,23 +139,31 @@ class Proposer:
         if not all(trial.settings[branch.name] in branch.domain for branch in self._space.active(trial.settings)):
             # The bounds have moved away from this trial. Samplers pass over failed ones.
             return frozen(place, TrialState.FAIL)
-        state = OPTUNA_STATES[State(trial.state)] if trial.finished else TrialState.RUNNING
-        if state is TrialState.FAIL:
-            # TPE ranks a trial that was pruned before any report below all others, and so learns to avoid it.
-            state, curve = TrialState.PRUNED, {}
         params, distributions = self.encodings.in_optuna(trial.settings)
-        value = trial.value if trial.finished else None
-        fields = {"params": params, "distributions": distributions, "system_attrs": trial.memo}
-        return frozen(place, state, value=value, intermediate_values=curve, **fields)
+        fields: dict[str, Any] = {"params": params, "distributions": distributions, "system_attrs": trial.memo}
+        if trial.state == State.FAILED or (trial.finished and trial.value is None):
+            # TPE ranks a trial that was pruned before any report below all others, and so learns to avoid it.
+            fields["system_attrs"] = trial.memo | {f"constraints:{name}": _FAR_OUTSIDE for name in self._goals.bounds}
+            return frozen(place, TrialState.PRUNED, **fields)
+        if trial.value is None or not (trial.finished or self._promotes):
+            return frozen(place, TrialState.RUNNING, **fields)
+        fields["system_attrs"] = trial.memo | constraints(self._goals, trial.metrics)
+        # A trial stands for the best that it has shown. One that went further has had the time to show more.
+        ranks_by_step = self._method.name == "tpe" and not self._promotes and len(self._goals.metrics) == 1
+        state = OPTUNA_STATES[State(trial.state)] if ranks_by_step else TrialState.COMPLETE
+        values = [trial.metrics[metric.name] for metric in self._goals.metrics]
+        return frozen(place, state, values=values, intermediate_values=curve, **fields)
 
     def _with_failures_as_worst(self, past: list[FrozenTrial]) -> list[FrozenTrial]:
-        """The other samplers learn from complete trials only, so pruned and failed ones are shown as such."""
-        values = [trial.value for trial in past if trial.value is not None]
-        if not values:
+        """The other samplers learn from complete trials only, so failed ones are shown as such."""
+        if not (scored := [trial.values for trial in past if trial.values]):
             return past
-        worst = max(values, key=self._study.metric.rank)
+        worst = [
+            max(own, key=metric.rank)
+            for own, metric in zip(zip(*scored, strict=True), self._goals.metrics, strict=True)
+        ]
         for place, trial in enumerate(past):
             if trial.state is TrialState.PRUNED:
                 shown = past[place] = copy.copy(trial)
-                shown.state, shown.values = TrialState.COMPLETE, [worst if trial.value is None else trial.value]
+                shown.state, shown.values = TrialState.COMPLETE, worst
         return past

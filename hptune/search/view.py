@@ -12,8 +12,8 @@ from optuna.storages import InMemoryStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from hptune.config.goals import Goals
 from hptune.config.space import Branch, Choices, Space, canonical
-from hptune.config.study import Study
 from hptune.search.records import State
 
 OPTUNA_STATES = {
@@ -73,6 +73,15 @@ class Encodings(dict[str, Encoding]):
         return params, {branch.key: self[branch.key].distribution for branch in active}
 
 
+def directions(goals: Goals) -> list[StudyDirection]:
+    return [StudyDirection[metric.direction.upper()] for metric in goals.metrics]
+
+
+def constraints(goals: Goals, values: Mapping[str, float]) -> dict[str, float]:
+    """The system attributes that `Trial.set_constraint` would write."""
+    return {f"constraints:{name}": excess for name, excess in goals.excesses(values).items()}
+
+
 def frozen(number: int, state: TrialState, **fields: Any) -> FrozenTrial:
     empty: dict[str, Any] = {
         name: {} for name in ("params", "distributions", "user_attrs", "system_attrs", "intermediate_values")
@@ -95,9 +104,9 @@ class View(InMemoryStorage):
         super().__init__()
         self._shown, self._subject, self._memo = trials, subject, memo
 
-    def as_study(self, study: Study, sampler: Any, pruner: Any) -> optuna.Study:
-        self.create_new_study([StudyDirection[study.metric.direction.upper()]], study.spec.name)
-        return optuna.Study(study.spec.name, self, sampler, pruner)
+    def as_study(self, name: str, goals: Goals, sampler: Any, pruner: Any) -> optuna.Study:
+        self.create_new_study(directions(goals), name)
+        return optuna.Study(name, self, sampler, pruner)
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None

@@ -45,12 +45,12 @@ class ClassificationTask(TransformerTask):
     def checks(self) -> Iterator[Check]:
         yield from super().checks()
         yield self.rehearsal, (case for case in self.study.space.cases("loss") if "loss" in case)
-        if self.study.own_metrics or self.study.metric.name in RANKING_METRICS:
+        if self.study.own_metrics or self.study.judges_by(*RANKING_METRICS):
             yield self._check_metrics, [self.study.space.defaults()]
 
     def _check_metrics(self, settings: Settings) -> None:
         learner: Any = self.rehearsal(settings)
-        place, metric = self.study.document.place("metric"), self.study.metric
+        place, metric = self.study.document.place("metric"), self.study.judges_by(*RANKING_METRICS)
         for split in list(self.data.splits)[1:]:
             guesses = np.random.default_rng(0).normal(size=(len(self.data.splits[split]), learner.facts["outputs"]))
             try:
@@ -60,10 +60,10 @@ class ClassificationTask(TransformerTask):
             except Exception as error:
                 names = " or ".join(self.study.own_metrics.values())
                 raise InputError(f"{place}: {names} raised {one_line(error)} on this data. Mend that.") from error
-            if metric.name in RANKING_METRICS and metric.name not in result:
+            if metric and metric not in result:
                 raise InputError(
                     f"{place}: no first text of the {split} split has both a relevant and an irrelevant row, "
-                    f"so {metric.name} has nothing to rank. Use average_precision."
+                    f"so {metric} has nothing to rank. Use average_precision."
                 )
 
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "ClassificationLearner":

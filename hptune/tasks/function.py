@@ -43,7 +43,7 @@ class FunctionTask(OwnCodeTask):
 
 def _with_return_value(scores: Iterator[object], trial: Trial) -> Generator[Report, None, None]:
     """A generator's return value counts only if it never yielded, in this run or an earlier one."""
-    reported = trial.epoch > 0
+    reported = vars(trial)["epoch"] > 0
     try:
         while True:
             score = next(scores)

@@ -39,6 +39,11 @@ class Trial:
     epoch: int = 0
     state: dict[str, Any] = field(default_factory=dict)
 
+    def __getattribute__(self, name: str) -> Any:
+        if name == "epoch":
+            vars(self)["_epoch_was_read"] = True
+        return super().__getattribute__(name)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -85,6 +90,11 @@ class OwnCodeRun:
         self.facts: dict[str, Any] = {}
         self.notices: list[str] = []
 
+    @property
+    def pausable(self) -> bool:
+        # A function may save its model at each epoch with no thought of being continued.
+        return bool(self._trial.state) or "_epoch_was_read" in vars(self._trial)
+
     def events(self) -> Generator[Evaluation, None, None]:
         task = self._task
         try:
@@ -115,7 +125,7 @@ class OwnCodeRun:
             (folder / _STATE_FILE).write_text(state)
 
         # One copy serves as both.
-        key = shelf.put(f"epoch-{self._done}", write)
+        key = shelf.put("epoch", write)
         return key if model and files else None, key if checkpoint else None
 
     def _state(self) -> str:

@@ -212,7 +212,7 @@ class ModuleLearner(Learner):
         result = {"loss": total / weights if weights else float("nan")}
         if len(counted := [each for each in hits if each is not None]) == len(hits):
             result["accuracy"] = torch.cat(counted).double().mean().item()
-        elif study.metric.name == "accuracy" and not study.metric.function:
+        elif study.judges_by("accuracy"):
             raise TrialFailed(
                 "accuracy needs a score for each class, and class numbers as targets; choose another metric"
             )
@@ -235,6 +235,10 @@ class ModuleLearner(Learner):
         if outputs.shape[classes] < 2 or (predicted := outputs.argmax(classes)).shape != targets.shape:
             return None
         return (predicted == targets)[targets != getattr(function, "ignore_index", -100)]
+
+    def predictor(self, row: int) -> Callable[[], object]:
+        (positional, named), _ = self.load(np.array([row]), "validation").inputs
+        return lambda: self.model(*positional, **named)
 
     def projection(self) -> Projection:
         outputs, targets, _ = (

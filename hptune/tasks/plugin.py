@@ -1,7 +1,7 @@
 """A task class of the user's own, on the shared loop."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,10 @@ class PluginLearner(Learner):
             study, as_metrics(result, main, study.spec.task), {"model": self.model, "rows": rows}
         )
         return as_metrics(metrics, study.metric.name, study.spec.task)
+
+    def predictor(self, row: int) -> Callable[[], object]:
+        batch = self.load(np.array([row]), "validation")
+        return lambda: self.loss(batch)
 
     def save(self, folder: Path) -> None:
         save_module(self.model, folder, {"params": self._task.study.secrets.hide(self._settings)})

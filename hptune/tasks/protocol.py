@@ -30,11 +30,14 @@ class Shelf:
 
     store: ArtifactStore
     home: str
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The bytes of the latest folder that was put under each label."""
 
     def put(self, label: str, write: Callable[[Path], None]) -> str:
         key = new_key(self.home, label)
         with self.store.writing(key) as folder:
             write(folder)
+            self.sizes[label] = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         return key
 
 
@@ -45,6 +48,10 @@ class Run(Protocol):
     """Whether it can be checkpointed between evaluations."""
     abandonable: bool
     """Whether an exception thrown into the run right now would leave it fit to checkpoint."""
+
+    @property
+    def pausable(self) -> bool:
+        """Whether it is known to continue from its checkpoint, and not to start over on top of it."""
 
     @property
     def notices(self) -> list[str]:

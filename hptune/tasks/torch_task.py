@@ -19,6 +19,7 @@ from hptune.data.dataset import Dataset
 from hptune.tasks.onnx_export import export_onnx
 from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
 from hptune.training.adaptation import Adaptation, asked_for
+from hptune.training.costs import costs
 from hptune.training.hardware import Hardware, reuse_freed_memory
 from hptune.training.learner import Learner
 from hptune.training.loop import Training
@@ -34,7 +35,7 @@ _STEPS_TO_TRY = 100
 
 
 class TorchRun(Training):
-    suspendable = True
+    suspendable = pausable = True
 
     def keep(self, shelf: Shelf, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
         weights = shelf.put("model", self.save_model) if model else None
@@ -103,7 +104,7 @@ class TorchTask:
             # It loaded when the study was checked, so the trial is not to blame.
             raise HptuneError(self.study.problem(problem.parameter, problem.reason)) from None
         seed_all(recipe.seed)
-        training = TorchRun(learner, recipe.settings, self.study, recipe.seed)
+        training = TorchRun(learner, recipe.settings, self.study, recipe.seed, len(self.data.splits["validation"]))
         training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
         return training
 
@@ -114,7 +115,7 @@ class TorchTask:
         except Unsuitable as problem:
             raise InputError(str(problem)) from None
         with learner.evaluating():
-            return learner.evaluate(split)
+            return learner.evaluate(split) | costs(learner, self.study.goals.names, len(self.data.splits["validation"]))
 
     def convert(self, recipe: Recipe, weights: Path, to: Path) -> float:
         learner: Any = self.build(recipe, Hardware.resolve("cpu", "fp32"), weights)

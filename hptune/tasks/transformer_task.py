@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,17 +45,17 @@ class TransformerTask(TorchTask):
 
     def _comparable(self) -> Callable[[Settings], None]:
         """A check that all trials predict the same tokens, where the study's metric is a mean over them."""
-        metric, seen = self.study.metric, dict[str, Settings]()
+        metric, seen = self.study.judges_by(*self.token_metrics), dict[str, Settings]()
 
         def check(settings: Settings) -> None:
             learner: Any = self.rehearsal(settings)
-            if metric.name in self.token_metrics and not metric.function:
+            if metric:
                 seen.setdefault(xxhash.xxh3_64_hexdigest(learner.predicted_tokens().tobytes()), settings)
             if len(seen) > 1:
                 first = next(iter(seen.values()))
                 raise Unsuitable(
                     next((name for name in _TOKEN_PARAMETERS if first.get(name) != settings.get(name)), "model"),
-                    f"changes which tokens are predicted, so trials could not be compared by {metric.name}. "
+                    f"changes which tokens are predicted, so trials could not be compared by {metric}. "
                     "Give it one value, or use another metric.",
                 )
 
@@ -155,6 +156,12 @@ class TransformerLearner(Learner):
             self.notices.append(
                 f"{full} of {len(tokens)} training {what} fill the {parameter} of {limit} tokens; any more is cut."
             )
+
+    def predictor(self, row: int) -> Callable[[], object]:
+        tokens = self.inputs("validation")
+        inputs = tokens.padded(np.array([row % len(tokens)]), self.device)
+        run = self.model.generate if self.model.config.is_encoder_decoder and self.model.can_generate() else self.model
+        return partial(run, **{name: values for name, values in inputs.items() if name != "asked"})
 
     def projection(self) -> Projection:
         tokens = self.inputs("validation")

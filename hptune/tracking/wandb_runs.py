@@ -147,7 +147,8 @@ class WandbRuns(Tracker):
             return
         run = run or self._open(end.start, online=self._is_online())
         try:
-            if not live:
+            # An online run has logged its history already, even if the trial ends without running again.
+            if not live and not (self._online and end.start.resumed):
                 for evaluation in end.history():
                     for row in (*map(_step_row, evaluation.steps), self._evaluation_row(evaluation)):
                         run.log(row)

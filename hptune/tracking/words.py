@@ -12,6 +12,8 @@ from hptune.training.events import Evaluation, Step
 def score(value: float | None) -> str:
     if value is None:
         return "-"
+    if abs(value) >= 2 and value == int(value) and abs(value) < 1e12:
+        return f"{value:,.0f}"
     return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.3e}"
 
 

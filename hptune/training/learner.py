@@ -1,6 +1,6 @@
 """What the loop needs of a task's model and loss."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +52,10 @@ class Learner:
 
     def evaluate(self, split: str) -> dict[str, float]:
         """Called inside `evaluating`."""
+        raise NotImplementedError
+
+    def predictor(self, row: int) -> Callable[[], object]:
+        """What a user of the model would run for this one validation row, with its input made ready."""
         raise NotImplementedError
 
     def projection(self) -> Projection:

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from hptune.config.study import Study
+from hptune.config.task import COSTS
 from hptune.training.adaptation import Adaptation
+from hptune.training.costs import costs
 from hptune.training.events import Evaluation, Projection, Step, TrialFailed
 from hptune.training.learner import Batch, Learner
 from hptune.training.optimizers import RATE_SHARE, build_optimizer
@@ -38,8 +40,12 @@ class Training:
 
     abandonable = False
 
-    def __init__(self, learner: Learner, settings: Mapping[str, Any], study: Study, seed: int) -> None:
+    def __init__(
+        self, learner: Learner, settings: Mapping[str, Any], study: Study, seed: int, validation_rows: int
+    ) -> None:
         self.learner, self.settings, self.spec, self.metric = learner, settings, study.spec, study.metric
+        self._costs = [name for name in COSTS if study.judges_by(name)]
+        self._validation_rows = validation_rows
         self.hardware = hardware = learner.hardware
         self.adaptation = Adaptation(learner.module, settings)
         self.penalty = Penalty(learner.module, settings, study.folder)
@@ -158,7 +164,10 @@ class Training:
         progress.evaluations += 1
         epoch = progress.evaluations / self.settings["evals_per_epoch"]
         histograms = _histograms(self.adaptation.trained) if self.spec.tracking.histograms else {}
-        metrics, usage = dict(progress.metrics), self._meter.read()
+        usage = self._meter.read()
+        measured = {**self.adaptation.facts, **usage} if steps else {}
+        progress.metrics |= {name: measured[name] for name in self._costs if name in measured}
+        metrics = dict(progress.metrics)
         return Evaluation(progress.evaluations, epoch, metrics, self.finished, steps, histograms, usage, projection)
 
     def _validate(self) -> tuple[dict[str, float], Projection | None]:
@@ -166,7 +175,7 @@ class Training:
         with self._meter.timing("evaluation"), learner.evaluating(), self.adaptation.merged():
             self.abandonable = True
             try:
-                metrics = learner.evaluate("validation")
+                metrics = learner.evaluate("validation") | costs(learner, self._costs, self._validation_rows)
                 if self.spec.train_metrics:
                     metrics |= {f"train_{name}": value for name, value in learner.evaluate("train").items()}
                 return metrics, learner.projection() if self.spec.tracking.embeddings else None

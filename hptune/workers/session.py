@@ -115,7 +115,7 @@ class Session:
 
         attempt = Attempt(lease, self._study, self._child, self._store, self._observer, halted)
         try:
-            if not self._halted():
+            if lease.trial.reason or not self._halted():
                 attempt.run()
         except (HptuneError, KeyboardInterrupt):
             with suppress(HptuneError):

@@ -1,20 +1,16 @@
 """The ledger, the samplers and the pruners on a real database, with made-up curves in place of training."""
 
 import math
-from contextlib import ExitStack
 from pathlib import Path
 
 import optuna
 import pytest
 
 import hptune
-from hptune.api.entering import enter
-from hptune.api.target import Target
 from hptune.search import catalog, tables
 from hptune.search.lease import Lease, LeaseLost
-from hptune.search.ledger import Ledger, NoTrial, StudyGone
+from hptune.search.ledger import NoTrial, StudyGone
 from hptune.search.methods import PRUNERS, SAMPLERS
-from hptune.search.presence import Worker
 from hptune.search.records import State
 from hptune.tracking.observer import Observer
 from hptune.training.events import Evaluation
@@ -33,33 +29,12 @@ SPACE = {
 }
 
 
-class NoChild:
-    def ask(self, request):
-        pass
-
-
 class Notices(Observer, list):
     notice = list.append
 
 
-@pytest.fixture
-def join():
-    with ExitStack() as stack:
-
-        def join(values, fresh=False, observer=None):
-            target = Target.of(values)
-            study, data = target.prepare()
-            database = stack.enter_context(target.database())
-            record = enter(
-                database, target, study, data, NoChild(), fresh, Observer() if observer is None else observer
-            )
-            return Ledger(database, record, study, Worker.this_process())
-
-        yield join
-
-
 def study(params=SPACE, **search):
-    return tiny.study("some/model", params=params, search=search)
+    return tiny.study("some/model", params=params, search={"pruner": "median", **search})
 
 
 def bowl(settings):
@@ -70,13 +45,16 @@ def spend(ledger, score=bowl, removed=None):
     while not isinstance(trial := ledger.claim(), NoTrial):
         lease = Lease(ledger, trial, (removed if removed is not None else []).append)
         epochs = trial.settings["epochs"]
-        for epoch in range(1, epochs + 1):
+        if trial.reason:
+            lease.finish(State.PRUNED, trial.reason)
+            continue
+        for epoch in range(int(trial.epochs) + 1, epochs + 1):
             if (value := score(trial.settings)) is None:
                 lease.finish(State.FAILED, "it fails")
             else:
                 evaluation = Evaluation(epoch, epoch, {"spearman": value + epoch / 100}, last=epoch == epochs)
                 lease.record(evaluation, f"checkpoint-{trial.number}-{epoch}", f"model-{trial.number}-{epoch}")
-            if lease.trial.finished:
+            if lease.trial.state != State.RUNNING:
                 break
     return trial, list(ledger.history.trials.values())
 
@@ -183,7 +161,11 @@ def test_bounds_budget_tracking_and_locations_may_change(join):
     spend(join(values))
     values["data"]["train"] = str(Path("train.csv").rename("moved.csv"))
     values["params"] = {**values["params"], "warmup_ratio": {"low": 0.5, "high": 0.6}}
-    _, trials = spend(join({**values, "search": {"trials": 20}, "tracking": {"wandb": True}, "output": "elsewhere"}))
+    _, trials = spend(
+        join(
+            {**values, "search": {"trials": 20, "pruner": "median"}, "tracking": {"wandb": True}, "output": "elsewhere"}
+        )
+    )
     assert len(trials) == 20
     assert all(0.5 <= trial.params["warmup_ratio"] <= 0.6 for trial in trials[12:])
 

@@ -55,6 +55,7 @@ CASES = {
     "optimizer.betas": ({"optimizer.betas": [0.8, 0.95]}, lambda t: group(t)["betas"], (0.8, 0.95)),
     "weight_decay": ({"weight_decay": 0.2}, lambda t: group(t)["weight_decay"], 0.2),
     "max_length": ({"max_length": 7}, widest_input, 7),
+    "truncate_dim": ({"truncate_dim": 5}, lambda t: t.learner.model.encode("a1").shape, (5,)),
     "dropout": ({"dropout": 0.35}, dropout_rates, {0.35}),
     "loss": ({"loss": "cosinesimilarity"}, lambda t: type(t.learner.criterion), losses.CosineSimilarityLoss),
     "loss.scale": ({"loss.scale": 7.5}, lambda t: t.learner.criterion.scale, 7.5),

@@ -39,8 +39,8 @@ class Embedded:
         return vectors[torch.tensor(ids[chosen])]
 
 
-def split_metrics(embedded: Embedded, data: Dataset, split: str, also: str) -> dict[str, float]:
-    """`also` names the study's metric, which may be a retrieval metric at a depth of its own."""
+def split_metrics(embedded: Embedded, data: Dataset, split: str, also: list[str]) -> dict[str, float]:
+    """`also` names the study's metrics, which may be retrieval metrics at depths of their own."""
     model, each_row, distinct = embedded.model, partial(embedded.rows, split), partial(embedded.distinct, split)
 
     def pairwise(first: str, second: str) -> np.ndarray:
@@ -64,7 +64,7 @@ def split_metrics(embedded: Embedded, data: Dataset, split: str, also: str) -> d
         documents = embedded.rows("corpus", "positive")
         document = pc.index_in(rows["document_id"], data.corpus["id"]).to_numpy()
     relevant = np.stack([query, document], axis=1)
-    return result | metrics.retrieval(queries, documents, relevant, model.similarity, (*METRICS[shape.name], also))
+    return result | metrics.retrieval(queries, documents, relevant, model.similarity, (*METRICS[shape.name], *also))
 
 
 def _embed(model: SentenceTransformer, tokens: Tokens) -> Tensor:

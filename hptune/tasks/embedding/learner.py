@@ -1,7 +1,8 @@
 """One trial's embedding model and loss, as the training loop sees them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -117,11 +118,13 @@ class EmbeddingLearner(Learner):
             return _summed(self.criterion(features, labels))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        metric, embedded = self._study.metric, Embedded(self.model, self._texts)
-        result = split_metrics(embedded, self._data, split, metric.name)
+        embedded, names = Embedded(self.model, self._texts), self._study.goals.names
+        result = split_metrics(embedded, self._data, split, names)
+        if "embedding_size" in names:
+            result["embedding_size"] = self.model.get_embedding_dimension()
         if self._scores_loss and self._data.shapes[split].name == self._data.shapes["train"].name:
             # A split on which no batch has a negative has no loss, which matters only if that is the metric.
-            with suppress(*(TrialFailed,) * (metric.name != "loss")):
+            with suppress(*(TrialFailed,) * ("loss" not in names)):
                 result["loss"] = self._mean_loss(embedded, split)
         return added_to(result, self._study, lambda reference: self._own_metric(reference, split))
 
@@ -141,6 +144,16 @@ class EmbeddingLearner(Learner):
 
     def _first_column(self) -> Column:
         return self._texts.column(self.model, "validation", self._data.shapes["validation"].texts[0])
+
+    def predictor(self, row: int) -> Callable[[], object]:
+        column = self._first_column()
+        features = column.tokens.features(self.model, column.ids[[row]], self._device)
+
+        def predict() -> None:
+            with answering(self.model[0], partial(type(self.model[0]).forward, self.model[0])):
+                self.model(features)
+
+        return predict
 
     def projection(self) -> Projection:
         column = self._first_column()
@@ -188,7 +201,7 @@ class EmbeddingLearner(Learner):
     def save(self, folder: Path) -> None:
         self.model.save(str(folder), create_model_card=False)
         # The model does not need them, but the validation loss of these weights does.
-        if self._study.metric.name == "loss" and (weights := self._loss_weights()):
+        if self._study.judges_by("loss") and (weights := self._loss_weights()):
             torch.save({name: weight.detach() for name, weight in weights.items()}, folder / _LOSS_FILE)
 
     def load_loss_weights(self, folder: Path) -> None:

@@ -48,6 +48,11 @@ class Models:
 def configure(model: SentenceTransformer, settings: Mapping[str, Any]) -> None:
     if (length := settings.get("max_length")) is not None:
         _set_max_length(model, length, settings["model"])
+    if (size := settings.get("truncate_dim")) is not None:
+        model.truncate_dim = None
+        if size > (whole := model.get_embedding_dimension()):
+            raise Unsuitable("truncate_dim", f"is {size}, but {settings['model']} has {whole} dimensions. Lower it.")
+        model.truncate_dim = size
     if (rate := settings.get("dropout")) is not None:
         set_dropout(model, rate, settings["model"])
 

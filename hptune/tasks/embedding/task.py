@@ -41,9 +41,15 @@ class EmbeddingTask(TorchTask):
         settings = recipe.settings
         if weights:
             model = self._models.load(str(weights), weights.name)
-            # Where the length limit is searched, saved weights bring their own.
-            if not self.study.space.varies("max_length"):
-                configure(model, settings)
+            # What is searched, saved weights bring along.
+            configure(
+                model,
+                {
+                    name: value
+                    for name, value in settings.items()
+                    if name == "model" or not self.study.space.varies(name)
+                },
+            )
             texts = Texts(self.data, model)
         else:
             model = self._models.fresh(settings["model"])
@@ -55,7 +61,7 @@ class EmbeddingTask(TorchTask):
         forward = FastForward.install(model.to(hardware.device), hardware, texts.plain)
         seed_all(recipe.seed)
         # A trial's loss may not suit saved weights, so it is built for them only where it is the score.
-        if not (scores_loss := weights is None or self.study.metric.name == "loss"):
+        if not (scores_loss := weights is None or bool(self.study.judges_by("loss"))):
             settings = {name: value for name, value in settings.items() if not name.startswith("loss.")}
             settings["loss"] = RECOMMENDED[self._shape]
         criterion = build_loss(model, settings, self._shape, self._classes, self._models, self.study.folder)
@@ -67,7 +73,7 @@ class EmbeddingTask(TorchTask):
     def checks(self) -> Iterator[Check]:
         for reference in self.study.own_metrics.values():
             self._check_metric(reference)
-        yield self._check_model, self.study.space.cases("model", "max_length", "dropout", ends=True)
+        yield self._check_model, self.study.space.cases("model", "max_length", "dropout", "truncate_dim", ends=True)
         yield self._check_loss, self.study.space.cases("loss", "model")
 
     def _check_metric(self, reference: str) -> None:

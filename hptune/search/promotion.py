@@ -1,0 +1,239 @@
+"""`pruner: promote`: trials rest at rungs, and the promising ones are continued.
+
+Everything here follows from the study's history, so any worker decides alike and none waits for another.
+"""
+
+import math
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hptune.config.goals import Point, front
+from hptune.search.history import History
+from hptune.search.records import State, TrialRecord
+
+_UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
+_RUNGS = (1 / 8, 1 / 4, 1 / 2)
+_MOST_RESTING = 32
+_ENOUGH_CURVES = 2
+_OPTIMISM = 1.25
+_TIME_MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The arguments of the pruner."""
+
+    reduction_factor: float = 3
+    leaders: int = 2
+    disk: str = "10GB"
+
+    def __post_init__(self) -> None:
+        if self.reduction_factor <= 1 or self.leaders < 1 or self.leaders % 1:
+            raise ValueError("reduction_factor must be above 1, and leaders a whole number from 1.")
+        self.disk_bytes  # noqa: B018
+
+    @cached_property
+    def disk_bytes(self) -> float:
+        if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b", str(self.disk).lower())):
+            raise ValueError(f"disk should be a size, such as 500MB or 20GB, not {self.disk}.")
+        return float(size[1]) * _UNITS[size[2] or ""]
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    """A trial, as the race sees it."""
+
+    trial: TrialRecord
+    scores: tuple[Point, ...]
+    """Its best evaluation up to each rung that it has reached."""
+    best: Point | None
+    epochs_left: float
+    resting: bool
+
+    @property
+    def level(self) -> int:
+        return len(self.scores) - 1
+
+    @property
+    def seconds_left(self) -> float:
+        return self.trial.seconds * self.epochs_left / self.trial.epochs
+
+
+class Promoter:
+    def __init__(self, rules: Rules, declared_steps: int | None, steps_per_epoch: int) -> None:
+        self.rules, self._declared, self._per_epoch = rules, declared_steps, steps_per_epoch
+        self._known: dict[tuple[int, int | None], Runner] = {}
+
+    def race(self, history: History, judged: tuple[TrialRecord, Mapping[int, Point]] | None = None) -> "Race":
+        """`judged` is a trial with evaluations that the history lacks, taken as if it rested after them."""
+        # Own code need not declare its length. Its first trial then runs to the end and shows it.
+        length = self._declared or history.longest_complete
+        runners = {}
+        for number, trial in history.trials.items():
+            if (known := self._known.get((number, length))) is None or known.trial is not trial:
+                known = self._known[number, length] = self._runner(trial, history.points[number], length, trial.resting)
+            runners[number] = known
+        if judged:
+            runners[judged[0].number] = self._runner(*judged, length, True)
+        return Race(self.rules, runners)
+
+    def rungs(self, trial: TrialRecord, history: History) -> tuple[int, ...]:
+        return self._rungs(trial, self._declared or history.longest_complete)
+
+    def _rungs(self, trial: TrialRecord, length: int | None) -> tuple[int, ...]:
+        """At an eighth, a quarter and half of the trial's own run, and later by what its warm-up costs."""
+        if not length:
+            return ()
+        own = self._steps(trial, length)
+        steps = sorted({max(1, int(length * share)) for share in _RUNGS} - {length})
+        return tuple(max(1, int(own * _with_warm_up(step / length, _warm_up(trial)) + 0.25)) for step in steps)
+
+    def _steps(self, trial: TrialRecord, length: int) -> int:
+        return trial.settings["epochs"] * self._per_epoch if "epochs" in trial.settings else length
+
+    def _runner(self, trial: TrialRecord, points: Mapping[int, Point], length: int | None, resting: bool) -> Runner:
+        def best(up_to: float) -> Point:
+            return min((point for step, point in points.items() if step <= up_to), key=lambda point: point.losses[0])
+
+        rungs, steps = self._rungs(trial, length), len(points)
+        scores = tuple(best(rung) for rung in rungs if rung <= steps or trial.state == State.COMPLETE)
+        left = max(0, self._steps(trial, length) - steps) / self._per_epoch if length else 0
+        overall = best(math.inf) if points and trial.state != State.FAILED else None
+        return Runner(trial, scores, overall, left, resting)
+
+
+def _warm_up(trial: TrialRecord) -> float:
+    if "warmup_steps" in trial.facts:
+        return min(1.0, trial.facts["warmup_steps"] / trial.facts["total_steps"])
+    ratio = trial.settings.get("warmup_ratio")
+    return ratio if isinstance(ratio, float) and 0 < ratio <= 1 else 0.0
+
+
+def _with_warm_up(share: float, warm_up: float) -> float:
+    """The share of a run by which its learning rates add up to what they would by `share` without a warm-up."""
+    return math.sqrt(2 * warm_up * share) if share < warm_up / 2 else share + warm_up / 2
+
+
+class Race:
+    """Where the trials stand at one moment."""
+
+    def __init__(self, rules: Rules, runners: Mapping[int, Runner]) -> None:
+        self._rules, self.runners = rules, runners
+        self.resting = [runner for runner in runners.values() if runner.resting]
+        self._complete = [runner for runner in runners.values() if runner.trial.state == State.COMPLETE and runner.best]
+        self._tops: dict[int, list[Runner]] = {}
+        self._gains: dict[int, list[float]] = {}
+
+    def _ranked(self, level: int) -> list[Runner]:
+        if level not in self._tops:
+            reached = [runner for runner in self.runners.values() if runner.level >= level]
+            order = _order([runner.scores[level] for runner in reached])
+            self._tops[level] = [reached[at] for at in order]
+        return self._tops[level]
+
+    def _quota(self, level: int) -> float:
+        fell_short = sum(
+            runner.trial.state == State.FAILED and runner.level == level - 1 for runner in self.runners.values()
+        )
+        return (len(self._ranked(level)) + fell_short) / self._rules.reduction_factor
+
+    def _gains_after(self, level: int) -> list[float]:
+        """How much each complete trial still improved after this rung."""
+        if level not in self._gains:
+            self._gains[level] = [
+                each.scores[level].losses[0] - each.best.losses[0] for each in self._complete if each.best
+            ]
+        return self._gains[level]
+
+    def _improved(self, runner: Runner, gain: float) -> Point:
+        assert runner.best
+        return Point(runner.best.violation, (runner.best.losses[0] - gain, *runner.best.losses[1:]))
+
+    @cached_property
+    def _to_beat(self) -> dict[int, Point]:
+        """The best that the trials which may still win have shown."""
+        points = {
+            number: runner.best
+            for number, runner in self.runners.items()
+            if runner.best and not runner.best.violation and runner.trial.state != State.PRUNED
+        }
+        return {number: points[number] for number in front(points)}
+
+    def _has_a_chance(self, runner: Runner) -> bool:
+        """Whether it would lead after a somewhat larger gain than any trial has yet made from its rung."""
+        if len(gains := self._gains_after(runner.level)) < _ENOUGH_CURVES:
+            return True
+        hope = Point(0.0, self._improved(runner, _OPTIMISM * max(gains)).losses)
+        return not any(point.covers(hope) for number, point in self._to_beat.items() if number != runner.trial.number)
+
+    def _promoted(self) -> list[Runner]:
+        """The resting trials that are in the top share of their rung and could still win, deepest rung first."""
+        levels = sorted({runner.level for runner in self.resting}, reverse=True)
+        return [
+            runner
+            for level in levels
+            for runner in self._ranked(level)[: int(self._quota(level))]
+            if runner.resting and runner.level == level and self._has_a_chance(runner)
+        ]
+
+    def spares(self, runner: Runner) -> bool:
+        """For a trial that cannot rest: whether it goes on. With no later chance, a doubt counts for it."""
+        top = self._ranked(runner.level)[: math.ceil(self._quota(runner.level))]
+        return not self._complete or (runner in top and self._has_a_chance(runner))
+
+    def _expected(self, runner: Runner) -> Point:
+        gains = self._gains_after(runner.level) if runner.trial.state != State.COMPLETE else []
+        return self._improved(runner, statistics.median(gains) if gains else 0.0)
+
+    @cached_property
+    def _outlook(self) -> list[Runner]:
+        """The trials that can still be winners, by the score that they are expected to end with."""
+        going = [each for each in self.runners.values() if not each.trial.finished and each.scores]
+        runners = [*self._complete, *going]
+        return [runners[at] for at in _order([self._expected(runner) for runner in runners])]
+
+    def due(self, epochs: float, seconds: float, closing: bool) -> list[Runner]:
+        """The resting trials that may go on now, with this much of the budget left.
+
+        What it takes to finish the favourites is kept back for them. When no new trial can start, which is `closing`,
+        the other leaders are finished too: the best few, and any that is ahead already.
+        """
+        expected = {runner.trial.number: self._expected(runner) for runner in self._outlook}
+        ahead = set(front(expected))
+        chosen = {*list(expected)[: int(self._rules.leaders)], *ahead, *self._to_beat}
+        leaders: list[Runner] = []
+        for runner in self._outlook:
+            affordable = sum(each.epochs_left for each in (*leaders, runner)) <= epochs
+            if runner.resting and runner.trial.number in chosen and affordable and self._has_a_chance(runner):
+                leaders.append(runner)
+        favourites = [runner for runner in leaders if runner.trial.number in ahead]
+        owed = sum(runner.epochs_left for runner in favourites)
+        # A new trial may become the favourite, and must then fit too.
+        needed = sum(runner.seconds_left for runner in favourites) + sum(r.trial.seconds for r in favourites[:1])
+        if favourites and (seconds < _TIME_MARGIN * needed or epochs < owed + 1):
+            return favourites
+        promoted = [
+            runner for runner in self._promoted() if runner in favourites or runner.epochs_left + owed <= epochs
+        ]
+        return promoted + leaders * closing
+
+    def surplus(self) -> Runner | None:
+        """The least promising resting trial, if there are more than the disk should hold."""
+        size = sum(runner.trial.size for runner in self.resting)
+        if len(self.resting) > _MOST_RESTING or (len(self.resting) > 1 and size > self._rules.disk_bytes):
+            return next(runner for runner in reversed(self._outlook) if runner.resting)
+        return None
+
+
+def _order(points: Sequence[Point]) -> list[int]:
+    """Best first: by the bounds, then by how many others beat a point in every metric, then by the main metric."""
+    beaten_by = np.zeros(len(points))
+    if points and len(points[0].losses) > 1:
+        losses = np.array([point.losses for point in points])
+        beaten_by = ((losses[None] <= losses[:, None]).all(2) & (losses[None] < losses[:, None]).any(2)).sum(1)
+    return sorted(range(len(points)), key=lambda at: (points[at].violation, beaten_by[at], points[at].losses))
