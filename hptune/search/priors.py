@@ -64,7 +64,9 @@ class Spacing:
         keep = min(dimensions, _MANY) / _MANY / 2 * len(past) ** (-1 / dimensions)
         return float(distances.min() / keep), int(distances.argmin())
 
-    @property
-    def roaming(self) -> float:
-        """How often to look somewhere new when the sampler offers only crowded places. A small space has few such."""
-        return float(np.clip((len(self._space.active(self._space.defaults())) / _MANY) ** 2, 1 / 4, 1))
+    def roaming(self, trials: int) -> float:
+        """The chance to look anywhere when the sampler offers only crowded places.
+
+        It fades once the trials could fill half the cells of a grid with four to a side.
+        """
+        return 4.0 ** min(len(self._space.active(self._space.defaults())), 20) / 2 / max(1, trials)

@@ -57,7 +57,7 @@ class Proposer:
             return given
         past, own = self._past(history), guidance(self._method)
         trials = list(history.trials.values())
-        settings, roams = [trial.settings for trial in trials], generator.random() < self._spacing.roaming
+        settings, roams = [trial.settings for trial in trials], generator.random() < self._spacing.roaming(len(trials))
         spacing = own.get("spacing", 0) * (len(past) < _SPACED_TRIALS)
         follows_prior = generator.random() < self._pull(len(past), own.get("prior", 0))
         crowded: list[tuple[float, Proposal]] = []
