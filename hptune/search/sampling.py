@@ -66,7 +66,7 @@ class Proposer:
                 proposal = Proposal(from_prior(self._space, generator), {})
             else:
                 with quiet_optuna():
-                    proposal = self._draw(self._sampler(len(past), draw), past, study_memo)
+                    proposal = self._draw(self._sampler(len(past), draw, roams), past, study_memo)
             if self._is_new(proposal.settings, history):
                 room, place = self._spacing.nearest(proposal.settings, settings) if spacing else (math.inf, -1)
                 beside_a_failure = draw >= _OWN_DRAWS and place >= 0 and trials[place].state == State.FAILED
@@ -101,7 +101,7 @@ class Proposer:
     def _is_new(self, settings: Settings, history: History) -> bool:
         return canonical(self._space.params(settings)) not in history.tried
 
-    def _sampler(self, number: int, draw: int) -> BaseSampler:
+    def _sampler(self, number: int, draw: int, roams: bool) -> BaseSampler:
         """Seeded by the trial's number, so that a restart or a second worker does not replay the same draws."""
         seed = self._seed
         own = int(np.random.SeedSequence([seed, number, draw]).generate_state(1)[0])
@@ -111,7 +111,7 @@ class Proposer:
             # One sequence serves the whole study. Only conditional parameters are drawn beside it.
             return make_sampler(self._method, seed, independent_sampler=RandomSampler(own))
         # TPE's favourite is often a trial that exists. With fewer candidates it strays further, among the good ones.
-        strays = {"n_ei_candidates": _CANDIDATES[draw]} if self._method.name == "tpe" else {}
+        strays = {"n_ei_candidates": _CANDIDATES[draw]} if roams and self._method.name == "tpe" else {}
         return make_sampler(self._method, own, **strays)
 
     def _draw(self, sampler: BaseSampler, past: list[FrozenTrial], study_memo: dict[str, Any]) -> Proposal:
