@@ -26,7 +26,8 @@ _GRACE = 8.0
 
 def recipe_of(trial: TrialRecord, study: Study) -> Recipe:
     # Fixed values come from the study file, where a path may have moved since the trial began.
-    return Recipe(study.space.settings(trial.params), study.spec.search.seed, trial.facts, trial.number)
+    seed, number = (study.spec.search.seed, trial.number) if trial.seed is None else (trial.seed, trial.retry_of)
+    return Recipe(study.space.settings(trial.params), seed, trial.facts, number)
 
 
 class Attempt:
@@ -49,6 +50,8 @@ class Attempt:
         self.start = TrialStart(
             trial.number, trial.params, trial.settings, trial.facts, trial.epochs, bool(trial.checkpoint)
         )
+        if trial.seed is not None:
+            self.start = replace(self.start, label=f"trial {trial.retry_of}, seed {trial.seed}")
         self.checkpoint: Checkpoint | None = None
 
     def run(self) -> None:
@@ -63,7 +66,9 @@ class Attempt:
         lease.rewind()
         trial = lease.trial
         recipe, shelf = recipe_of(trial, self._study), Shelf(self._store, trial.home)
-        self._child.send(Train(recipe, shelf, trial.checkpoint, trial.value, trial.model))
+        self._child.send(
+            Train(recipe, shelf, trial.checkpoint, trial.value, trial.model, keeps_model=trial.seed is None)
+        )
         try:
             while self._handle(self._receive()):
                 pass

@@ -1,10 +1,16 @@
 import functools
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from hptune.api.entering import enter
+from hptune.api.target import Target
+from hptune.search.ledger import Ledger
+from hptune.search.presence import Worker
+from hptune.tracking.observer import Observer
 from tests import processes, servers
 
 # Two test processes share two cores, and tiny models gain nothing from threads.
@@ -94,3 +100,25 @@ def start():
     """Starts hptune in the background, and ends whatever is left of it after the test."""
     with processes.Starter() as starter:
         yield starter
+
+
+class NoChild:
+    def ask(self, request):
+        pass
+
+
+@pytest.fixture
+def join():
+    """Stores or joins a study, and gives a worker's ledger of it."""
+    with ExitStack() as stack:
+
+        def join(values, fresh=False, observer=None):
+            target = Target.of(values)
+            study, data = target.prepare()
+            database = stack.enter_context(target.database())
+            record = enter(
+                database, target, study, data, NoChild(), fresh, Observer() if observer is None else observer
+            )
+            return Ledger(database, record, study, Worker.this_process())
+
+        yield join

@@ -10,6 +10,7 @@ from hptune.api.target import Target
 from hptune.artifacts.bundles import Bundle
 from hptune.artifacts.store import ArtifactStore, check_output, new_key
 from hptune.config.identity import code_digests
+from hptune.config.outline import outline
 from hptune.config.study import Study
 from hptune.runner.messages import Inspect, Open
 from hptune.runner.process import Child
@@ -68,21 +69,29 @@ def entered(
     here = (
         replace(study, spec=study.spec.model_copy(update={"device": "cpu", "precision": "auto"})) if remote else study
     )
+    with opened(target, here, data, progress) as (database, display, shutdown, child):
+        record = enter(database, target, study, data, child, fresh, display)
+        if retry_failed:
+            display.notice(f"Failed settings to run again: {catalog.retry_failed(database, record)}.")
+        yield Entered(study, data, database, record, target.store(record), child, display, shutdown)
+
+
+@contextmanager
+def opened(
+    target: Target, study: Study, data: "Dataset | None", progress: bool
+) -> Iterator[tuple[Database, Progress, Shutdown, Child]]:
     with (
         target.database() as database,
         Progress(quiet=not progress) as display,
         Shutdown() as shutdown,
-        Child(Open(here, data), shutdown.check) as child,
+        Child(Open(study, data), shutdown.check) as child,
     ):
         display.metric = study.metric.name
         ride_out_outages(database, shutdown, display)
         for notice in data.notices if data else ():
             display.notice(notice)
         try:
-            record = enter(database, target, study, data, child, fresh, display)
-            if retry_failed:
-                display.notice(f"Failed settings to run again: {catalog.retry_failed(database, record)}.")
-            yield Entered(study, data, database, record, target.store(record), child, display, shutdown)
+            yield database, display, shutdown, child
         finally:
             # Whatever else went wrong on the way out, the signal is what ended the run.
             shutdown.check()
@@ -124,6 +133,8 @@ def enter(
             "budget": spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
             "warm_start": warm,
+            "outline": study.secrets.hide(outline(study)),
+            "overlaps": data.overlaps if data else [],
             "stopped": False,
         }
 

@@ -24,8 +24,11 @@ def trials(target: Target) -> list[dict[str, Any]]:
 def delete(target: Target) -> None:
     with target.database() as database:
         record = target.record(database)
-        catalog.delete(database, record)
-    store = target.store(record)
-    store.remove()
+        stores = []
+        for own in (*catalog.listing(database, parent=record.id), record):
+            catalog.delete(database, own)
+            stores.append(target.store(own))
+    for store in stores:
+        store.remove()
     with suppress(OSError):
         Path(store.roots[0]).parent.rmdir()

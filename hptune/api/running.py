@@ -59,7 +59,7 @@ def run(
     ):
         if cluster and bundle:
             joined.ship(bundle, queued=False)
-        ending = _work(joined, Job(target.storage, joined.record, joined.store, progress), workers, cluster)
+        ending = work(joined, Job(target.storage, joined.record, joined.store, progress), workers, cluster)
         joined.display.activity(f"The study has ended: {ending.value}.")
         result = Result(target, joined.database)
     if result.best is None and ending is not NoTrial.STOPPED:
@@ -72,7 +72,7 @@ def run(
     return result
 
 
-def _work(joined: Entered, job: Job, workers: int, cluster: Cluster | None) -> NoTrial:
+def work(joined: Entered, job: Job, workers: int, cluster: Cluster | None = None) -> NoTrial:
     study, shutdown, display = joined.study, joined.shutdown, joined.display
     if workers == 1 and not cluster:
         return Session(joined.database, job.record, study, job.store, joined.child, display, shutdown).run()

@@ -61,6 +61,7 @@ class Target:
             document, by_name = Document({"name": str(source)}, Path.cwd()), True
         for key, value in changes:
             document.set(key, value)
+        document.move_to_its_folder()
         place = placement(document, storage=storage is None)
         url = storage_url(place.storage, document.folder) if place.storage else None
         target = cls(place.name, url or default_storage(os.fspath(storage or ""), document.folder), document, changes)
@@ -73,7 +74,7 @@ class Target:
 
     def _use(self, document: Document) -> None:
         for key, value in self.changes:
-            if key != "storage":
+            if key not in ("storage", "folder"):
                 document.set(key, value)
         self.document = document
 

@@ -12,11 +12,13 @@ from hptune.artifacts.store import MANIFEST, ArtifactStore, Damaged
 from hptune.config.errors import HptuneError, InputError
 from hptune.config.study import TASKS
 from hptune.objective import recipe_of
+from hptune.reporting.model_card import fixed_study, model_card
+from hptune.reporting.status import status
 from hptune.runner.messages import Convert, Inspect, Open, Score
 from hptune.runner.process import Child
 from hptune.search import catalog, queries
 from hptune.search.database import Database
-from hptune.search.records import StudyRecord, TrialRecord
+from hptune.search.records import StudyRecord, TrialRecord, trial_subject
 from hptune.tasks.protocol import Recipe
 from hptune.tracking.progress import Progress
 from hptune.workers.preparing import identify, refuse_changes
@@ -28,7 +30,10 @@ def _trial(database: Database, record: StudyRecord, number: int | None) -> Trial
     if number is None:
         if best := database.read(lambda tx: queries.standing(tx, record)).best:
             return best
-        raise InputError(f"No trial of {record.name} has completed, so there is no best model. Run the study first.")
+        within = " within search.constraints" * bool(record.goals.bounds)
+        raise InputError(
+            f"No trial of {record.name} has completed{within}, so there is no best model. Run the study on."
+        )
     if trial := database.read(lambda tx: queries.trial(tx, record, number)):
         return trial
     raise InputError(f"The study {record.name} has no trial {number}. `hptune trials` lists them.")
@@ -98,7 +103,7 @@ def evaluate(target: Target, weights: str = "best", split: str = "validation") -
     with Child(Open(study, data)) as child:
         metrics = child.ask(Score(Recipe(settings, study.spec.search.seed), split, stored, folder))
     name = study.metric.name
-    return {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
+    return {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": dict(metrics)}
 
 
 def export(target: Target, to: Path, number: int | None = None, format: str = "hf") -> dict[str, Any]:
@@ -106,7 +111,14 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
     with target.database() as database:
         record = target.record(database)
         trial = _trial(database, record, number)
-    result = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
+        standing = status(database, record, target.store(record))
+        scores = database.read(lambda tx: queries.standing(tx, record)).scores
+    test = scores.get((trial_subject(trial.number), "test"), {}).get(record.metric.name)
+    papers = {
+        "README.md": model_card(record, trial, standing, test, target.document.folder),
+        "study.yaml": fixed_study(target.document, record, trial),
+    }
+    result = {"trial": trial.number, "metric": record.metric.name, "value": trial.value, "reason": trial.reason}
     key, to = _kept_model(record, trial), to.expanduser().absolute()
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists and is not an empty folder, and hptune overwrites nothing. Choose another --to.")
@@ -117,6 +129,9 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
                 result["difference"] = _convert(target, trial, folder, scratch)
             else:
                 shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(MANIFEST))
+        for name, text in papers.items():
+            # A user's own code may have saved a file of that name.
+            (scratch / (f"hptune-{name}" if (scratch / name).exists() else name)).write_text(text, "utf-8")
         scratch.rename(to)
     except Damaged as error:
         raise HptuneError(f"{error}. `hptune train STUDY --trial {trial.number}` makes the model again.") from None

@@ -31,6 +31,7 @@ Set = Annotated[
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="First set the stored study aside under another name.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
+Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DemoTask = Literal["embedding", "classification", "seq2seq", "causal_lm", "multitask", "torch"]
 Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="This trial.")]
@@ -95,7 +96,7 @@ def check(study: StudyName, as_json: Json = False, storage: Storage = None, chan
 @app.command()
 def run(
     study: StudyName,
-    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")] = 1,
+    workers: Workers = 1,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Place the workers on this Ray cluster.")] = None,
     fresh: Fresh = False,
     retry_failed: RetryFailed = False,
@@ -112,6 +113,44 @@ def run(
         )
     printing.status(result)
     printing.next_steps(result, printing.study_words(study, storage, changes))
+
+
+@app.command()
+def confirm(
+    study: StudyName,
+    finalists: Annotated[int, typer.Option(metavar="K", min=1, help="How many of the best trials.")] = 3,
+    seeds: Annotated[int, typer.Option(metavar="S", min=2, help="How many fresh seeds for each.")] = 5,
+    workers: Workers = 1,
+    as_json: Json = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Rerun the finalists and the defaults on fresh seeds."""
+    from hptune.api import confirming
+    from hptune.cli import printing
+    from hptune.reporting.tables import reuse_command
+
+    with _stoppable("Run it again to continue where it was."):
+        result = confirming.confirm(_target(study, storage, changes), finalists, seeds, workers)
+    printing.result(result, printing.confirmation, as_json)
+    if not as_json and (command := reuse_command(result, printing.study_words(study, storage, changes))):
+        print(f"\nThey are not the search's winner. For their model:\n  {command}")
+    if result.confirmation and result.confirmation.winner is None:
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    study: StudyName,
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, NAME-report.html.")] = None,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Write one HTML page on the study, which opens offline."""
+    from hptune.api import reporting
+    from hptune.cli import printing
+
+    print(reporting.report(_target(study, storage, changes), to, printing.study_words(study, storage, changes)))
 
 
 @app.command()

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hptune.config.goals import as_list
-from hptune.config.task import Metric
+from hptune.reporting import tables
 from hptune.tracking import words
 
 Data = Mapping[str, Any]
@@ -29,42 +30,25 @@ def _table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
         print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _counts(data: Data) -> str:
-    return ", ".join(f"{count} {state}" for state, count in data["counts"].items() if count) or "no trials yet"
+def _section(rows: Sequence[Sequence[object]], sentences: Sequence[str] = ()) -> None:
+    if rows:
+        print()
+        _table(rows, "  ")
+    if sentences:
+        print("", *sentences, sep="\n")
 
 
 def status(data: Data) -> None:
-    budget, spent, best = data["budget"], data["spent"], data["best"]
-    metric = Metric(as_list(data["metric"])[0], as_list(data["direction"])[0])
-    used = [
-        f"{spent['trials']} of {budget['trials']} trials" if budget["trials"] else f"{spent['trials']} trials",
-        f"{spent['epochs']:g} of {budget['total_epochs']} epochs"
-        if budget["total_epochs"]
-        else f"{spent['epochs']:g} epochs",
-        words.duration(spent["seconds"]) + (f" of {words.duration(budget['timeout'])}" if budget["timeout"] else ""),
-    ]
-    print(f"{data['name']}: {_counts(data)} ({', '.join(used)})")
+    best = data["best"]
+    if warning := data["verdict"]["warning"]:
+        print(warning, end="\n\n")
+    print(f"{data['name']}: {tables.counts(data)} ({tables.spent(data)})")
     if data["stopped"] or data["queued"]:
         print("It is paused by `hptune stop`." if data["stopped"] else "It is queued for `hptune worker`.")
     for worker in data["workers"]:
         holds = "is between trials" if worker["trial"] is None else f"holds trial {worker['trial']}"
         print(f"  process {worker['pid']} on {worker['host']} {holds}")
-    labels = {"untuned": "untuned", "defaults": "defaults", "best": f"best (trial {best and best['number']})"}
-    scored = {label: data["verdict"][key] for key, label in labels.items() if data["verdict"][key]}
-    if scored:
-        splits = ["validation", *(["test"] if any(each["test"] is not None for each in scored.values()) else [])]
-        heading = metric.name + " (lower is better)" * (metric.direction == "minimize")
-        print()
-        _table(
-            [
-                [heading, *splits],
-                *([label, *(words.score(each[split]) for split in splits)] for label, each in scored.items()),
-            ],
-            "  ",
-        )
-    untuned = data["verdict"]["untuned"]
-    if best and untuned and not metric.better(best["value"], untuned["validation"]):
-        print("\nNo trial beat the untuned model on validation.")
+    _section(tables.scores(data), data["verdict"]["summary"])
     if data.get("pareto"):
         print("\nPareto front (`hptune export --trial N` takes one):")
         rows = (
@@ -78,6 +62,16 @@ def status(data: Data) -> None:
         print(f"\nBest settings: {words.settings(best['params']) or 'nothing is searched'}")
         if best["model"]:
             print(f"Best model:    {words.location(best['model'])}")
+    if data["advice"]:
+        print("\nAdvice:", *data["advice"], sep="\n  ")
+    confirmation(data)
+
+
+def confirmation(data: Data) -> None:
+    if data["confirmation"]:
+        _section(tables.confirmation(data), data["confirmation"]["summary"])
+    elif data["reruns_to_go"]:
+        print(f"\nThe confirmation has {data['reruns_to_go']} runs to go. `hptune confirm` continues it.")
 
 
 def study_words(study: str, storage: str | None, changes: list[str] | None) -> str:
@@ -98,6 +92,9 @@ def next_steps(data: Data, study: str) -> None:
     print("\nNext:")
     if data["best"] and data["best"]["model"]:
         print(f"  hptune export {study} --to best-model")
+    if data["best"] and not data["confirmation"]:
+        print(f"  hptune confirm {study}")
+    print(f"  hptune report {study}")
     print(f"  hptune dashboard {study}")
     if data["stopped"]:
         print(f"  hptune run {study}")
@@ -110,18 +107,19 @@ def studies(data: Sequence[Data]) -> None:
         print("No studies here. Give --storage, or start one with `hptune run FILE`.")
         return
     rows = (
-        [each["name"], as_list(each["metric"])[0], words.score(each["best"] and each["best"]["value"]), _counts(each)]
+        [
+            each["name"],
+            as_list(each["metric"])[0],
+            words.score(each["best"] and each["best"]["value"]),
+            tables.counts(each),
+        ]
         for each in data
     )
     _table([["name", "metric", "best", "trials"], *rows])
 
 
-def _searched(data: Sequence[Data]) -> list[str]:
-    return list(dict.fromkeys(name for trial in data for name in trial["params"]))
-
-
 def trials(data: Sequence[Data]) -> None:
-    names = _searched(data)
+    names = tables.searched(data)
     rows = (
         [
             *(
@@ -132,9 +130,7 @@ def trials(data: Sequence[Data]) -> None:
                 words.duration(trial["seconds"]),
             ),
             *(words.value(trial["params"][name]) if name in trial["params"] else "-" for name in names),
-            trial["reason"]
-            or trial["origin"]
-            or ("defaults" * trial["defaults"] if trial["retry_of"] is None else f"retry of {trial['retry_of']}"),
+            tables.note(trial),
         ]
         for trial in data
     )
@@ -142,7 +138,7 @@ def trials(data: Sequence[Data]) -> None:
 
 
 def trials_csv(data: Sequence[Data]) -> None:
-    own, names = ("number", "state", "value", "epochs", "seconds", "reason"), _searched(data)
+    own, names = ("number", "state", "value", "epochs", "seconds", "reason"), tables.searched(data)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     metrics = max((list(trial["metrics"]) for trial in data), key=len, default=[])[1:]
     writer.writerow([*own, *(f"metrics.{name}" for name in metrics), *(f"params.{name}" for name in names)])
@@ -155,7 +151,7 @@ def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value)
     # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[-=+@]", value) else value
 
 
 def check(data: Data) -> None:
@@ -207,5 +203,7 @@ def evaluation(data: Data) -> None:
 def export(data: Data) -> None:
     score = f"{data['metric']} {words.score(data['value'])} on validation"
     print(f"Trial {data['trial']} ({score}) is in {words.location(data['folder'])}")
+    if data["reason"]:
+        print(f"It is {data['reason']}.")
     if "difference" in data:
         print(f"Under onnxruntime it differs from torch by at most {data['difference']:.1g}.")

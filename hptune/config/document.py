@@ -64,6 +64,15 @@ class Document:
                 self.places[(*key, str(name.value))] = f"{self.origin}:{name.start_mark.line + 1}"
                 self._note_lines(child, (*key, str(name.value)))
 
+    def move_to_its_folder(self) -> None:
+        """Applies the key `folder`, which says where relative paths start if not beside the file."""
+        if "folder" in self.values:
+            folder = self.folder / Path(str(self.expanded("folder")["folder"])).expanduser()
+            if not folder.is_dir():
+                raise InputError(f"{self.place('folder')}: there is no folder {folder}. Name the one with the data.")
+            self.folder = Path(os.path.normpath(folder))
+            del self.values["folder"]
+
     def place(self, *key: object) -> str:
         """`file:line` of a key, or of the nearest enclosing key that was written."""
         names = tuple(map(str, key))

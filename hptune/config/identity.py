@@ -30,7 +30,7 @@ def identity(study: Study, data: Mapping[str, str]) -> Identity:
         "precision": spec.precision,
         "search.seed": spec.search.seed,
         "search.sampler": spec.search.sampler.model_dump(),
-        "search.pruner": spec.search.pruner.model_dump(),
+        "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
         "data.score_range": spec.data and spec.data.score_range,
         **{f"data.{split}": contents for split, contents in data.items()},
     }

@@ -8,7 +8,7 @@ from typing import Any
 from hptune.config.code import is_reference, source_file
 
 _SQLITE = "sqlite:///"
-_LOCATIONS = {("output",), ("data",), *(("data", key) for key in ("train", "validation", "test", "beir"))}
+_LOCATIONS = {("output",), ("folder",), ("data",), *(("data", key) for key in ("train", "validation", "test", "beir"))}
 
 
 def local_path(location: str, folder: Path) -> Path | None:

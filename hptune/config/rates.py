@@ -29,34 +29,28 @@ def recommended_rate(base: float, settings: Settings) -> float:
 
 
 def rate_range(rate: float) -> dict[str, Any]:
-    return {"low": float(f"{rate / 4:.2g}"), "high": float(f"{rate * 15:.2g}"), "log": True, "default": rate}
+    return {"low": float(f"{rate / 4:.2g}"), "high": float(f"{rate * 15:.2g}"), "log": True}
 
 
 def with_rates(params: Mapping[str, Any], space: Space, base: float) -> Any:
     """The `lr` of a study file, with the recommended rate as its default or, where it is silent, as its value."""
-    cases = [space.defaults(), *space.cases(*_PARENTS)]
-    if "lr" not in params:
-        usual = recommended_rate(base, cases[0])
-        parents = [
-            name for name in _PARENTS if space.varies(name) and space.listed(name) and _decides(name, cases, base)
-        ]
-        others = {
-            str(when): {"value": rate, "when": when}
-            for case in cases
-            if (rate := recommended_rate(base, case)) != usual
-            and (when := {name: [case[name]] for name in parents if name in case})
-        }
-        return [*others.values(), {"value": usual}] if others else usual
-    branches = {str(dict(branch.when)): branch for branch in space.branches if branch.name == "lr" and branch.searched}
-    written = entries(params["lr"])
+    cases = [space.defaults(), *space.cases("lr", *_PARENTS)]
+    written = entries(params["lr"]) if "lr" in params else []
+    branches = [branch for branch in space.branches if branch.name == "lr" and branch.key]
     # Branches keep the order of their entries, but for the one without a condition, which goes last.
-    searched = sorted((entry for entry in written if "value" not in entry), key=lambda entry: not entry.get("when"))
-    defaults = {}
-    for entry, branch in zip(searched, branches.values(), strict=True):
-        rates = (recommended_rate(base, case) for case in cases if branch in space.active(case))
-        if (first := next(rates, None)) in branch.domain:
-            defaults[id(entry)] = {"default": first}
-    return [defaults.get(id(entry), {}) | entry for entry in written] if defaults else params["lr"]
+    ordered, result = sorted(written, key=lambda entry: not entry.get("when")), []
+    for entry, branch in zip(ordered, branches, strict=True):
+        rate = next((recommended_rate(base, case) for case in cases if branch in space.active(case)), None)
+        result.append({"default": rate} | entry if branch.searched and rate in branch.domain else entry)
+    parents = [name for name in _PARENTS if space.varies(name) and space.listed(name) and _decides(name, cases, base)]
+    parents += [name for branch in branches for name in branch.when]
+    for case in cases:
+        when = {name: [case[name]] for name in parents if name in case}
+        own = {"value": recommended_rate(base, case), "when": when}
+        usual = own["value"] == recommended_rate(base, cases[0])
+        if when and not usual and own not in result and not any(branch.applies(case) for branch in branches):
+            result.append(own)
+    return result or recommended_rate(base, cases[0])
 
 
 def _decides(name: str, cases: list[Settings], base: float) -> bool:

@@ -140,15 +140,20 @@ def build_study(
         return parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
 
     if data:
-        own = {} if holds_search(params) else without_clashes(task.recommended_space(goals.names), params)
-        params = {**own, **{name: _typed(name, written, params, task) for name, written in params.items()}}
+        # One bound by itself moves that end of the recommended range.
+        moved = {name: own for name, own in params.items() if isinstance(own, dict) and set(own) in ({"low"}, {"high"})}
+        params = {name: _typed(name, written, params, task) for name, written in params.items() if name not in moved}
+        if not (searches := holds_search(params)):
+            params = {**without_clashes(task.recommended_space(goals.names), params), **params}
         recommended = without_clashes(task.recommended(data), params)
         base = recommended["lr"]
         recommended["lr"] = recommended_rate(base, (space := parsed()).defaults())
-        if holds_search(spec.params or {}):
+        if searches:
             params["lr"] = with_rates(params, space, base)
         else:
             params = {"lr": rate_range(recommended["lr"]), **params}
+        for name, bound in moved.items():
+            params[name] = bound if searches or "low" not in params.get(name, ()) else params[name] | bound
     study = Study(spec, document, task, space := parsed(), goals, {**recommended, **params}, secrets)
     problems = list(_space_problems(study))
     if data:

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,8 @@ class Dataset:
     score_range: tuple[float, float] | None = None
     corpus: pa.Table | None = None
     """The documents to search, when they are more than a split's own positives."""
+    overlaps: list[str] = field(default_factory=list)
+    """Warnings of rows that two splits share. They are among the notices too."""
     also_relevant: pa.Table | None = None
     """Anchor/positive pairs among the sampled training texts that the sample left out. They are still no negatives."""
 
@@ -131,12 +133,13 @@ def _divided(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
             data.notices += unseen_classes(data.splits[name], data.shapes[name], data.classes, data.origins[name])
     for first, second in itertools.combinations(data.splits, 2):
         if data.summary[first] == data.summary[second]:
-            data.notices.append(f"The {second} split holds the same rows as the {first} split, so its scores flatter.")
+            data.overlaps.append(f"The {second} split holds the same rows as the {first} split, so its scores flatter.")
         elif data.shapes[first] == data.shapes[second] and (
             shared := shared_rows(data.splits[first], data.splits[second], data.shapes[first])
         ):
             count = f"{shared:,} of the {len(data.splits[second]):,} {second} rows"
-            data.notices.append(f"{count} are also in the {first} split, which flatters their scores.")
+            data.overlaps.append(f"{count} are also in the {first} split, which flatters their scores.")
+    data.notices += data.overlaps
     return data
 
 

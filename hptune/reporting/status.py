@@ -3,27 +3,22 @@
 from typing import Any
 
 from hptune.artifacts.store import ArtifactStore
+from hptune.reporting.advice import advice
+from hptune.reporting.confirmation import confirmation
+from hptune.reporting.verdict import verdict
 from hptune.search import queries
-from hptune.search.database import Database
-from hptune.search.records import State, StudyRecord, TrialRecord, trial_subject, untuned_subject
+from hptune.search.database import Database, Transaction
+from hptune.search.records import StudyRecord, TrialRecord
 from hptune.training.events import overall_usage
 
 
 def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
-    standing = database.read(lambda tx: queries.standing(tx, study))
-    metric, best = study.metric, standing.best
+    def read(tx: Transaction) -> tuple[queries.Standing, tuple[dict[str, Any] | None, int], list[str]]:
+        standing = queries.standing(tx, study)
+        return standing, confirmation(tx, study, standing.best), advice(tx, study)
 
-    def score(subject: str, split: str) -> float | None:
-        return standing.scores.get((subject, split), {}).get(metric.name)
-
-    def scores(trial: TrialRecord | None) -> dict[str, float | None] | None:
-        if trial is None or trial.state != State.COMPLETE:
-            return None
-        return {"validation": trial.value, "test": score(trial_subject(trial.number), "test")}
-
-    leader = best or standing.defaults
-    subject = untuned_subject(leader.params if leader else {})
-    untuned = {split: score(subject, split) for split in ("validation", "test")}
+    standing, (confirmed, unconfirmed), advised = database.read(read)
+    best = standing.best
     return {
         "name": study.name,
         **study.goals.written(),
@@ -37,13 +32,10 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
             if len(study.goals.metrics) > 1
             else {}
         ),
-        "verdict": {
-            "untuned": None if untuned["validation"] is None else untuned,
-            "defaults": scores(standing.defaults),
-            "best": scores(best),
-            "against_defaults": None,
-        },
-        "confirmation": None,
+        "verdict": verdict(standing, study),
+        "confirmation": confirmed,
+        "reruns_to_go": unconfirmed,
+        "advice": advised,
         "queued": study.queued,
         "stopped": study.stopped,
         "workers": [{"host": worker.host, "pid": worker.pid, "trial": trial} for worker, trial in standing.workers],
@@ -62,6 +54,7 @@ def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list
             "retry_of": trial.retry_of,
             "epochs": trial.epochs,
             "seconds": trial.seconds,
+            "ended": trial.ended,
             "reason": trial.reason,
             "run": trial.facts,
             "usage": overall_usage(each["usage"] for each in curves.get(trial.number, [])),

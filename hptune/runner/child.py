@@ -99,7 +99,9 @@ class Server:
                     value = self._checked(event.metrics, self._study.goals.names)[self._study.metric.name]
                     improved = best is None or self._study.metric.better(value, best)
                     best = value if improved else best
-                    model, checkpoint = run.keep(job.shelf, improved, job.resumable and not event.last)
+                    model, checkpoint = run.keep(
+                        job.shelf, improved and job.keeps_model, job.resumable and not event.last
+                    )
                     self._connection.send(
                         Evaluated(event, checkpoint, model, run.pausable, sum(job.shelf.sizes.values()))
                     )

@@ -63,6 +63,7 @@ class Train:
     model: str | None = None
     """The weights that gave it."""
     resumable: bool = True
+    keeps_model: bool = True
 
 
 @dataclass(frozen=True)

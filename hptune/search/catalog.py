@@ -57,7 +57,9 @@ def get(database: Database, name: str) -> StudyRecord:
     raise InputError(f"{database} holds no study named {name}.{hint} `hptune run FILE` starts one.")
 
 
-def listing(database: Database, served_only: bool = False) -> list[StudyRecord]:
+def listing(database: Database, served_only: bool = False, parent: str | None = None) -> list[StudyRecord]:
+    """The searches, or with `parent` what belongs to that search."""
+
     def read(tx: Transaction) -> list[StudyRecord]:
         query = _optuna_studies.select().order_by(_optuna_studies.c.study_id)
         if served_only:
@@ -68,7 +70,8 @@ def listing(database: Database, served_only: bool = False) -> list[StudyRecord]:
         rows = tx.execute(query).all()
         return [record for optuna_id, name in rows if (record := _record(tx, name, optuna_id))]
 
-    return database.read(read) if database.exists() else []
+    records = database.read(read) if database.exists() else []
+    return [record for record in records if record.parent == parent]
 
 
 def _lock(tx: Transaction) -> None:

@@ -16,7 +16,7 @@ _trials, _evaluations = tables.trials, tables.evaluations
 class History:
     def __init__(self, study: str, goals: Goals) -> None:
         self._study, self._goals = study, goals
-        self.longest_complete: int | None = None
+        self.first_complete: TrialRecord | None = None
         self.points: dict[int, dict[int, Point]] = {}
         """Each trial's evaluations by step."""
         self.best: TrialRecord | None = None
@@ -60,7 +60,7 @@ class History:
             if trial.finished:
                 del self.unfinished[trial.number]
             if trial.state == State.COMPLETE:
-                self.longest_complete = max(self.longest_complete or 0, len(own))
+                self.first_complete = min(self.first_complete or trial, trial, key=lambda t: (t.ended, t.number))
                 self.best = trial if self.beats_best(trial) else self.best
 
     def beats_best(self, trial: TrialRecord) -> bool:

@@ -210,6 +210,8 @@ class Lease:
     def _close(self, change: _Change, state: State, reason: str | None) -> None:
         trial, storage = change.trial, change.tx.optuna
         trial.state, trial.owner, trial.checkpoint = state, None, None
+        row = change.study_row
+        trial.ended = row.active_seconds + min(max(0.0, row.since_renewal), self._ledger.study.spec.search.lease)
         if state is State.FAILED:
             self._set_best(trial, None, None, None)
         elif state is State.COMPLETE and not trial.feasible:

@@ -1,5 +1,6 @@
 """Hands out a study's trials to one worker, within the budget that all its workers share."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,6 +25,8 @@ from hptune.search.view import frozen
 from hptune.training.events import Evaluation
 
 _studies, _trials = tables.studies, tables.trials
+_LONGEST_LAG = 2.0
+"""Active time is counted up to the latest renewal of a lease, which is at most this many seconds ago."""
 
 
 class NoTrial(Enum):
@@ -66,6 +69,8 @@ class Ledger:
             _studies.c.sampler_memo,
             _studies.c.retries,
             _studies.c.warm_start,
+            _studies.c.plan,
+            (tx.now - _studies.c.active_until).label("since_renewal"),
             _studies.c.stopped,
             _studies.c.outputs,
         )
@@ -99,21 +104,25 @@ class Ledger:
         unfinished = list(self.history.unfinished.values())
         living = self.living_others(tx) if unfinished else set()
         free = [trial for trial in unfinished if trial.owner not in living and not trial.resting]
-        out_of_time = _seconds_left(row) <= 0
+        out_of_time = row.active_seconds >= (row.budget["timeout"] or math.inf)
         if out_of_time:
             # A trial left by a dead worker is still taken, to be closed.
             free = [trial for trial in free if trial.state == State.RUNNING or trial.reason]
         for trial in free:
             if taken := self._take(tx, trial):
                 return taken
-        race = self._promoter.race(self.history) if self._promoter and any(t.resting for t in unfinished) else None
+        race = (
+            self._promoter.race(self.history)
+            if self._promoter and (row.budget["timeout"] or any(t.resting for t in unfinished))
+            else None
+        )
         outcome = NoTrial.TIME if out_of_time else self._next(tx, row, race)
         if isinstance(outcome, TrialRecord):
             return outcome
         if any(trial.state == State.RUNNING for trial in unfinished):
             return NoTrial.WAIT
         # With no finished model, resting trials are kept for a larger budget to continue.
-        if race and self.history.longest_complete:
+        if race and race.resting and self.history.best:
             return self._take(tx, race.resting[0].trial, reason="it was not promoted") or NoTrial.WAIT
         return outcome
 
@@ -125,7 +134,9 @@ class Ledger:
         if not (due := race.due(epochs, seconds, closing=False)):
             if surplus := race.surplus():
                 return self._take(tx, surplus.trial, reason="it made room for more promising trials") or NoTrial.WAIT
-            if not isinstance(outcome := self._create(tx, row), NoTrial):
+            too_late = self.history.best and seconds < race.run_seconds() and not row.retries
+            outcome = NoTrial.TIME if too_late else self._create(tx, row, race.owed(epochs))
+            if not isinstance(outcome, NoTrial):
                 return outcome
             if not (due := race.due(epochs, seconds, closing=True)):
                 return outcome
@@ -140,7 +151,7 @@ class Ledger:
                 self.history, trial.number, evaluation.number, evaluation.metrics
             )
             return State.PRUNED if prune and not trial.defaults else State.RUNNING
-        if not self._promoter or trial.defaults:
+        if not self._promoter or trial.defaults or trial.retry_of is not None:
             return State.RUNNING
         if evaluation.number not in self._promoter.rungs(trial, self.history):
             return State.RUNNING
@@ -179,8 +190,10 @@ class Ledger:
             tx.optuna.set_trial_state_values(optuna_id, TrialState.RUNNING)
         return TrialRecord(**tx.execute(_trials.select().where(*where)).one()._mapping)
 
-    def _create(self, tx: Transaction, row: Any) -> TrialRecord | NoTrial:
+    def _create(self, tx: Transaction, row: Any, owed: float = 0) -> TrialRecord | NoTrial:
         this_study = _studies.update().where(_studies.c.id == self.record.id)
+        if row.plan:
+            return self._rerun(tx, row.plan)
         if row.retries:
             failed = self.history.trials[row.retries[0]]
             tx.execute(this_study.values(retries=row.retries[1:]))
@@ -194,13 +207,24 @@ class Ledger:
         if proposal is None:
             return NoTrial.SPACE
         # A trial books all its epochs at the start, so that it is never cut off for want of them.
-        if proposal.settings.get("epochs", 1) > self.epochs_left(tx, row):
+        stretch = self._promoter.first_stretch(proposal.settings, self.history) if self._promoter else 0
+        if max(proposal.settings.get("epochs", 1), stretch + owed) > self.epochs_left(tx, row):
             return NoTrial.EPOCHS
         if memo != row.sampler_memo:
             tx.execute(this_study.values(sampler_memo=memo))
         return self._insert(tx, proposal, None)
 
-    def _insert(self, tx: Transaction, proposal: Proposal, retry_of: int | None) -> TrialRecord:
+    def _rerun(self, tx: Transaction, plan: dict[str, Any]) -> TrialRecord | NoTrial:
+        """The next run that `hptune confirm` asks for."""
+        made = {(trial.retry_of, trial.seed) for trial in self.history.trials.values()}
+        for seed, own in itertools.product(plan["seeds"], plan["trials"]):
+            if (own["number"], seed) not in made:
+                facts = {"precision": own["precision"]} if own["precision"] else {}
+                proposal = Proposal(self.study.space.settings(own["params"]), {})
+                return self._insert(tx, proposal, own["number"], seed=seed, facts=facts)
+        return NoTrial.TRIALS
+
+    def _insert(self, tx: Transaction, proposal: Proposal, retry_of: int | None, **more: Any) -> TrialRecord:
         params, distributions = self._proposer.encodings.in_optuna(proposal.settings)
         attributes = {"defaults": True} if proposal.defaults else {}
         template = frozen(0, TrialState.RUNNING, params=params, distributions=distributions, user_attrs=attributes)
@@ -217,6 +241,7 @@ class Ledger:
             origin=proposal.origin,
             reserved_epochs=proposal.settings.get("epochs", 1),
             owner=self.worker.id,
+            **more,
         )
         tx.execute(_trials.insert(), vars(trial))
         return trial
@@ -229,7 +254,7 @@ class Ledger:
 
 
 def _seconds_left(row: Any) -> float:
-    return (row.budget["timeout"] or math.inf) - row.active_seconds
+    return (row.budget["timeout"] or math.inf) - row.active_seconds - min(max(0.0, row.since_renewal), _LONGEST_LAG)
 
 
 def _cost(trial: TrialRecord) -> float:

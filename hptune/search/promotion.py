@@ -9,10 +9,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from hptune.config.goals import Point, front
+from hptune.config.space import Settings
 from hptune.search.history import History
 from hptune.search.records import State, TrialRecord
 
@@ -71,8 +73,7 @@ class Promoter:
 
     def race(self, history: History, judged: tuple[TrialRecord, Mapping[int, Point]] | None = None) -> "Race":
         """`judged` is a trial with evaluations that the history lacks, taken as if it rested after them."""
-        # Own code need not declare its length. Its first trial then runs to the end and shows it.
-        length = self._declared or history.longest_complete
+        length = self._length(history)
         runners = {}
         for number, trial in history.trials.items():
             if (known := self._known.get((number, length))) is None or known.trial is not trial:
@@ -82,8 +83,18 @@ class Promoter:
             runners[judged[0].number] = self._runner(*judged, length, True)
         return Race(self.rules, runners)
 
+    def _length(self, history: History) -> int | None:
+        """Own code need not declare its length. Its first trial then runs to the end and shows it."""
+        first = history.first_complete
+        return self._declared or (len(history.curves[first.number]) if first else None)
+
     def rungs(self, trial: TrialRecord, history: History) -> tuple[int, ...]:
-        return self._rungs(trial, self._declared or history.longest_complete)
+        return self._rungs(trial, self._length(history))
+
+    def first_stretch(self, settings: Settings, history: History) -> float:
+        """The most epochs that a new trial runs before it can pause."""
+        rungs = self.rungs(TrialRecord("", 0, State.RUNNING, {}, settings), history)
+        return rungs[0] / self._per_epoch if rungs and "warmup_steps" not in settings else settings.get("epochs", 1)
 
     def _rungs(self, trial: TrialRecord, length: int | None) -> tuple[int, ...]:
         """At an eighth, a quarter and half of the trial's own run, and later by what its warm-up costs."""
@@ -104,6 +115,9 @@ class Promoter:
         scores = tuple(best(rung) for rung in rungs if rung <= steps or trial.state == State.COMPLETE)
         left = max(0, self._steps(trial, length) - steps) / self._per_epoch if length else 0
         overall = best(math.inf) if points and trial.state != State.FAILED else None
+        if resting and overall and not scores:
+            # The rungs have moved since it paused, as they do when the range of `epochs` is edited.
+            scores = (overall,)
         return Runner(trial, scores, overall, left, resting)
 
 
@@ -127,7 +141,8 @@ class Race:
         self.resting = [runner for runner in runners.values() if runner.resting]
         self._complete = [runner for runner in runners.values() if runner.trial.state == State.COMPLETE and runner.best]
         self._tops: dict[int, list[Runner]] = {}
-        self._gains: dict[int, list[float]] = {}
+        self._gains: dict[int, np.ndarray] = {}
+        self._usual_gains: dict[int, np.ndarray] = {}
 
     def _ranked(self, level: int) -> list[Runner]:
         if level not in self._tops:
@@ -142,17 +157,16 @@ class Race:
         )
         return (len(self._ranked(level)) + fell_short) / self._rules.reduction_factor
 
-    def _gains_after(self, level: int) -> list[float]:
-        """How much each complete trial still improved after this rung."""
+    def _gains_after(self, level: int) -> np.ndarray:
+        """How much each complete trial still improved after this rung, in each metric."""
         if level not in self._gains:
-            self._gains[level] = [
-                each.scores[level].losses[0] - each.best.losses[0] for each in self._complete if each.best
-            ]
+            ends = [(each.scores[level], each.best) for each in self._complete if each.best and each.level >= level]
+            self._gains[level] = np.array([np.subtract(then.losses, last.losses) for then, last in ends])
         return self._gains[level]
 
-    def _improved(self, runner: Runner, gain: float) -> Point:
+    def _improved(self, runner: Runner, gains: Any) -> Point:
         assert runner.best
-        return Point(runner.best.violation, (runner.best.losses[0] - gain, *runner.best.losses[1:]))
+        return Point(runner.best.violation, tuple(np.subtract(runner.best.losses, gains).tolist()))
 
     @cached_property
     def _to_beat(self) -> dict[int, Point]:
@@ -168,7 +182,7 @@ class Race:
         """Whether it would lead after a somewhat larger gain than any trial has yet made from its rung."""
         if len(gains := self._gains_after(runner.level)) < _ENOUGH_CURVES:
             return True
-        hope = Point(0.0, self._improved(runner, _OPTIMISM * max(gains)).losses)
+        hope = Point(0.0, self._improved(runner, _OPTIMISM * gains.max(0).clip(0)).losses)
         return not any(point.covers(hope) for number, point in self._to_beat.items() if number != runner.trial.number)
 
     def _promoted(self) -> list[Runner]:
@@ -187,8 +201,11 @@ class Race:
         return not self._complete or (runner in top and self._has_a_chance(runner))
 
     def _expected(self, runner: Runner) -> Point:
-        gains = self._gains_after(runner.level) if runner.trial.state != State.COMPLETE else []
-        return self._improved(runner, statistics.median(gains) if gains else 0.0)
+        if runner.trial.state == State.COMPLETE or not len(self._gains_after(runner.level)):
+            return self._improved(runner, 0.0)
+        if runner.level not in self._usual_gains:
+            self._usual_gains[runner.level] = np.median(self._gains_after(runner.level), 0)
+        return self._improved(runner, self._usual_gains[runner.level])
 
     @cached_property
     def _outlook(self) -> list[Runner]:
@@ -197,11 +214,10 @@ class Race:
         runners = [*self._complete, *going]
         return [runners[at] for at in _order([self._expected(runner) for runner in runners])]
 
-    def due(self, epochs: float, seconds: float, closing: bool) -> list[Runner]:
-        """The resting trials that may go on now, with this much of the budget left.
+    def _leaders(self, epochs: float) -> tuple[list[Runner], list[Runner]]:
+        """The resting trials that are worth finishing and affordable, and the favourites among them.
 
-        What it takes to finish the favourites is kept back for them. When no new trial can start, which is `closing`,
-        the other leaders are finished too: the best few, and any that is ahead already.
+        The favourites are expected to win. The other leaders are the next best few, and any that is ahead already.
         """
         expected = {runner.trial.number: self._expected(runner) for runner in self._outlook}
         ahead = set(front(expected))
@@ -211,11 +227,27 @@ class Race:
             affordable = sum(each.epochs_left for each in (*leaders, runner)) <= epochs
             if runner.resting and runner.trial.number in chosen and affordable and self._has_a_chance(runner):
                 leaders.append(runner)
-        favourites = [runner for runner in leaders if runner.trial.number in ahead]
+        return leaders, [runner for runner in leaders if runner.trial.number in ahead]
+
+    def owed(self, epochs: float) -> float:
+        """What is kept back to finish the favourites."""
+        return sum(runner.epochs_left for runner in self._leaders(epochs)[1])
+
+    def run_seconds(self) -> float:
+        """How long a whole run usually takes."""
+        timed = [each for each in self.runners.values() if each.trial.epochs and each.best]
+        return statistics.median([each.trial.seconds + each.seconds_left for each in timed] or [0])
+
+    def due(self, epochs: float, seconds: float, closing: bool) -> list[Runner]:
+        """The resting trials that may go on now, with this much of the budget left. `closing`: no new one can start."""
+        leaders, favourites = self._leaders(epochs)
         owed = sum(runner.epochs_left for runner in favourites)
-        # A new trial may become the favourite, and must then fit too.
+        # A favourite may still fail. Until one has come through, enough is kept back for another to take its place.
+        others = [] if any(not each.trial.defaults for each in self._complete) else self.resting
+        spare = max(others, key=lambda runner: runner.epochs_left, default=None)
         needed = sum(runner.seconds_left for runner in favourites) + sum(r.trial.seconds for r in favourites[:1])
-        if favourites and (seconds < _TIME_MARGIN * needed or epochs < owed + 1):
+        short_of_time = seconds < _TIME_MARGIN * needed + (spare.seconds_left if spare else 0)
+        if favourites and (short_of_time or epochs < owed + (spare.epochs_left if spare else 0) + 1):
             return favourites
         promoted = [
             runner for runner in self._promoted() if runner in favourites or runner.epochs_left + owed <= epochs

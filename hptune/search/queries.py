@@ -24,7 +24,7 @@ class Standing:
     best: TrialRecord | None
     pareto: list[TrialRecord]
     defaults: TrialRecord | None
-    scores: dict[tuple[str, str], dict[str, float]]
+    scores: dict[tuple[str, str], dict[str, Any]]
     workers: list[tuple[presence.Worker, int | None]]
     """The living workers, each with the trial that it holds."""
 
@@ -46,7 +46,8 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
         pareto = [TrialRecord(**rows[number]._mapping) for number in numbers]
         best = pareto[0] if pareto else None
     defaults = _first(tx, _trials.select().where(own, _trials.c.defaults).order_by(_trials.c.number.desc()))
-    scored = tx.execute(_scores.select().where(_scores.c.study == study.id, _scores.c.metrics.is_not(None)))
+    named = sql.select(_scores.c.subject, _scores.c.split, _scores.c.metrics)
+    scored = tx.execute(named.where(_scores.c.study == study.id, _scores.c.metrics.is_not(None)))
     scores = {(row.subject, row.split): row.metrics for row in scored}
     running = sql.select(_trials.c.owner, _trials.c.number).where(own, _trials.c.state == State.RUNNING)
     held = {row.owner: row.number for row in tx.execute(running)}
@@ -74,6 +75,30 @@ def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> lis
     query = _trials.select().where(_trials.c.study == study.id).order_by(_trials.c.number)
     rows = tx.execute(query.where(_trials.c.model.is_not(None)) if with_model else query)
     return [TrialRecord(**{**row._mapping, "state": _state(row.state, row.owner, living)}) for row in rows]
+
+
+def sample(tx: Transaction, study: StudyRecord, most: int) -> list[TrialRecord]:
+    """The latest trials, and the best few whenever they ran."""
+    own = _trials.select().where(_trials.c.study == study.id)
+    order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
+    best = own.where(_trials.c.state == State.COMPLETE, _trials.c.feasible).order_by(order, _trials.c.number).limit(3)
+    rows = {
+        row.number: row
+        for query in (own.order_by(_trials.c.number.desc()).limit(most), best)
+        for row in tx.execute(query)
+    }
+    return [TrialRecord(**rows[number]._mapping) for number in sorted(rows)]
+
+
+def values(tx: Transaction, study: StudyRecord, numbers: list[int]) -> dict[int, list[tuple[float, float]]]:
+    """The epoch and the main metric of each evaluation of these trials."""
+    columns, result = _evaluations.c, defaultdict(list)
+    query = sql.select(columns.trial, columns.epoch, columns.value).where(
+        columns.study == study.id, columns.trial.in_(numbers)
+    )
+    for number, epoch, value in tx.execute(query.order_by(columns.trial, columns.step)):
+        result[number].append((epoch, value))
+    return result
 
 
 def curves(tx: Transaction, study: StudyRecord) -> dict[int, list[dict[str, Any]]]:

@@ -46,6 +46,12 @@ class StudyRecord:
     """The failed trials whose settings are to be run again."""
     warm_start: dict[str, list[Settings]]
     """The settings to try first, by the study that they are from."""
+    outline: list[dict[str, Any]]
+    overlaps: list[str]
+    """Warnings of rows that two splits share."""
+    parent: str | None
+    """Set on the study that holds the reruns of `hptune confirm`, to the id of the search."""
+    plan: dict[str, Any] | None
     stopped: bool
     queued: bool
     """Whether `hptune worker` should serve it."""
@@ -91,6 +97,10 @@ class TrialRecord:
     size: float = 0.0
     origin: str | None = None
     """Where its settings come from, if not from the sampler."""
+    seed: int | None = None
+    """Set on a rerun of the search's trial `retry_of`."""
+    ended: float | None = None
+    """The study's active seconds when it finished."""
     best_step: int | None = None
     reason: str | None = None
     """On an unfinished trial, it says that the trial is to be pruned, and why."""
@@ -118,6 +128,10 @@ class TrialRecord:
 
 def trial_subject(number: int) -> str:
     return f"trial:{number}"
+
+
+def comparison_subject(best: TrialRecord | None, defaults: TrialRecord | None) -> str:
+    return f"comparison:{best and best.number}:{defaults and defaults.number}"
 
 
 def untuned_subject(params: Mapping[str, Any]) -> str:

@@ -1,10 +1,16 @@
 """Scores taken outside the trials: of the untuned model, and on the test split. One worker takes each."""
 
-from typing import Literal
+import io
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import sqlalchemy as sql
 
 from hptune.search import tables
 from hptune.search.database import Transaction
 from hptune.search.ledger import Ledger
+from hptune.training.outcomes import Outcomes
 
 _scores = tables.scores
 
@@ -30,7 +36,18 @@ class ScoreSlot:
 
         return self._ledger.database.write(write)
 
-    def fill(self, metrics: dict[str, float] | None) -> None:
+    def fill(self, metrics: Mapping[str, Any] | None, outcomes: Outcomes | None = None) -> None:
         """With None, the slot is left for another try."""
+        packed = io.BytesIO()
+        if outcomes:
+            np.savez_compressed(packed, kind=outcomes.kind, table=outcomes.table)
         ours = _scores.update().where(*self._where, _scores.c.owner == self._ledger.worker.id)
-        self._ledger.database.write(lambda tx: tx.execute(ours.values(metrics=metrics, owner=None)))
+        filled = ours.values(metrics=metrics, outcomes=packed.getvalue() or None, owner=None)
+        self._ledger.database.write(lambda tx: tx.execute(filled))
+
+    def outcomes(self) -> Outcomes | None:
+        query = sql.select(_scores.c.outcomes).where(*self._where)
+        if packed := self._ledger.database.read(lambda tx: tx.execute(query).scalar()):
+            with np.load(io.BytesIO(packed)) as arrays:
+                return Outcomes(str(arrays["kind"]), arrays["table"])
+        return None

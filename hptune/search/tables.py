@@ -3,7 +3,20 @@
 None has a foreign key into Optuna's tables, which would make deleting a study from the dashboard fail silently.
 """
 
-from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
 
 FORMAT = 1
 
@@ -25,6 +38,10 @@ studies = Table(
     Column("sampler_memo", _Json, nullable=False, default={}),
     Column("retries", _Json, nullable=False, default=[]),
     Column("warm_start", _Json, nullable=False, default={}),
+    Column("outline", _Json, nullable=False, default=[]),
+    Column("overlaps", _Json, nullable=False, default=[]),
+    Column("parent", _Id),
+    Column("plan", _Json),
     Column("stopped", Boolean, nullable=False, default=False),
     Column("queued", Boolean, nullable=False, default=False),
     Column("bundle", _Json),
@@ -50,6 +67,8 @@ trials = Table(
     Column("resting", Boolean, nullable=False, default=False),
     Column("size", Double, nullable=False, default=0.0),
     Column("origin", Text),
+    Column("seed", BigInteger),
+    Column("ended", Double),
     Column("best_step", Integer),
     Column("reason", Text),
     Column("epochs", Double, nullable=False, default=0.0),
@@ -86,6 +105,7 @@ scores = Table(
     Column("subject", String(64), primary_key=True),
     Column("split", String(16), primary_key=True),
     Column("metrics", _Json),
+    Column("outcomes", LargeBinary(2**32 - 1)),
     Column("owner", _Id),
 )
 

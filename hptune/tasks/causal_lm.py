@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tokenizers
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
@@ -19,12 +20,13 @@ from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import set_dropout
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
-from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
+from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, by_row
 from hptune.training.events import TrialFailed
 from hptune.training.hardware import FastInference, Hardware
 from hptune.training.learner import Batch
+from hptune.training.outcomes import Outcomes, values
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, by_length
+from hptune.training.sequences import Sequences, by_length, in_row_order
 from hptune.training.shortcuts import logits_at, without_padding
 
 _BLOCK = 256
@@ -73,7 +75,9 @@ class CausalLMTask(TransformerTask):
             raise Unsuitable("model", f"names {settings['model']}, whose tokenizer has no end token. Choose another.")
         blocks = self.data.shapes["train"].texts == ("text",)
         self.limit_length(model, tokenizer, settings, bool(weights), _BLOCK if blocks else None)
-        return CausalLMLearner(self, settings, hardware, tokenizer, model=model)
+        learner = CausalLMLearner(self, settings, hardware, tokenizer, model=model)
+        learner.facts["from_scratch"] = from_scratch(settings)
+        return learner
 
     def _new_model(self, settings: Settings) -> tuple[Any, Any]:
         name, given = settings["model"], arguments(settings, "model")
@@ -174,16 +178,21 @@ class CausalLMLearner(TransformerLearner):
         return cross_entropy(*self._predict(batch))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        total, right, count = 0.0, 0, 0
+        batches, parts = list(by_length(self.inputs(split).lengths, self.device)), []
         with FastInference():
-            for rows in by_length(self.inputs(split).lengths, self.device):
-                logits, wanted = self._predict(self.load(rows, split))
-                total += cross_entropy(logits, wanted, reduction="sum").item()
-                right, count = right + int((logits.argmax(1) == wanted).sum()), count + len(wanted)
-        loss = total / count
-        if not loss < math.log(1e300):
+            for rows in batches:
+                logits, wanted = self._predict(batch := self.load(rows, split))
+                losses, hits = cross_entropy(logits, wanted, reduction="none"), (logits.argmax(1) == wanted).float()
+                parts.append(torch.stack([by_row(own, batch.inputs[1]) for own in (losses, hits, hits * 0 + 1)], 1))
+        total, right, count = in_row_order(parts, batches).numpy().T
+        if not total.sum() / count.sum() < math.log(1e300):
             raise TrialFailed("the model's outputs became NaN or infinite")
-        result = {"loss": loss, "perplexity": math.exp(loss), "token_accuracy": right / count}
+        self.outcomes = {
+            "loss": Outcomes.of("ratio", total, count),
+            "perplexity": Outcomes.of("perplexity", total, count),
+            "token_accuracy": Outcomes.of("ratio", right, count),
+        }
+        result = values(self.outcomes)
         if not self.task.study.own_metrics:
             return result
         offered = {"model": self.model, "rows": self.data.splits[split].to_pydict(), "tokenizer": self.tokenizer}

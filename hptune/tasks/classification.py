@@ -27,6 +27,7 @@ from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, d
 from hptune.training.events import TrialFailed
 from hptune.training.hardware import FastInference, Hardware
 from hptune.training.learner import Batch
+from hptune.training.outcomes import Outcomes, values
 from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences, by_length, in_row_order
 from hptune.training.shortcuts import without_padding
@@ -187,10 +188,10 @@ class ClassificationLearner(TransformerLearner):
     def _as_tensor(self, targets: np.ndarray) -> Tensor:
         if self._kind == _ONE_OF:
             return torch.tensor(targets, dtype=torch.long, device=self.device)
-        values = torch.tensor(targets, dtype=torch.float32, device=self.device)
-        values = values[:, : len(self.classes)] if values.ndim == 2 else values[:, None]
+        wanted = torch.tensor(targets, dtype=torch.float32, device=self.device)
+        wanted = wanted[:, : len(self.classes)] if wanted.ndim == 2 else wanted[:, None]
         smoothing = self.settings.get("label_smoothing", 0.0)
-        return values * (1 - smoothing) + smoothing / 2
+        return wanted * (1 - smoothing) + smoothing / 2
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         tokens, targets = self.inputs(split), self._as_tensor(self._targets[split][rows])
@@ -213,8 +214,11 @@ class ClassificationLearner(TransformerLearner):
         if not logits.isfinite().all():
             raise TrialFailed("the model's outputs became NaN or infinite")
         known = targets < len(self.classes) if self.classes and targets.ndim == 1 else np.ones(len(targets), bool)
-        loss = self.criterion(logits[torch.from_numpy(known)], self._as_tensor(targets[known])).item()
-        return {**self.judged(logits.cpu().double().numpy(), split), "loss": loss}
+        judged = logits[torch.from_numpy(known)], self._as_tensor(targets[known])
+        result = self.judged(logits.cpu().double().numpy(), split)
+        if self.thorough and (rows := self.criterion.by_row(*judged)) is not None:
+            self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", rows)
+        return {"loss": self.criterion(*judged).item(), **result}
 
     def judged(self, logits: np.ndarray, split: str) -> dict[str, float]:
         rows, targets, names = self.data.splits[split], self._targets[split], np.array(self.classes, dtype=object)
@@ -222,9 +226,9 @@ class ClassificationLearner(TransformerLearner):
         chances = special.softmax(logits, 1) if self._kind == _ONE_OF else special.expit(logits)
         if not self.classes:
             chances = (chances if self._kind == _EACH else logits)[:, 0]
-            result, predicted, wanted = metrics.of_numbers(chances, targets), chances.tolist(), targets.tolist()
+            self.outcomes, predicted, wanted = metrics.of_numbers(chances, targets), chances.tolist(), targets.tolist()
         elif self.shape.labels == "set":
-            result = metrics.of_label_sets(logits > 0, targets)
+            self.outcomes = metrics.of_label_sets(logits > 0, targets)
             predicted, wanted = (
                 [names[own].tolist() for own in logits > 0],
                 list(map(json.loads, rows["label"].to_pylist())),
@@ -232,13 +236,14 @@ class ClassificationLearner(TransformerLearner):
         else:
             if self._kind == _EACH:
                 logits, chances = np.hstack([np.zeros_like(logits), logits]), np.hstack([1 - chances, chances])
-            result = metrics.of_classes(logits.argmax(1), targets)
+            self.outcomes = metrics.of_classes(logits.argmax(1), targets)
             predicted, wanted = names[logits.argmax(1)].tolist(), rows["label"].to_pylist()
             if yes_or_no(self.data.classes):
                 no, yes = map(self.classes.index, self.data.classes)
                 positive = chances[:, yes], targets == yes
                 queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
-                result |= metrics.of_rankings(logits[:, yes] - logits[:, no], targets == yes, queries)
+                self.outcomes |= metrics.of_rankings(logits[:, yes] - logits[:, no], targets == yes, queries)
+        result = values(self.outcomes)
         if not self.task.study.own_metrics:
             return result
         if self.classes and self.shape.labels == "class" and all(map(str.isdecimal, {*self.classes, *wanted})):

@@ -2,46 +2,42 @@
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
-from sklearn import metrics
+
+from hptune.training.outcomes import Outcomes
 
 _DEPTH = 10
 
 
-def of_classes(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
-    return {
-        "accuracy": float(np.mean(predicted == wanted)),
-        "macro_f1": float(metrics.f1_score(wanted, predicted, average="macro", zero_division=0)),
-        "matthews": float(metrics.matthews_corrcoef(wanted, predicted)),
-    }
+def of_classes(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, Outcomes]:
+    by_class = {name: Outcomes.of(name, predicted, wanted) for name in ("macro_f1", "matthews")}
+    return {"accuracy": Outcomes.mean(predicted == wanted), **by_class}
 
 
-def of_label_sets(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
+def of_label_sets(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, Outcomes]:
     """`wanted` may have more columns: labels that the model has no output for."""
-    predicted, wanted = np.pad(predicted, ((0, 0), (0, wanted.shape[1] - predicted.shape[1]))), wanted.astype(bool)
-    both, either = 2 * (predicted & wanted).sum(0), predicted.sum(0) + wanted.sum(0)
+    predicted = np.pad(predicted, ((0, 0), (0, wanted.shape[1] - predicted.shape[1]))).astype(np.int8)
+    both, either = 2 * predicted * wanted, predicted + wanted
     return {
-        "macro_f1": float(np.mean(both / either.clip(1))),
-        "micro_f1": float(both.sum() / max(1, either.sum())),
-        "accuracy": float(np.mean((predicted == wanted).all(1))),
+        "macro_f1": Outcomes("mean_of_ratios", np.hstack([both, either])),
+        "micro_f1": Outcomes.of("ratio", both.sum(1), either.sum(1)),
+        "accuracy": Outcomes.mean((predicted == wanted).all(1)),
     }
 
 
-def correlations(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
-    return {
-        "spearman": float(stats.spearmanr(wanted, predicted).statistic),
-        "pearson": float(stats.pearsonr(wanted, predicted).statistic),
-    }
+def correlations(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, Outcomes]:
+    return {name: Outcomes.of(name, predicted, wanted) for name in ("spearman", "pearson")}
 
 
-def of_numbers(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
+def of_numbers(predicted: np.ndarray, wanted: np.ndarray) -> dict[str, Outcomes]:
     errors = predicted - wanted
-    return {**correlations(predicted, wanted), "mse": float(np.mean(errors**2)), "mae": float(np.mean(abs(errors)))}
+    return {**correlations(predicted, wanted), "mse": Outcomes.mean(errors**2), "mae": Outcomes.mean(abs(errors))}
 
 
-def of_rankings(scores: np.ndarray, relevant: np.ndarray, queries: pa.ChunkedArray | None) -> dict[str, float]:
+def of_rankings(
+    scores: np.ndarray, relevant: np.ndarray, queries: pa.ChunkedArray | None = None
+) -> dict[str, Outcomes]:
     """With `queries`, each query's rows are also ranked among themselves, if some are relevant and some not."""
-    result = {"average_precision": float(metrics.average_precision_score(relevant, scores))}
+    result = {"average_precision": Outcomes.of("average_precision", scores, relevant)}
     if queries is None:
         return result
     query = queries.combine_chunks().dictionary_encode().indices.to_numpy()
@@ -53,4 +49,4 @@ def of_rankings(scores: np.ndarray, relevant: np.ndarray, queries: pa.ChunkedArr
         if hits.any() and not hits.all():
             ndcg.append(gains[np.flatnonzero(hits[:_DEPTH])].sum() / gains[: hits.sum()].sum())
             mrr.append(hits[:_DEPTH].any() / (hits.argmax() + 1))
-    return result | ({f"ndcg@{_DEPTH}": float(np.mean(ndcg)), f"mrr@{_DEPTH}": float(np.mean(mrr))} if mrr else {})
+    return result | ({f"ndcg@{_DEPTH}": Outcomes.mean(ndcg), f"mrr@{_DEPTH}": Outcomes.mean(mrr)} if mrr else {})

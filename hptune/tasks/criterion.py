@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -59,6 +60,15 @@ class Criterion(nn.Module):
             counted = targets[targets != function.ignore_index]
             return float(len(counted) if function.weight is None else function.weight[counted].sum())
         return targets.numel() if isinstance(function, _ELEMENTWISE) else rows
+
+    def by_row(self, outputs: Any, targets: Any) -> np.ndarray | None:
+        """Each row's summed loss and its weight, if the loss is known to look at one row at a time."""
+        if not isinstance(self.function, (*_BY_CLASS, *_ELEMENTWISE)) or len(outputs) != len(targets):
+            return None
+        rows = [(outputs[at : at + 1], targets[at : at + 1]) for at in range(len(targets))]
+        weights = [self.weight(target, 1) for _, target in rows]
+        sums = [self(*row).item() * weight if weight else 0.0 for row, weight in zip(rows, weights, strict=True)]
+        return np.column_stack([sums, weights])
 
     def forward(self, outputs: Any, targets: Any) -> Tensor:
         if isinstance(self.function, _ELEMENTWISE):

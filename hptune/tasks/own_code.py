@@ -92,8 +92,8 @@ class OwnCodeRun:
 
     @property
     def pausable(self) -> bool:
-        # A function may save its model at each epoch with no thought of being continued.
-        return bool(self._trial.state) or "_epoch_was_read" in vars(self._trial)
+        # A function may save something at each epoch with no thought of being continued.
+        return "_epoch_was_read" in vars(self._trial)
 
     def events(self) -> Generator[Evaluation, None, None]:
         task = self._task

@@ -27,6 +27,7 @@ from hptune.training import batching
 from hptune.training.events import Projection, TrialFailed
 from hptune.training.hardware import Hardware
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
+from hptune.training.outcomes import Outcomes
 from hptune.training.randomness import seed_all
 
 _WEIGHTS, _RECIPE = "model.pt", "model.json"
@@ -202,39 +203,45 @@ class ModuleLearner(Learner):
             yield self._outputs(batch), batch.inputs[1], float(np.sum(batch.weight))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        study, total, weights, hits, kept = self._task.study, 0.0, 0.0, [], []
+        study, total, weights, hits, losses, kept = self._task.study, 0.0, 0.0, [], [], []
         for outputs, targets, weight in self._predictions(split):
             if weight:
                 total, weights = total + self.criterion(outputs, targets).item() * weight, weights + weight
             hits.append(self._hits(outputs, targets))
+            losses.append(self.criterion.by_row(outputs, targets) if self.thorough else None)
             if study.own_metrics:
                 kept.append(pytree.tree_map_only(Tensor, Tensor.cpu, (outputs, targets)))
         result = {"loss": total / weights if weights else float("nan")}
         if len(counted := [each for each in hits if each is not None]) == len(hits):
-            result["accuracy"] = torch.cat(counted).double().mean().item()
+            self.outcomes["accuracy"] = Outcomes("ratio", np.concatenate(counted))
+            result["accuracy"] = self.outcomes["accuracy"].value()
         elif study.judges_by("accuracy"):
             raise TrialFailed(
                 "accuracy needs a score for each class, and class numbers as targets; choose another metric"
             )
+        if len(known := [each for each in losses if each is not None]) == len(losses):
+            self.outcomes["loss"] = Outcomes("ratio", np.concatenate(known))
         if kept:
             outputs, targets = (_joined(parts) for parts in zip(*kept, strict=True))
             offered = {"predictions": outputs, "targets": targets, "model": self.model}
             return with_own_metrics(study, result, offered, lambda _: kept)
         return result
 
-    def _hits(self, outputs: Any, targets: Any) -> Tensor | None:
+    def _hits(self, outputs: Any, targets: Any) -> np.ndarray | None:
+        """For each row, how many of its targets are predicted rightly, and how many it has."""
         function = self.criterion.function
         if not (torch.is_tensor(outputs) and torch.is_tensor(targets)):
             return None
         if isinstance(function, nn.BCELoss | nn.BCEWithLogitsLoss):
-            return (outputs.flatten() > 0.5 * isinstance(function, nn.BCELoss)) == (targets.flatten() > 0.5)
+            predicted = outputs.reshape(targets.shape) > 0.5 * isinstance(function, nn.BCELoss)
+            return _tally(predicted == (targets > 0.5), torch.ones_like(predicted))
         if targets.is_floating_point() or outputs.ndim != targets.ndim + 1:
             return None
         # torch's own losses have the classes second. Any other layout has them last.
         classes = -1 if outputs.shape[:-1] == targets.shape and not self.criterion.by_class else 1
         if outputs.shape[classes] < 2 or (predicted := outputs.argmax(classes)).shape != targets.shape:
             return None
-        return (predicted == targets)[targets != getattr(function, "ignore_index", -100)]
+        return _tally(predicted == targets, targets != getattr(function, "ignore_index", -100))
 
     def predictor(self, row: int) -> Callable[[], object]:
         (positional, named), _ = self.load(np.array([row]), "validation").inputs
@@ -253,6 +260,10 @@ class ModuleLearner(Learner):
     def save(self, folder: Path) -> None:
         recipe = {"model": Path(self._settings["model"]).name, "arguments": arguments(self._settings, "model")}
         save_module(self.model, folder, self._task.study.secrets.hide(recipe))
+
+
+def _tally(right: Tensor, counted: Tensor) -> np.ndarray:
+    return torch.stack([own.reshape(len(own), -1).sum(1) for own in (right & counted, counted)], 1).cpu().numpy()
 
 
 def _plain(batch: Any) -> Any:

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sacrebleu
-import torch
 from rouge_score.rouge_scorer import RougeScorer
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -20,12 +18,13 @@ from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import check_length, positions
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
-from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
+from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, by_row
 from hptune.training.events import TrialFailed
 from hptune.training.hardware import FastInference, Hardware
 from hptune.training.learner import Batch
+from hptune.training.outcomes import Outcomes, corpus_metric, values
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, by_length
+from hptune.training.sequences import Sequences, by_length, in_row_order
 from hptune.training.shortcuts import logits_at
 
 _ROUGE = ("rouge1", "rouge2", "rougeL")
@@ -133,11 +132,11 @@ class Seq2SeqLearner(TransformerLearner):
         count = int(targets.lengths[rows].sum())
         return Batch((inputs, asked, wanted["input_ids"][asked]), count, count + int(sources.lengths[rows].sum()))
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch, reduction: str = "mean") -> Tensor:
         inputs, asked, wanted = batch.inputs
         with self.autocast():
             logits = logits_at(self.model, inputs, asked)
-        return cross_entropy(logits, wanted)
+        return cross_entropy(logits, wanted, reduction=reduction)
 
     def _generate(self, split: str) -> list[str]:
         sources, texts = self.inputs(split), dict[int, str]()
@@ -162,24 +161,29 @@ class Seq2SeqLearner(TransformerLearner):
         lengths = self.targets(split).lengths
         with FastInference():
             batches = list(by_length(self.inputs(split).lengths + lengths, self.device))
-            losses = torch.stack([self.loss(self.load(rows, split)) for rows in batches]).tolist()
-            loss = float(np.average(losses, weights=[lengths[rows].sum() for rows in batches]))
-            if not np.isfinite(loss):
+            loaded = (self.load(rows, split) for rows in batches)
+            losses = in_row_order([by_row(self.loss(batch, "none"), batch.inputs[1]) for batch in loaded], batches)
+            if not losses.isfinite().all():
                 raise TrialFailed("the model's outputs became NaN or infinite")
             generated = self._generate(split)
         rows = self.data.splits[split].to_pydict()
         predictions, references = self._cleaned(generated), self._cleaned(rows["target"])
         scorer = RougeScorer(_ROUGE, tokenizer=_Words())
         overlaps = [scorer.score(*pair) for pair in zip(references, predictions, strict=True)]
-        result = {
-            "chrf": sacrebleu.corpus_chrf(predictions, [references]).score,
-            "exact_match": float(
-                np.mean([ours == theirs for ours, theirs in zip(predictions, references, strict=True)])
+        self.outcomes = {
+            "exact_match": Outcomes.mean(
+                [ours == theirs for ours, theirs in zip(predictions, references, strict=True)]
             ),
-            "bleu": sacrebleu.corpus_bleu(predictions, [references], force=True).score,
-            **{name: float(np.mean([each[name].fmeasure for each in overlaps])) for name in _ROUGE},
-            "loss": loss,
+            **{
+                name: Outcomes(
+                    name, np.array(corpus_metric(name)._extract_corpus_statistics(predictions, [references]))
+                )
+                for name in ("chrf", "bleu")
+            },
+            **{name: Outcomes.mean([each[name].fmeasure for each in overlaps]) for name in _ROUGE},
+            "loss": Outcomes.of("ratio", losses.numpy(), lengths),
         }
+        result = values(self.outcomes)
         return with_own_metrics(
             self.task.study, result, {"predictions": predictions, "targets": references, "rows": rows}
         )

@@ -1,7 +1,10 @@
 """The part of a task that is the same for everything on the shared loop."""
 
+import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ from hptune.training.hardware import Hardware, reuse_freed_memory
 from hptune.training.learner import Learner
 from hptune.training.loop import Training
 from hptune.training.optimizer_check import optimizer_problems
+from hptune.training.outcomes import Scores
 from hptune.training.penalties import Penalty
 from hptune.training.randomness import seed_all
 from hptune.training.schedules import Schedule
@@ -32,6 +36,8 @@ Check = tuple[Callable[[Settings], object], Iterable[Settings]]
 """A function that raises Unsuitable, and the settings to try it with."""
 
 _STEPS_TO_TRY = 100
+_LIBRARIES = ("hptune", "torch", "transformers", "sentence-transformers", "peft")
+_version = functools.cache(metadata.version)
 
 
 class TorchRun(Training):
@@ -106,16 +112,23 @@ class TorchTask:
         seed_all(recipe.seed)
         training = TorchRun(learner, recipe.settings, self.study, recipe.seed, len(self.data.splits["validation"]))
         training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
+        training.facts["versions"] = {
+            name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules
+        }
         return training
 
-    def score(self, recipe: Recipe, weights: Path | None, split: str) -> dict[str, float]:
+    def score(self, recipe: Recipe, weights: Path | None, split: str) -> Scores:
         torch.set_num_threads(self._threads)
         try:
             learner = self.build(recipe, Hardware.resolve(self.study.spec.device, "fp32"), weights)
         except Unsuitable as problem:
             raise InputError(str(problem)) from None
+        metric, rows = self.study.metric, len(self.data.splits["validation"])
+        learner.thorough = split == "test" and "loss" in metric.name
         with learner.evaluating():
-            return learner.evaluate(split) | costs(learner, self.study.goals.names, len(self.data.splits["validation"]))
+            scores = Scores(learner.evaluate(split) | costs(learner, self.study.goals.names, rows))
+        scores.outcomes = None if metric.function else learner.outcomes.get(metric.name)
+        return scores
 
     def convert(self, recipe: Recipe, weights: Path, to: Path) -> float:
         learner: Any = self.build(recipe, Hardware.resolve("cpu", "fp32"), weights)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from hptune.config.errors import Unsuitable
@@ -183,3 +183,8 @@ class TransformerLearner(Learner):
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):
             backend.enable_truncation(self.tokenizer.model_max_length)
         self.tokenizer.save_pretrained(folder)
+
+
+def by_row(values: Tensor, asked: Tensor) -> Tensor:
+    """Adds up the values of the asked tokens, row by row."""
+    return torch.zeros_like(asked, dtype=values.dtype).masked_scatter(asked, values).cpu().double().sum(1)

@@ -23,6 +23,7 @@ class TrialStart:
     notices: Sequence[str] = ()
     best: float | None = None
     """The best value of a trial that continues."""
+    label: str | None = None
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Progress(Observer):
 
     @staticmethod
     def _name(start: TrialStart) -> str:
-        return "training" if start.number is None else f"trial {start.number}"
+        return start.label or ("training" if start.number is None else f"trial {start.number}")
 
     def _line(self, epoch: float, *details: str) -> str:
         planned = self._trial.settings.get("epochs")

@@ -51,3 +51,11 @@ def evaluation_tags(evaluation: Evaluation) -> dict[str, float]:
         own = name.removeprefix("train_")
         tags[f"validation/{name}" if own == name else f"train/mean_{own}" if own in means else f"train/{own}"] = value
     return tags
+
+
+def signed(difference: float) -> str:
+    return f"{difference:+.4f}" if difference == 0 or 1e-4 <= abs(difference) < 1e5 else f"{difference:+.1e}"
+
+
+def spread(value: float | None) -> str:
+    return "-" if value is None else signed(value)[1:]

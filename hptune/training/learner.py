@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from hptune.training.events import Projection
 from hptune.training.hardware import Hardware
+from hptune.training.outcomes import Outcomes
 from hptune.training.randomness import isolated
 
 PROJECTED_ROWS = 1000
@@ -38,6 +39,10 @@ class Learner:
         self.hardware = hardware
         self.facts: dict[str, Any] = {}
         self.notices: list[str] = []
+        self.outcomes: dict[str, Outcomes] = {}
+        """Of the latest evaluation, for the metrics that have a result for each example."""
+        self.thorough = False
+        """Whether to keep outcomes even where they cost more than the metric does."""
 
     def batches(self, generator: np.random.Generator) -> Sequence[np.ndarray]:
         """The rows of one epoch's batches, in order."""

@@ -1,14 +1,15 @@
-"""Scores the untuned model, and once the winner is fixed, the test split."""
+"""Scores the untuned model and, once the winner is fixed, the test split. One worker does each."""
 
 from hptune.artifacts.store import ArtifactStore
 from hptune.config.errors import HptuneError
 from hptune.config.space import Settings
+from hptune.evidence.bootstrap import compare
 from hptune.objective import recipe_of
 from hptune.runner.messages import Score
 from hptune.runner.process import Child
 from hptune.search import queries
 from hptune.search.ledger import Ledger
-from hptune.search.records import State, trial_subject, untuned_subject
+from hptune.search.records import State, comparison_subject, trial_subject, untuned_subject
 from hptune.search.scores import ScoreSlot
 from hptune.tasks.protocol import Recipe
 from hptune.tracking.observer import Observer
@@ -20,30 +21,40 @@ class Scorer:
         self._study, self._record = ledger.study, ledger.record
         self._failed: set[tuple[str, str]] = set()
         self._begun = False
+        self._scores = bool(self._study.task.shapes) and not self._record.parent
 
     def before_trials(self) -> None:
-        if not self._begun:
+        if not self._begun and self._scores:
             self._begun = True
             self._untuned(self._study.space.defaults(), "validation")
 
     def after_trials(self, store: ArtifactStore) -> bool:
         """Whether every score is in. One that another worker is taking is not."""
         standing = self._ledger.database.read(lambda tx: queries.standing(tx, self._record))
-        if standing.best is None:
+        if standing.best is None or not self._scores:
             return True
         settings = self._study.space.settings(standing.best.params)
-        done = [self._untuned(settings, "validation")]
-        if "data.test" in self._record.identity:
-            done.append(self._untuned(settings, "test"))
-            for trial in (standing.defaults, standing.best):
-                if trial and trial.state == State.COMPLETE and trial.model:
-                    request = Score(recipe_of(trial, self._study), "test", stored=(store, trial.model))
-                    done.append(self._take(trial_subject(trial.number), f"trial {trial.number}", request))
+        if not self._untuned(settings, "validation"):
+            return False
+        if "data.test" not in self._record.identity:
+            return True
+        slot = ScoreSlot(self._ledger, comparison_subject(standing.best, standing.defaults), "test")
+        if (claim := slot.claim()) != "ours":
+            return claim == "done"
+        subjects = {"untuned": untuned_subject(self._study.space.params(settings))}
+        done = [self._untuned(settings, "test")]
+        for role, trial in (("defaults", standing.defaults), ("best", standing.best)):
+            if trial and trial.state == State.COMPLETE and trial.model:
+                request = Score(recipe_of(trial, self._study), "test", stored=(store, trial.model))
+                subjects[role] = trial_subject(trial.number)
+                done.append(self._take(subjects[role], f"trial {trial.number}", request))
+        outcomes = {role: ScoreSlot(self._ledger, subject, "test").outcomes() for role, subject in subjects.items()}
+        # Without the winner's score the slot stays open, for the next run to try again.
+        scored = all(done) and (subjects.get("best"), "test") not in self._failed
+        slot.fill(compare(outcomes.pop("best", None), outcomes, self._study.metric) if scored else None)
         return all(done)
 
     def _untuned(self, settings: Settings, split: str) -> bool:
-        if not self._study.task.shapes:
-            return True
         subject = untuned_subject(self._study.space.params(settings))
         return self._take(subject, "the untuned model", Score(Recipe(settings, self._study.spec.search.seed), split))
 
@@ -60,5 +71,5 @@ class Scorer:
         except HptuneError as error:
             self._failed.add((subject, request.split))
             self._observer.notice(f"No {request.split} score for {label}: {error}")
-        slot.fill(metrics)
+        slot.fill(metrics, metrics.outcomes if metrics and request.split == "test" else None)
         return True

@@ -45,7 +45,7 @@ class Session:
         self._database, self._record, self._study, self._own_store = database, record, study, store
         self._child, self._shutdown = child, shutdown
         self._ledger = Ledger(database, record, study, Worker.this_process())
-        self._history = self._ledger.history
+        self._history, self._promotes = self._ledger.history, study.spec.search.pruner.name == "promote"
         self._heartbeat = Heartbeat(self._ledger)
         self._observer = Observers([observer, *trackers(study, record.id, store, observer)])
         self._scorer = Scorer(self._ledger, child, observer)
@@ -126,8 +126,9 @@ class Session:
     def _let_go(self, attempt: Attempt, lease: Lease) -> None:
         best = self._history.best
         if lease.trial.state == State.RUNNING:
-            # With no finished model yet, the work is kept for a longer time limit to continue.
-            if self._heartbeat.out_of_time and best and not lease.trial.defaults:
+            # With no finished model yet, or none as good, the work is kept for a longer time limit to continue.
+            ahead = lease.trial.value is not None and self._history.beats_best(lease.trial)
+            if self._heartbeat.out_of_time and best and not (lease.trial.defaults or (ahead and self._promotes)):
                 lease.finish(State.PRUNED, NoTrial.TIME.value)
             else:
                 lease.release(attempt.checkpoint)
@@ -153,7 +154,8 @@ class Session:
         epochs = sum(trial.epochs for trial in history.trials.values()) if budget["total_epochs"] else 0
         spent = {"trials": finished, "timeout": self._heartbeat.active_seconds, "total_epochs": epochs}
         share = max(spent[name] / limit for name, limit in budget.items() if limit)
-        return Outlook((history.best.number, history.best.value or 0.0) if history.best else None, min(share, 1.0))
+        best = None if self._record.parent else history.best
+        return Outlook((best.number, best.value or 0.0) if best else None, min(share, 1.0))
 
     def _stop_if_all_fail(self, last: TrialRecord) -> None:
         if self._history.best:

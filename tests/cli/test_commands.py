@@ -105,6 +105,20 @@ def test_the_export_loads_without_hptune_and_gives_the_recorded_scores(file):
             recorded[split], abs=0.001
         )
     assert cli_json("evaluate", file, "--weights", "best/", "--split", "test")["value"] == pytest.approx(recorded.test)
+    card, best = Path("best/README.md").read_text(), hptune.load(file).best
+    digest = tiny.prepare(file)[1].summary["train"]["digest"]
+    for fact in (
+        f"| train | 48 | {digest} |",
+        f"| lr | {best.params['lr']} | yes |",
+        f"{recorded.test:.4f}",
+        "torch 2.",
+    ):
+        assert fact in card
+    assert best.settings["model"] not in card
+    assert (
+        max(e.metrics["spearman"] for e in tiny.training("best/study.yaml").events() if hasattr(e, "metrics"))
+        == best.value
+    )
     assert "overwrites nothing" in cli("export", file, "--to", "best", status=2).stderr
 
 
@@ -177,3 +191,14 @@ def test_the_dashboard_shows_the_curves_the_parameters_and_the_metric(file):
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 130
+
+
+def test_the_verdict_compares_the_models_on_the_test_split(ran):
+    verdict = hptune.load(ran[0]).verdict
+    for rival in ("untuned", "defaults"):
+        interval = verdict.intervals[rival]
+        assert interval.difference == pytest.approx(verdict.best.test - verdict[rival].test)
+        assert interval.low < interval.difference < interval.high
+        assert verdict[f"against_{rival}"] == ("better" if interval.low > 0 else "tie")
+        assert f"{interval.low:+.4f} to {interval.high:+.4f}" in ran[1].stdout
+    assert (verdict.against_untuned, verdict.test_uses) == ("better", 1)

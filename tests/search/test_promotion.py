@@ -11,50 +11,13 @@ import hptune
 from hptune.api import managing
 from hptune.api.target import Target
 from hptune.objective import recipe_of
-from hptune.search import catalog, presence
+from hptune.search import presence
 from hptune.search.lease import Lease
 from hptune.search.ledger import NoTrial
 from hptune.search.records import State
 from hptune.training.events import Evaluation
 from tests import processes, tiny
-
-UNIT = {"low": 0.0, "high": 1.0}
-
-
-def study(params=None, keys=None, **search):
-    values = {"task": "function", "objective": "none:none", "direction": "maximize", "search": search}
-    return values | {"params": {"epochs": 8, "x": UNIT, **(params or {})}} | (keys or {})
-
-
-def rising(settings, epoch):
-    return {"score": settings["x"] * (1 - 0.5**epoch)}
-
-
-def stretch(ledger, trial, curve=rising, seconds=0, size=0, removed=None):
-    """Runs a claimed trial until it pauses or ends."""
-    lease = Lease(ledger, trial, ([] if removed is None else removed).append)
-    if trial.reason:
-        lease.finish(State.PRUNED, trial.reason)
-    while lease.trial.state == State.RUNNING:
-        epoch, lease.seconds = int(lease.trial.epochs) + 1, lease.seconds + seconds
-        evaluation = Evaluation(epoch, epoch, curve(trial.settings, epoch), epoch == trial.settings["epochs"])
-        lease.record(evaluation, f"checkpoint-{trial.number}-{epoch}", f"model-{trial.number}-{epoch}", size=size)
-        if seconds:
-            catalog.update(
-                ledger.database, ledger.record, active_seconds=seconds * sum(t["epochs"] for t in stored(ledger))
-            )
-    return lease.trial
-
-
-def spend(ledger, *arguments, watch=lambda: None, **options):
-    while not isinstance(trial := ledger.claim(), NoTrial):
-        stretch(ledger, trial, *arguments, **options)
-        watch()
-    return stored(ledger)
-
-
-def stored(ledger):
-    return managing.trials(Target.of(ledger.record.name))
+from tests.curves import UNIT, spend, stretch, study
 
 
 def best_of(trials):
@@ -89,13 +52,44 @@ def test_a_budget_of_epochs_keeps_enough_to_finish_the_leader(join, budget):
     assert {trial["state"] for trial in trials} <= {"complete", "pruned"}
 
 
-def test_the_leader_is_finished_before_the_time_is_up(join):
-    ledger, tried = join(study(timeout=20, sampler="random")), []
-    while hptune.load("study").best is None:
-        tried.append(stretch(ledger, ledger.claim(), seconds=1))
-    assert hptune.load("study").spent.seconds <= 20
-    assert tried[-1].number == best_of(stored(ledger))["number"]
-    assert len(stored(ledger)) > 3
+def test_a_new_trial_with_a_warm_up_does_not_spend_what_the_leader_is_owed(join):
+    tries = [{"x": x, "warmup_ratio": ratio} for x, ratio in ((0.1, 0.0), (0.9, 0.0), (0.2, 0.6), (0.3, 0.6))]
+    params = {"x": UNIT | {"default": 0.15}, "warmup_ratio": {"choices": [0.0, 0.6]}}
+    for budget in range(17, 22):
+        assert (
+            best_of(spend(join(study(params, total_epochs=budget, try_first=tries), fresh=True)))["state"] == "complete"
+        )
+
+
+def test_another_leader_is_finished_when_the_first_fails_late(join):
+    def diverging(settings, epoch):
+        return {"score": settings["x"]} if settings["x"] < 0.9 or epoch < 6 else None
+
+    spend(join(study(total_epochs=24, sampler="random")), diverging)
+    result = hptune.load("study")
+    assert (result.counts.failed, result.counts.paused) == (1, 0)
+    assert result.best.params["x"] > 0.5
+
+
+def test_own_code_of_undeclared_and_varying_length_is_searched():
+    code = (
+        "def objective(params, trial):\n    for epoch in range(trial.epoch, 4 + 12 * (params['x'] > 0.7)):\n"
+        "        trial.state['epoch'] = epoch\n        yield params['x'] + epoch / 100"
+    )
+    Path("train.py").write_text(code)
+    values = study(trials=10, try_first=[{"x": 0.5}]) | {"objective": "train.py:objective", "params": {"x": UNIT}}
+    result = hptune.run(values, progress=False)
+    assert result.counts.pruned + result.counts.complete == 10
+    assert result.best.value == pytest.approx(max(trial.params["x"] for trial in result.study.trials) + 0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_leader_is_finished_before_the_time_is_up(join, seed):
+    ledger = join(study(timeout=3000, sampler="random", seed=seed))
+    trials = spend(ledger, seconds=100)
+    assert 2200 <= hptune.load("study").spent.seconds <= 3000
+    assert best_of(trials)["state"] == "complete"
+    assert len(trials) > 4
 
 
 def test_no_worker_waits_and_any_continues_a_paused_trial(join):
@@ -173,7 +167,8 @@ def test_real_workers_pause_and_continue_a_function_without_repeating_an_epoch()
 def test_a_function_that_cannot_continue_is_stopped_and_never_paused():
     code = (
         "def objective(params, trial):\n    for epoch in range(params['epochs']):\n"
-        "        (trial.directory / 'model').write_text('weights')\n        yield params['x'] * (epoch + 1)"
+        "        (trial.directory / 'model').write_text('weights')\n"
+        "        trial.state['last'] = epoch\n        yield params['x'] * (epoch + 1)"
     )
     file = processes.quick_study(None, {"epochs": 4}, code, trials=8, pruner="promote")
     assert hptune.run(file, progress=False).counts.pruned > 0
@@ -256,6 +251,13 @@ def test_costs_of_a_real_model_are_recorded_when_named(tiny_model):
     ("params", "rates"),
     [
         ({"optimizer": "sgd"}, [(1e-2, "0.0025 to 0.15, log scale")]),
+        (
+            {
+                "optimizer": {"choices": ["SGD", "AdamW", "Lamb"], "default": "SGD"},
+                "lr": {"low": 1e-3, "high": 1, "when": {"optimizer": "SGD"}},
+            },
+            [(1e-2, "0.001 to 1"), (2e-5, "2e-05"), (5e-4, "0.0005"), (1e-2, "0.01")],
+        ),
         ({"adaptation": "lora"}, [(2e-4, "5e-05 to 0.003, log scale")]),
         ({"optimizer": {"choices": ["AdamW", "Lamb"]}}, [(5e-4, "0.0005"), (2e-5, "2e-05")]),
         (

@@ -1,5 +1,6 @@
 """Scores a model on a split, with the metrics that the split's shape gives."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,13 @@ from torch import Tensor
 from hptune.config.embedding import METRICS
 from hptune.config.embedding_losses import CLASSES, LABELLED, SCORED
 from hptune.data.dataset import Dataset
-from hptune.tasks.classification_metrics import correlations
+from hptune.tasks.classification_metrics import correlations, of_rankings
 from hptune.tasks.embedding import metrics
 from hptune.tasks.embedding.texts import Texts, targets
 from hptune.tasks.embedding.tokens import Tokens, numbered
 from hptune.training.events import TrialFailed
 from hptune.training.hardware import FastInference
+from hptune.training.outcomes import Outcomes
 from hptune.training.sequences import by_length, in_row_order
 
 
@@ -39,7 +41,7 @@ class Embedded:
         return vectors[torch.tensor(ids[chosen])]
 
 
-def split_metrics(embedded: Embedded, data: Dataset, split: str, also: list[str]) -> dict[str, float]:
+def split_metrics(embedded: Embedded, data: Dataset, split: str, also: list[str]) -> dict[str, Outcomes]:
     """`also` names the study's metrics, which may be retrieval metrics at depths of their own."""
     model, each_row, distinct = embedded.model, partial(embedded.rows, split), partial(embedded.distinct, split)
 
@@ -50,12 +52,12 @@ def split_metrics(embedded: Embedded, data: Dataset, split: str, also: list[str]
     if target is not None:
         if shape.name == CLASSES:
             return {"triplet_accuracy": metrics.class_triplet_accuracy(each_row("text"), target, model.similarity)}
-        judge = {SCORED: correlations, LABELLED: metrics.average_precision}[shape.name]
-        return judge(pairwise(*shape.texts), target)
+        judge: dict[str, Callable[..., dict[str, Outcomes]]] = {SCORED: correlations, LABELLED: of_rankings}
+        return judge[shape.name](pairwise(*shape.texts), target)
 
     result = {}
     if "negative" in shape.texts:
-        result["triplet_accuracy"] = float(np.mean(pairwise("anchor", "positive") > pairwise("anchor", "negative")))
+        result["triplet_accuracy"] = Outcomes.mean(pairwise("anchor", "positive") > pairwise("anchor", "negative"))
     if data.corpus is None:
         (queries, query), (documents, document) = distinct("anchor"), distinct("positive")
     else:

@@ -27,6 +27,7 @@ from hptune.tasks.own_metrics import added_to
 from hptune.training import batching
 from hptune.training.events import Projection, TrialFailed
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
+from hptune.training.outcomes import values
 from hptune.training.shortcuts import answering
 
 _LOSS_FILE = "loss_weights.pt"
@@ -119,7 +120,8 @@ class EmbeddingLearner(Learner):
 
     def evaluate(self, split: str) -> dict[str, float]:
         embedded, names = Embedded(self.model, self._texts), self._study.goals.names
-        result = split_metrics(embedded, self._data, split, names)
+        self.outcomes = split_metrics(embedded, self._data, split, names)
+        result = values(self.outcomes)
         if "embedding_size" in names:
             result["embedding_size"] = self.model.get_embedding_dimension()
         if self._scores_loss and self._data.shapes[split].name == self._data.shapes["train"].name:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from hptune.config.embedding import RETRIEVAL_METRIC
+from hptune.training.outcomes import Outcomes
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
 
@@ -15,27 +15,23 @@ _BLOCK = 1 << 24
 """The most similarities held at once."""
 
 
-def average_precision(similarities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    return {"average_precision": float(average_precision_score(labels, similarities))}
-
-
-def class_triplet_accuracy(embeddings: Tensor, labels: np.ndarray, similarity: Similarity) -> float:
+def class_triplet_accuracy(embeddings: Tensor, labels: np.ndarray, similarity: Similarity) -> Outcomes:
     """Over every triplet of a text, another of its class and one of another class."""
-    right = total = 0
+    right, total = [], []
     rows = max(1, _BLOCK // len(labels))
     for start in range(0, len(labels), rows):
         for anchor, scores in enumerate(similarity(embeddings[start : start + rows], embeddings).cpu().numpy(), start):
             same = labels == labels[anchor]
             negatives = np.sort(scores[~same])
             same[anchor] = False
-            right += int(np.searchsorted(negatives, scores[same]).sum())
-            total += len(negatives) * int(same.sum())
-    return right / total
+            right.append(np.searchsorted(negatives, scores[same]).sum())
+            total.append(len(negatives) * same.sum())
+    return Outcomes.of("ratio", right, total)
 
 
 def retrieval(
     queries: Tensor, documents: Tensor, relevant: np.ndarray, similarity: Similarity, names: Iterable[str]
-) -> dict[str, float]:
+) -> dict[str, Outcomes]:
     """`relevant` holds a (query, document) row for each relevant pair. Of equal documents, the earlier wins."""
     relevant = np.unique(relevant, axis=0)
     query = relevant[:, 0]
@@ -54,7 +50,7 @@ def retrieval(
             else:
                 ideal = np.cumsum(1 / np.log2(np.arange(counts.max()) + 2))
                 each = np.bincount(query, found / np.log2(ranks + 2)) / ideal[np.minimum(counts, k) - 1]
-            result[name] = float(each.mean())
+            result[name] = Outcomes.mean(each)
     return result
 
 

@@ -1,0 +1,31 @@
+"""Writes a study's report."""
+
+import os
+from pathlib import Path
+
+from hptune.api.target import Target
+from hptune.config.errors import InputError
+from hptune.reporting import status
+from hptune.reporting.report import page
+
+_MARK = " · hptune</title>"
+
+
+def report(target: Target, to: Path | None, named: str) -> Path:
+    """An earlier report is replaced, and no other file."""
+    with target.database() as database:
+        record = target.record(database)
+        store = target.store(record)
+        text = page(record, status.status(database, record, store), status.trials(database, record, store), named)
+    to = (to or Path(f"{record.name}-report.html")).expanduser()
+    try:
+        if to.is_dir() or (to.exists() and to.stat().st_size and _MARK.encode() not in to.read_bytes()[:4000]):
+            raise InputError(
+                f"{to} exists and is not a report, and hptune overwrites nothing else. Choose another --to."
+            )
+        to.parent.mkdir(parents=True, exist_ok=True)
+        (scratch := to.with_name(f".{to.name}.{os.getpid()}.partial")).write_text(text, "utf-8", "replace")
+        scratch.replace(to)
+    except OSError as error:
+        raise InputError(f"{to}: cannot write the report: {error.strerror}. Choose another --to.") from None
+    return to

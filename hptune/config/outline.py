@@ -1,0 +1,58 @@
+"""A search space as plain data. It is stored with the study, for what is said of it without its files."""
+
+import json
+from typing import Any
+
+from hptune.config.params import entries
+from hptune.config.space import Branch, Choices, Range
+from hptune.config.study import Study
+
+
+def outline(study: Study) -> list[dict[str, Any]]:
+    return [
+        {"name": branch.name, "when": {name: list(values) for name, values in branch.when.items()}}
+        | (
+            {"choices": list(domain)}
+            if isinstance(domain := branch.domain, Choices)
+            else {"range": vars(domain), "wider": _wider(study, branch, domain)}
+        )
+        for branch in study.space.searched
+    ]
+
+
+def branches(stored: list[dict[str, Any]]) -> list[Branch]:
+    return [
+        Branch(
+            each["name"],
+            Choices(tuple(each["choices"])) if "choices" in each else Range(**each["range"]),
+            True,
+            {name: Choices(tuple(values)) for name, values in each["when"].items()},
+        )
+        for each in stored
+    ]
+
+
+def _wider(study: Study, branch: Branch, domain: Range) -> dict[str, str]:
+    """For each end that can move, the `--set` that moves it."""
+    known, result = study.task.parameters.get(branch.name), {}
+    # Of an unknown parameter, a range within 0 and 1 is taken for a share, and one from 0 for an amount.
+    least = known.low if known else 1 if domain.integer and domain.low >= 1 else 0 if domain.low >= 0 else -float("inf")
+    most = known.high if known else 1 if 0 <= domain.low < domain.high <= 1 and not domain.log else float("inf")
+    for end, share in (("low", -0.5), ("high", 1.5)):
+        value = min(max(domain.along(share), least), most)
+        value = int(value) if domain.integer else value if domain.step else float(f"{value:.3g}")
+        fits = value > least or not (domain.log or (known and known.above))
+        if fits and not domain.low <= value <= domain.high:
+            result[end] = _assignment(study, branch, domain, end, value)
+    return result
+
+
+def _assignment(study: Study, branch: Branch, domain: Range, end: str, value: float) -> str:
+    written = (study.spec.params or {}).get(branch.name)
+    if not isinstance(written, list):
+        return f"params.{branch.name}.{end}={value}"
+    ranges = [entry for entry in entries(written) if "value" not in entry]
+    # Branches keep the order of their entries, but for the one without a condition, which goes last.
+    ranges.sort(key=lambda entry: not entry.get("when"))
+    own = ranges[[each for each in study.space.searched if each.name == branch.name].index(branch)]
+    return f"params.{branch.name}={json.dumps([entry | {end: value} if entry is own else entry for entry in written])}"

@@ -1,0 +1,115 @@
+"""What an export says of itself: a model card, and a study file that trains it again."""
+
+import io
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from hptune.config.document import Document
+from hptune.config.paths import model_folder
+from hptune.search.records import StudyRecord, TrialRecord
+from hptune.tracking import words
+
+_STUDY_HEAD = "# hptune train study.yaml\n#\n# Trains this model again. `folder` is where its data and code are.\n\n"
+_OF_THE_SEARCH = ("name", "storage", "output", "tracking", "search", "params", "include")
+
+
+def _yaml(values: Mapping[str, Any]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = False, 1000, False  # type: ignore[assignment]
+    yaml.dump(json.loads(json.dumps(values)), text)
+    return text.getvalue()
+
+
+def fixed_study(document: Document, study: StudyRecord, trial: TrialRecord) -> str:
+    written = document.values.get("params") or {}
+
+    def fixed(name: str, value: Any) -> Any:
+        # A fixed path is taken as the study file has it now, since it may have moved.
+        value = written[name] if isinstance(written.get(name), str) else value
+        return (
+            {"value": value}
+            if isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
+            else value
+        )
+
+    values = {
+        "name": f"{study.name}-trial-{trial.number}",
+        "folder": str(document.folder),
+        **{key: value for key, value in document.values.items() if key not in _OF_THE_SEARCH},
+        "params": {name: fixed(name, value) for name, value in trial.settings.items()},
+        "search": {"seed": study.identity["search.seed"]},
+        **({"precision": trial.facts["precision"]} if "precision" in trial.facts else {}),
+    }
+    return _STUDY_HEAD + _yaml(values)
+
+
+def _table(header: list[str], rows: list[list[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in line) + " |" for line in lines
+    )
+
+
+def _shown(value: Any) -> str:
+    """In full, but without the folders of this machine."""
+    if isinstance(value, str):
+        return Path(value).name if value.startswith(("/", "~", "./", "../")) else value
+    return json.dumps(value)
+
+
+def model_card(
+    study: StudyRecord, trial: TrialRecord, status: Mapping[str, Any], test: float | None, folder: Path
+) -> str:
+    identity, verdict, settings = study.identity, status["verdict"], trial.settings
+    base = settings.get("model") if "total_steps" in trial.facts and identity["task"] != "torch" else None
+    on_the_hub = base and not trial.facts.get("from_scratch") and not model_folder(base, folder)
+    head = {**({"base_model": base} if on_the_hub else {}), "tags": ["hptune"]}
+    origin = (
+        f", trained from scratch as {_shown(base)}"
+        if trial.facts.get("from_scratch")
+        else f", fine-tuned from {_shown(base)}" * bool(base)
+    )
+    is_best = status["best"] and status["best"]["number"] == trial.number
+    standing = (
+        "the best" if is_best else "not the best" if trial.feasible else "outside the constraints, and so not the best,"
+    )
+    scored = {"this model": {"validation": trial.value, "test": test}}
+    scored |= {
+        name: verdict[name] for name in ("defaults", "untuned") if verdict[name] and (is_best or name == "defaults")
+    }
+    splits = [
+        [key[5:], *own.split(" rows with digest ")] for key, own in identity.items() if " rows with digest " in str(own)
+    ]
+    versions = trial.facts.get("versions") or {"hptune": version("hptune")}
+    hardware = f", on {trial.facts['device']} in {trial.facts['precision']}" if "device" in trial.facts else ""
+    others = {name: value for name, value in trial.metrics.items() if name != study.metric.name}
+    parts = [
+        f"---\n{_yaml(head)}---",
+        f"# {study.name}",
+        f"A model for the {_shown(identity['task'])} task{origin}. It is trial {trial.number}, {standing} of the "
+        f"{status['spent']['trials']} trials of an hptune search, at evaluation {trial.best_step}.",
+        "## Scores",
+        _table(
+            [f"{study.metric.name} ({study.metric.direction})", "validation", "test"],
+            [[name, words.score(own["validation"]), words.score(own["test"])] for name, own in scored.items()],
+        ),
+        *(f"Also on the validation split: {words.settings(others)}." for _ in [others] if others),
+        " ".join(filter(None, [verdict["warning"], *verdict["summary"]]))
+        if is_best
+        else "The validation score picked this model's best evaluation, so it is optimistic.",
+        *(["## Data", _table(["split", "rows", "digest"], splits)] if splits else []),
+        "## Settings",
+        _table(
+            ["parameter", "value", "searched"],
+            [[name, _shown(value), "yes" * (name in trial.params)] for name, value in settings.items()],
+        ),
+        f"Trained with the seed {identity['search.seed']}{hardware}. `hptune train study.yaml` does so again.",
+        "## Versions",
+        ", ".join(f"{name} {own}" for name, own in versions.items()),
+    ]
+    return "\n\n".join(parts) + "\n"

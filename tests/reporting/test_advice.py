@@ -1,0 +1,67 @@
+import random
+import shlex
+
+import pytest
+
+import hptune
+from hptune.api.target import Target
+from tests import tiny
+from tests.curves import UNIT, spend, study
+
+
+@pytest.fixture
+def advised(join):
+    def advised(score, params=None, **search):
+        noise = random.Random(0)
+
+        def curve(settings, epoch):
+            return None if (value := score(settings, epoch)) is None else {"score": value + noise.gauss(0, 0.002)}
+
+        values = study({"epochs": 1, **(params or {})}, **{"trials": 20, "sampler": "random", **search})
+        spend(join(values, fresh=True), curve)
+        return values, hptune.load("study").advice
+
+    return advised
+
+
+def test_a_best_value_at_the_edge_comes_with_a_set_that_the_study_accepts(advised, join):
+    ranges = [{"low": 1e-4, "high": 1e-2, "log": True, "when": {"kind": "a"}}]
+    for params in ({"x": ranges[0] | {"when": {}}}, {"x": ranges, "kind": {"choices": ["a"]}}):
+        values, (sentence,) = advised(lambda settings, _: settings["x"] ** 0.2, params)
+        assert "lies at the high end" in sentence
+        wider = Target.of(values, overrides=shlex.split(sentence.partition("--set")[2])).document.values
+        assert join(wider).study.space.searched[-1].domain.high == pytest.approx(0.1)
+
+
+def test_one_bound_moves_the_recommended_range_and_keeps_the_rest_of_the_space():
+    values = tiny.study("some/model") | {"params": {}}
+    space = Target.of(values, overrides=["params.lr.high=1e-3"]).prepare()[0].space
+    assert {branch.name: str(branch.domain) for branch in space.searched} == {
+        "lr": "5e-06 to 0.001, log scale",
+        "warmup_ratio": "0 to 0.3",
+        "batch_size": "16, 32, 64",
+    }
+
+
+def test_a_parameter_without_effect_is_named_and_one_with_some_is_not(advised):
+    params = {"y": UNIT, "z": UNIT}
+    _, advice = advised(lambda settings, _: -((settings["x"] - 0.5) ** 2) + 0.1 * settings["y"], params, trials=40)
+    assert [sentence.split()[0] for sentence in advice] == ["z"]
+
+
+def test_runs_that_still_climb_are_told_from_those_that_have_levelled_off(advised):
+    for curve, said in ((lambda epoch: epoch / 10, 1), (lambda epoch: 1 - 0.3**epoch, 0)):
+        _, advice = advised(lambda s, epoch, curve=curve: curve(epoch) - s["x"], {"epochs": 5}, trials=4, pruner="none")
+        assert ["--set params.epochs=10 --fresh" in sentence for sentence in advice] == [True] * said
+
+
+def test_a_choice_that_always_failed_is_named_with_the_reason(advised):
+    _, advice = advised(lambda s, _: None if s["kind"] == "b" else 1.0, {"kind": {"choices": ["a", "b"]}}, trials=10)
+    assert advice[0].startswith("kind=b failed in all of its")
+    assert "it diverged" in advice[0]
+
+
+def test_noise_and_a_best_value_inside_its_range_get_no_advice(advised):
+    wide = {"x": {"low": -3.0, "high": 3.0}, "y": {"low": -3.0, "high": 3.0}}
+    assert not advised(lambda settings, _: 0.0, wide)[1]
+    assert not advised(lambda settings, _: -(settings["x"] ** 2) - settings["y"] ** 2, wide)[1]
