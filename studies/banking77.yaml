@@ -19,4 +19,5 @@ metric: accuracy
 
 search:
   trials: 4
+  sampler: random
   pruner: {name: median, n_startup_trials: 2}

@@ -20,4 +20,5 @@ metric: ndcg@10
 
 search:
   trials: 6
+  sampler: random
   pruner: {name: median, n_startup_trials: 2}

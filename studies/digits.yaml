@@ -24,4 +24,3 @@ precision: fp32
 
 search:
   trials: 20
-  pruner: median

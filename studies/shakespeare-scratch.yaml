@@ -15,10 +15,11 @@ params:
   max_length: 64
   batch_size: 32
   dropout: 0
-  lr: {low: 3e-4, high: 2e-2, log: true}
+  lr: {low: 3e-4, high: 2e-2, log: true, default: 5e-4}
 
 metric: perplexity
 
 search:
   trials: 5
+  sampler: random
   pruner: {name: median, n_startup_trials: 2}

@@ -22,3 +22,4 @@ metric: perplexity
 
 search:
   trials: 5
+  sampler: random

@@ -24,4 +24,5 @@ metric: exact_match
 
 search:
   trials: 4
+  sampler: random
   pruner: {name: median, n_startup_trials: 2}

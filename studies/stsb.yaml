@@ -28,5 +28,5 @@ metric: spearman
 
 search:
   trials: 12
-  sampler: {name: tpe, n_startup_trials: 6}
+  sampler: {name: tpe, n_startup_trials: 6, prior: 0, spacing: 0}   # Optuna's own TPE
   pruner: {name: median, n_startup_trials: 3}

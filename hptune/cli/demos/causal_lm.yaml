@@ -21,5 +21,3 @@ metric: perplexity             # also: loss, token_accuracy
 
 search:
   trials: 4                    # for the whole study: raise it and run again to search on
-  sampler: {name: tpe, n_startup_trials: 3}
-  pruner: {name: median, n_startup_trials: 2}

@@ -20,5 +20,3 @@ metric: macro_f1               # also: accuracy, matthews, loss
 
 search:
   trials: 5                    # for the whole study: raise it and run again to search on
-  sampler: {name: tpe, n_startup_trials: 3}
-  pruner: {name: median, n_startup_trials: 2}

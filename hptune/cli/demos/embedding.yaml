@@ -23,8 +23,6 @@ metric: ndcg@10                # also: mrr@10, recall@1, loss, ...
 
 search:
   trials: 8                    # for the whole study: raise it and run again to search on
-  sampler: {name: tpe, n_startup_trials: 4}
-  pruner: {name: median, n_startup_trials: 2}   # stops a trial that falls below the median
 
 tracking:
   wandb: {project: hptune-demo, mode: offline}

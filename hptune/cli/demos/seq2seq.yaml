@@ -22,5 +22,3 @@ metric: chrf                   # of the generated text; also: exact_match, bleu,
 
 search:
   trials: 4                    # for the whole study: raise it and run again to search on
-  sampler: {name: tpe, n_startup_trials: 3}
-  pruner: {name: median, n_startup_trials: 2}
