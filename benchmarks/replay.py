@@ -138,11 +138,11 @@ def best_so_far(spent):
     return np.pad(best, (0, BUDGET - len(best)), "edge")
 
 
-def one_seed(methods, start_seeds, seed):
+def one_seed(methods, options, seed):
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        for method in (method for method in methods if method in METHODS or seed < start_seeds):
-            for table in tables():
+        for method in (method for method in methods if method in METHODS or seed < options.start_seeds):
+            for table in (table for table in tables() if options.family in (None, table.family)):
                 # A warm start must find the plain searches of the other tables, and not replace them.
                 with tempfile.TemporaryDirectory(dir=folder) as own:
                     if method == "warm-start":
@@ -175,7 +175,9 @@ def plot(families, file):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 3.8), layout="constrained")
-    for axes, (family, by_method) in zip(figure.subplots(1, len(families)), families.items(), strict=True):
+    for axes, (family, by_method) in zip(
+        figure.subplots(1, len(families), squeeze=False)[0], families.items(), strict=True
+    ):
         for method in filter(by_method.__contains__, METHODS):
             width = 2.5 if method == "hptune" else 1.2
             axes.plot(range(1, BUDGET + 1), by_method[method].mean(0), label=LABELS.get(method, method), lw=width)
@@ -191,11 +193,12 @@ def main():
     parser.add_argument("methods", nargs="*", help=f"of {', '.join(METHODS | STARTS)}; all by default")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--start-seeds", type=int, default=8, help="seeds for the priors and the warm start")
+    parser.add_argument("--family", choices=("NMTLC", "TaskSet"))
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     methods = list(dict.fromkeys(["hptune", REFERENCE, *(options.methods or METHODS | STARTS)]))
     with ProcessPoolExecutor() as pool:
-        families = means(pool.map(functools.partial(one_seed, methods, options.start_seeds), range(options.seeds)))
+        families = means(pool.map(functools.partial(one_seed, methods, options), range(options.seeds)))
     show(families)
     if options.plot:
         plot(families, options.plot)

@@ -107,7 +107,10 @@ def enter(
     observer: Observer,
 ) -> StudyRecord:
     spec, current, code = study.spec, identify(study, data), code_digests(study)
-    definition = json.loads(json.dumps({"values": study.document.values, "folder": str(study.folder)}))
+    as_run = study.secrets.hide(study.document.expanded())
+    definition = json.loads(
+        json.dumps({"values": study.document.values, "as_run": as_run, "folder": str(study.folder)})
+    )
     check_output(target.output())
     stored = catalog.find(database, spec.name)
     if stored and not fresh:

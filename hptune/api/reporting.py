@@ -1,14 +1,22 @@
 """Writes a study's report."""
 
 import os
+import shlex
 from pathlib import Path
+from typing import Any
 
 from hptune.api.target import Target
 from hptune.config.errors import InputError
+from hptune.config.space import canonical
 from hptune.reporting import status
 from hptune.reporting.report import page
 
 _MARK = " · hptune</title>"
+
+
+def _deciding(values: dict[str, Any]) -> str:
+    seed = (values.get("search") or {}).get("seed")
+    return canonical([seed, {key: own for key, own in values.items() if key not in ("search", "tracking")}])
 
 
 def report(target: Target, to: Path | None, named: str) -> Path:
@@ -16,6 +24,9 @@ def report(target: Target, to: Path | None, named: str) -> Path:
     with target.database() as database:
         record = target.record(database)
         store = target.store(record)
+        # A study that ran with `--set` is not what its file alone says, and is then named as it is stored.
+        if _deciding(target.document.values) != _deciding(record.definition["values"]):
+            named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
         text = page(record, status.status(database, record, store), status.trials(database, record, store), named)
     to = (to or Path(f"{record.name}-report.html")).expanduser()
     try:

@@ -114,11 +114,16 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
         standing = status(database, record, target.store(record))
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
     test = scores.get((trial_subject(trial.number), "test"), {}).get(record.metric.name)
+    home = Path(record.definition["folder"])
+    home = home if home.is_dir() else target.document.folder
     papers = {
-        "README.md": model_card(record, trial, standing, test, target.document.folder),
-        "study.yaml": fixed_study(target.document, record, trial),
+        "README.md": model_card(record, trial, standing, test, home),
+        "study.yaml": fixed_study(record, trial, home),
     }
-    result = {"trial": trial.number, "metric": record.metric.name, "value": trial.value, "reason": trial.reason}
+    result: dict[str, Any] = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
+    result["notes"] = [f"It is {trial.reason}."] if trial.reason else []
+    if not home.is_dir():
+        result["notes"].append(f"The study's folder {home} is not here. Set `folder` in study.yaml before training.")
     key, to = _kept_model(record, trial), to.expanduser().absolute()
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise InputError(f"{to} exists and is not an empty folder, and hptune overwrites nothing. Choose another --to.")

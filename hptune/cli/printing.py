@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hptune.config.goals import as_list
+from hptune.config.secrets import for_sharing
 from hptune.reporting import tables
 from hptune.tracking import words
 
@@ -82,7 +83,7 @@ def study_words(study: str, storage: str | None, changes: list[str] | None) -> s
         if key.strip() == "storage":
             storage = storage or value
         elif key.strip() != "search.trials":
-            parts += ["--set", change]
+            parts += ["--set", f"{key}={for_sharing(key, value)}"]
     if storage:
         parts += ["--storage", storage if storage.startswith("sqlite") or ":" not in storage else "URL"]
     return shlex.join(parts)
@@ -203,7 +204,7 @@ def evaluation(data: Data) -> None:
 def export(data: Data) -> None:
     score = f"{data['metric']} {words.score(data['value'])} on validation"
     print(f"Trial {data['trial']} ({score}) is in {words.location(data['folder'])}")
-    if data["reason"]:
-        print(f"It is {data['reason']}.")
+    for note in data["notes"]:
+        print(note)
     if "difference" in data:
         print(f"Under onnxruntime it differs from torch by at most {data['difference']:.1g}.")

@@ -7,6 +7,8 @@ from hptune.config.params import entries
 from hptune.config.space import Branch, Choices, Range
 from hptune.config.study import Study
 
+_LIMITED_BY_THE_MODEL = ("max_length", "max_target_length", "truncate_dim", "freeze")
+
 
 def outline(study: Study) -> list[dict[str, Any]]:
     return [
@@ -34,15 +36,22 @@ def branches(stored: list[dict[str, Any]]) -> list[Branch]:
 
 def _wider(study: Study, branch: Branch, domain: Range) -> dict[str, str]:
     """For each end that can move, the `--set` that moves it."""
-    known, result = study.task.parameters.get(branch.name), {}
+    known, result = study.task.parameters.get(branch.name), dict[str, str]()
+    written = (study.spec.params or {}).get(branch.name)
+    # Both ends written out would make a range of its own, in place of the recommended space.
+    ends = set(written) if isinstance(written, dict) and len(written) == 1 else {"low", "high"}
+    if known and branch.name in _LIMITED_BY_THE_MODEL:
+        return result
     # Of an unknown parameter, a range within 0 and 1 is taken for a share, and one from 0 for an amount.
     least = known.low if known else 1 if domain.integer and domain.low >= 1 else 0 if domain.low >= 0 else -float("inf")
-    most = known.high if known else 1 if 0 <= domain.low < domain.high <= 1 and not domain.log else float("inf")
+    most = known.high if known else 1 if 0 <= domain.low < domain.high <= 1 else float("inf")
     for end, share in (("low", -0.5), ("high", 1.5)):
         value = min(max(domain.along(share), least), most)
+        if not known and value == most == 1 and domain.high < 1:
+            value = (1 + domain.high) / 2
         value = int(value) if domain.integer else value if domain.step else float(f"{value:.3g}")
         fits = value > least or not (domain.log or (known and known.above))
-        if fits and not domain.low <= value <= domain.high:
+        if fits and end in ends and not domain.low <= value <= domain.high:
             result[end] = _assignment(study, branch, domain, end, value)
     return result
 

@@ -61,3 +61,14 @@ class Secrets:
         if isinstance(value, str) and self.placeholders:
             return re.sub("|".join(map(re.escape, self.placeholders)), lambda match: self.placeholders[match[0]], value)
         return value
+
+
+def for_sharing(key: str, value: Any) -> Any:
+    """For a file that may be passed on: what looks like a secret typed into the study becomes `${KEY}`."""
+    if isinstance(value, Mapping):
+        return {name: for_sharing(key if name == "value" else name, child) for name, child in value.items()}
+    name = re.sub(r"\W", "_", key.rpartition(".")[2]).upper()
+    if isinstance(value, str) and not VARIABLE.search(value):
+        named = _SECRET_NAME.search(name) and re.fullmatch(r"(?=.*\d)[^\s<>\[\]]{8,}", value)
+        return f"${{{name}}}" if named or _URL_PASSWORD.search(value) else value
+    return value

@@ -20,19 +20,18 @@ def judge(runs: Mapping[int, Runs], finalists: Sequence[int], defaults: int | No
         (number for number in runs if scores[number]),
         key=lambda number: (-len(scores[number]), metric.rank(statistics.fmean(scores[number])), number != defaults),
     )
-    winner, word = next(iter(order), None), None
-    challengers = [number for number in order if number != defaults]
-    if defaults in order and challengers:
-        assert defaults is not None
-        ours, theirs, tests = runs[challengers[0]], runs[defaults], len(runs) - 1
-        if len(_differences(ours, theirs)) > 1:
-            word = (
-                "better"
-                if _beats(ours, theirs, metric, tests)
-                else "worse"
-                if _beats(theirs, ours, metric, tests)
-                else "tie"
-            )
+    winner, tests = next(iter(order), None), len(runs) - 1
+
+    def against_defaults(number: int) -> str | None:
+        if defaults is None or number == defaults or len(_differences(runs[number], runs[defaults])) < 2:
+            return None
+        if _beats(runs[defaults], runs[number], metric, tests):
+            return "worse"
+        as_sound = len(scores[number]) >= len(scores[defaults])
+        return "better" if as_sound and _beats(runs[number], runs[defaults], metric, tests) else "tie"
+
+    # The word is for the winner, or for the nearest challenger when the defaults win.
+    word = next((against_defaults(number) for number in order if number != defaults), None)
 
     def entry(number: int) -> dict[str, Any]:
         own = scores[number]
@@ -42,7 +41,8 @@ def judge(runs: Mapping[int, Runs], finalists: Sequence[int], defaults: int | No
             "mean": statistics.fmean(own) if own else None,
             "std": statistics.stdev(own) if len(own) > 1 else None,
             "scores": list(runs[number]),
-            "tied": tied and not _beats(runs[order[0]], runs[number], metric, len(runs) - 1),
+            "tied": tied and not _beats(runs[order[0]], runs[number], metric, tests),
+            "against_defaults": against_defaults(number),
         }
 
     return {

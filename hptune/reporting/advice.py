@@ -24,14 +24,14 @@ Curves = Mapping[int, Sequence[tuple[float, float]]]
 
 def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     trials = queries.sample(tx, study, _RECENT)
-    curves = queries.values(tx, study, [trial.number for trial in trials])
     space, scored = Space(tuple(branches(study.outline))), [trial for trial in trials if trial.value is not None]
     # A trial that went further has shown more than one that was stopped, whatever their values.
     scored.sort(key=lambda t: (not t.feasible, t.state != State.COMPLETE, study.metric.rank(t.value or 0.0)))
     said = list(_failing_choices(space, trials))
     if scored and scored[0].state == State.COMPLETE and scored[0].feasible:
+        curves = queries.values(tx, study, [trial.number for trial in scored[:3]])
         single = len(study.goals.metrics) == 1
-        idle = dict(_idle(space, scored, curves)) if single else {}
+        idle = dict(_idle(space, scored)) if single else {}
         said += [*_edges(space, study, scored, idle), *idle.values(), *_still_improving(study, scored, curves)]
     return said
 
@@ -41,6 +41,8 @@ def _using(space: Space, branch: Branch, trials: Sequence[TrialRecord]) -> list[
 
 
 def _edges(space: Space, study: StudyRecord, ranked: list[TrialRecord], idle: Mapping[str, str]) -> Iterator[str]:
+    # With its budget spent, a study would take the new range and start no trial.
+    more = "".join(f" --set search.{name}={math.ceil(2 * limit)}" for name, limit in study.budget.items() if limit)
     for branch, stored in zip(space.branches, study.outline, strict=True):
         own, domain = _using(space, branch, ranked), branch.domain
         if (
@@ -57,7 +59,7 @@ def _edges(space: Space, study: StudyRecord, ranked: list[TrialRecord], idle: Ma
             if end in stored["wider"] and 0 <= depth[0] <= _EDGE and trend * math.sqrt(len(own) - 1) > 1.645:
                 yield (
                     f"The best {branch.name}, {words.value(own[0].params[branch.name])}, lies at the {end} end of its "
-                    f"range. To look further: --set {shlex.quote(stored['wider'][end])}"
+                    f"range. To look further: --set {shlex.quote(stored['wider'][end])}{more}"
                 )
 
 
@@ -66,35 +68,34 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (counts.cumsum() - counts / 2)[places] / len(values)
 
 
-def _idle(space: Space, scored: list[TrialRecord], curves: Curves) -> Iterator[tuple[str, str]]:
-    """A parameter is idle when the others explain the scores well, and it adds next to nothing to that."""
-    trials, when = [trial for trial in scored if trial.state == State.COMPLETE], ""
-    scores = [trial.value for trial in trials]
-    if len(trials) < _FEWEST_FOR_NO_EFFECT:
-        trials, when = scored, " at their first evaluation"
-        scores = [curves[trial.number][0][1] for trial in trials]
+def _idle(space: Space, scored: list[TrialRecord]) -> Iterator[tuple[str, str]]:
+    """A parameter is idle when the others explain the scores well, and it adds next to nothing to that.
+
+    Only complete trials count, since a parameter may act late. Ranks guard against a few diverged trials hiding an
+    effect, and the scores themselves show one that reaches only the best trials.
+    """
+    trials = [trial for trial in scored if trial.state == State.COMPLETE]
+    scores = np.array([trial.value for trial in trials], dtype=float)
+    if len(trials) < _FEWEST_FOR_NO_EFFECT or not np.ptp(scores):
+        return
     terms = [_terms(branch, trials, {t.number for t in _using(space, branch, trials)}) for branch in space.branches]
-    if len(terms) < 2 or len(trials) < max(_FEWEST_FOR_NO_EFFECT, 2.5 * sum(own.shape[1] for own in terms)):
+    if len(terms) < 2 or len(trials) < 2.5 * sum(own.shape[1] for own in terms):
         return
-    if len(set(scores)) == 1:
-        return
-    ranks = _ranks(np.array(scores))
+    targets = np.column_stack([_ranks(scores), scores])
 
-    def unexplained(columns: list[np.ndarray]) -> float:
+    def unexplained(columns: list[np.ndarray]) -> np.ndarray:
         design = np.hstack([np.ones((len(trials), 1)), *columns])
-        fit, _, used, _ = np.linalg.lstsq(design, ranks)
-        return ((ranks - design @ fit) ** 2).sum() / (len(trials) - used) / ranks.var(ddof=1)
+        fit, _, used, _ = np.linalg.lstsq(design, targets)
+        return ((targets - design @ fit) ** 2).sum(0) / (len(trials) - used) / targets.var(0, ddof=1)
 
-    if (rest := unexplained(terms)) > 1 - _EXPLAINED:
+    if (rest := unexplained(terms))[0] > 1 - _EXPLAINED:
         return
     for at, branch in enumerate(space.branches):
         varied = terms[at].size and terms[at].std(0).min() > 0.2 and not branch.when
         decides_others = any(branch.name in other.when for other in space.branches)
-        if varied and not decides_others and unexplained([*terms[:at], *terms[at + 1 :]]) - rest < _NEGLIGIBLE:
-            yield (
-                branch.name,
-                f"{branch.name} made no detectable difference to {len(trials)} trials{when}. A new study could fix it.",
-            )
+        if varied and not decides_others and max(unexplained([*terms[:at], *terms[at + 1 :]]) - rest) < _NEGLIGIBLE:
+            count = f"{len(trials)} complete trials"
+            yield branch.name, f"{branch.name} made no difference to {count}. A new study could hold it at one value."
 
 
 def _terms(branch: Branch, trials: list[TrialRecord], using: set[int]) -> np.ndarray:

@@ -9,11 +9,7 @@ from hptune.search.database import Transaction
 from hptune.search.records import StudyRecord, TrialRecord
 from hptune.tracking import words
 
-_AGAINST = {
-    "better": "They are better than the defaults.",
-    "tie": "No finalist is detectably better than the defaults.",
-    "worse": "The finalists are worse than the defaults.",
-}
+_AGAINST = {"better": "Better than", "tie": "Not detectably different from", "worse": "Worse than"}
 
 
 def confirmation(tx: Transaction, study: StudyRecord, best: TrialRecord | None) -> tuple[dict[str, Any] | None, int]:
@@ -37,10 +33,11 @@ def _summary(result: dict[str, Any], best: TrialRecord | None) -> Iterator[str]:
     own = ", the defaults" * bool(result["defaults"] and result["defaults"]["number"] == result["winner"])
     settings = words.settings(result["params"]) or "nothing is searched"
     yield f"Settings to reuse (trial {result['winner']}{own}): {settings}"
-    if result["against_defaults"]:
-        yield _AGAINST[result["against_defaults"]]
+    for word, phrase in _AGAINST.items():
+        if numbers := [str(number) for number, each in entries.items() if each["against_defaults"] == word]:
+            yield f"{phrase} the defaults: trial {', '.join(numbers)}."
     if tied := [str(number) for number, each in entries.items() if each["tied"]]:
-        yield f"These seeds cannot tell them from those of trial {' or '.join(tied)}."
+        yield f"These seeds cannot tell trial {result['winner']} from trial {' or '.join(tied)}."
     for number, each in entries.items():
         if failed := each["scores"].count(None):
             yield f"Trial {number} failed or broke a constraint on {failed} of the {len(each['scores'])} seeds."

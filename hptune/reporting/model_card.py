@@ -9,8 +9,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hptune.config.document import Document
-from hptune.config.paths import model_folder
+from hptune.config.code import is_reference
+from hptune.config.paths import model_folder, names_model
+from hptune.config.secrets import for_sharing
 from hptune.search.records import StudyRecord, TrialRecord
 from hptune.tracking import words
 
@@ -25,11 +26,12 @@ def _yaml(values: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
-def fixed_study(document: Document, study: StudyRecord, trial: TrialRecord) -> str:
-    written = document.values.get("params") or {}
+def fixed_study(study: StudyRecord, trial: TrialRecord, folder: Path) -> str:
+    as_run = study.definition["as_run"]
+    written = as_run.get("params") or {}
 
     def fixed(name: str, value: Any) -> Any:
-        # A fixed path is taken as the study file has it now, since it may have moved.
+        # A fixed path is taken as the study last ran with it, since it may have moved.
         value = written[name] if isinstance(written.get(name), str) else value
         return (
             {"value": value}
@@ -39,13 +41,13 @@ def fixed_study(document: Document, study: StudyRecord, trial: TrialRecord) -> s
 
     values = {
         "name": f"{study.name}-trial-{trial.number}",
-        "folder": str(document.folder),
-        **{key: value for key, value in document.values.items() if key not in _OF_THE_SEARCH},
+        "folder": str(folder),
+        **{key: value for key, value in as_run.items() if key not in _OF_THE_SEARCH},
         "params": {name: fixed(name, value) for name, value in trial.settings.items()},
         "search": {"seed": study.identity["search.seed"]},
         **({"precision": trial.facts["precision"]} if "precision" in trial.facts else {}),
     }
-    return _STUDY_HEAD + _yaml(values)
+    return _STUDY_HEAD + _yaml(for_sharing("", values))
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:
@@ -55,11 +57,12 @@ def _table(header: list[str], rows: list[list[Any]]) -> str:
     )
 
 
-def _shown(value: Any) -> str:
-    """In full, but without the folders of this machine."""
-    if isinstance(value, str):
-        return Path(value).name if value.startswith(("/", "~", "./", "../")) else value
-    return json.dumps(value)
+def _shown(value: Any, name: str = "model") -> str:
+    """In full, but without secrets and the folders of this machine."""
+    if not isinstance(value := for_sharing(name, value), str):
+        return json.dumps(value)
+    is_path = value.startswith(("/", "~", "./", "../")) and (names_model(name) or is_reference(value))
+    return Path(value).name if is_path else value
 
 
 def model_card(
@@ -102,11 +105,12 @@ def model_card(
         " ".join(filter(None, [verdict["warning"], *verdict["summary"]]))
         if is_best
         else "The validation score picked this model's best evaluation, so it is optimistic.",
+        *(["## Confirmation", " ".join(confirmed["summary"])] if (confirmed := status["confirmation"]) else []),
         *(["## Data", _table(["split", "rows", "digest"], splits)] if splits else []),
         "## Settings",
         _table(
             ["parameter", "value", "searched"],
-            [[name, _shown(value), "yes" * (name in trial.params)] for name, value in settings.items()],
+            [[name, _shown(value, name), "yes" * (name in trial.params)] for name, value in settings.items()],
         ),
         f"Trained with the seed {identity['search.seed']}{hardware}. `hptune train study.yaml` does so again.",
         "## Versions",

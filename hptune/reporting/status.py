@@ -76,5 +76,13 @@ def _contents(trial: TrialRecord, study: StudyRecord, store: ArtifactStore) -> d
         "metrics": trial.metrics,
         "params": trial.params,
         "settings": trial.settings,
-        "model": trial.model and store.location(trial.model),
+        "model": trial.model and _location(store, trial.model),
     }
+
+
+def _location(store: ArtifactStore, key: str) -> str:
+    """An output that is out of reach is no reason to show nothing."""
+    try:
+        return store.location(key)
+    except Exception:
+        return f"{store.roots[0]}/{key}"

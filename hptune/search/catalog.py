@@ -50,7 +50,7 @@ def find(database: Database, name: str) -> StudyRecord | None:
 
 
 def get(database: Database, name: str) -> StudyRecord:
-    if record := find(database, name):
+    if (record := find(database, name)) and not record.parent:
         return record
     others = [record.name for record in listing(database)]
     hint = f" {suggestion(name, others)}" if others else ""

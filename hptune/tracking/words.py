@@ -1,6 +1,7 @@
 """How numbers, times and settings are written for people."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,9 @@ def score(value: float | None) -> str:
 
 def value(setting: Any) -> str:
     if isinstance(setting, float):
-        return f"{setting:.3g}"
+        # A momentum or a decay is told by its distance from 1.
+        near_one = max(0, -math.floor(math.log10(abs(1 - setting))) - 1) if 0.9 < setting < 1.1 and setting != 1 else 0
+        return f"{setting:.12g}" if len(f"{setting:.12g}") <= 6 else f"{setting:.{3 + near_one}g}"
     return setting if isinstance(setting, str) else json.dumps(setting)
 
 

@@ -87,3 +87,11 @@ def test_a_tasks_outcomes_add_up_to_its_score(models, kind, task, shape, metric)
     scores = tiny.scores(tiny.study(models(kind), shape, task=task, metric=metric), split="test")
     assert len(scores.outcomes.table) == 30
     assert scores.outcomes.value() == pytest.approx(scores[metric], rel=1e-5)
+
+
+def test_each_finalist_gets_its_own_word_and_one_that_failed_is_never_better():
+    defaults = [0.80, 0.81, 0.79, 0.80, 0.82]
+    result = judge({0: defaults, 1: [0.95, 0.75, 0.93, 0.78, 0.9], 2: [0.851, 0.86, 0.842, 0.85, 0.869]}, [1, 2], 0, UP)
+    assert [each["against_defaults"] for each in (result, *result["finalists"])] == ["tie", "tie", "better"]
+    result = judge({0: defaults, 1: [None, 0.91, 0.89, 0.9, 0.93]}, [1], 0, UP)
+    assert (result["winner"], result["against_defaults"]) == (0, "tie")

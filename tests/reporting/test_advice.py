@@ -29,7 +29,8 @@ def test_a_best_value_at_the_edge_comes_with_a_set_that_the_study_accepts(advise
     for params in ({"x": ranges[0] | {"when": {}}}, {"x": ranges, "kind": {"choices": ["a"]}}):
         values, (sentence,) = advised(lambda settings, _: settings["x"] ** 0.2, params)
         assert "lies at the high end" in sentence
-        wider = Target.of(values, overrides=shlex.split(sentence.partition("--set")[2])).document.values
+        wider = Target.of(values, overrides=shlex.split(sentence.partition("--set")[2])[::2]).document.values
+        assert wider["search"]["trials"] == 40
         assert join(wider).study.space.searched[-1].domain.high == pytest.approx(0.1)
 
 
@@ -47,6 +48,12 @@ def test_a_parameter_without_effect_is_named_and_one_with_some_is_not(advised):
     params = {"y": UNIT, "z": UNIT}
     _, advice = advised(lambda settings, _: -((settings["x"] - 0.5) ** 2) + 0.1 * settings["y"], params, trials=40)
     assert [sentence.split()[0] for sentence in advice] == ["z"]
+
+
+def test_a_parameter_that_acts_late_or_only_on_the_best_is_not_called_idle(advised):
+    late = advised(lambda s, epoch: 0.3 * s["x"] + (epoch - 1) / 7 * s["y"], {"epochs": 8, "y": UNIT})[1]
+    top = advised(lambda s, _: s["x"] + 0.5 * s["y"] * (s["x"] > 0.8), {"y": {"choices": [0, 1]}}, trials=30)[1]
+    assert "no difference" not in " ".join(late + top)
 
 
 def test_runs_that_still_climb_are_told_from_those_that_have_levelled_off(advised):

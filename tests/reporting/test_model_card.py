@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import hptune
+from hptune.api import weights
+from hptune.api.reporting import report
+from hptune.api.target import Target
+from tests import processes, tiny
+
+
+def test_the_export_describes_the_study_as_it_ran_and_holds_no_secret(monkeypatch):
+    params = {"epochs": 1, "size": "small", "scale": "${SCALE:-1}", "prompt": "/no_think yes/no"}
+    file = processes.quick_study(None, params | {"x": {"choices": [0.9991, 0.9995]}})
+    monkeypatch.setenv("SCALE", "3")
+    best = hptune.run(file, set={"params.size": "large", "params.hf_token": "hf_LITERAL123"}, progress=False).best
+    monkeypatch.delenv("SCALE")
+    weights.export(Target.of(file), Path("best"))
+    page = report(Target.of(file), None, file).read_text()
+    card, study = (Path("best", name).read_text() for name in ("README.md", "study.yaml"))
+    assert "hf_LITERAL123" not in card + study + page
+    assert "| prompt | /no_think yes/no |" in card
+    assert "x=0.9995" in page
+    assert "hptune train study --storage sqlite:" in page
+    monkeypatch.setenv("HF_TOKEN", "hf_LITERAL123")
+    assert tiny.prepare("best/study.yaml")[0].space.defaults() == best.settings
