@@ -14,9 +14,10 @@ demo: install
 	$(BIN)/hptune demo
 
 # The tests start hundreds of processes, each of which would compile hptune anew under PYTHONDONTWRITEBYTECODE.
+# Many of them wait for a lease or a server, so two cores keep three test processes busy.
 test: install
 	$(BIN)/python -m compileall -q hptune
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

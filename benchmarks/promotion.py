@@ -45,11 +45,12 @@ def study(name, seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sides", nargs="*", help=f"of {', '.join(SEARCHES)}; both by default")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", help="where to keep the studies")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for name in SEARCHES:
+        for name in options.sides or SEARCHES:
             values, start = study(name, options.seed, options.folder or scratch), time.monotonic()
             result = hptune.run(values)
             seconds, best = time.monotonic() - start, result.verdict.best

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,7 @@ from hptune.search.presence import Worker
 from hptune.tracking.observer import Observer
 from tests import processes, servers
 
-# Two test processes share two cores, and tiny models gain nothing from threads.
+# The test processes share two cores, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["WANDB_MODE"] = "offline"
@@ -22,6 +23,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in ("HPTUNE_STORAGE", "WANDB_API_KEY"):
     os.environ.pop(name, None)
 
+gc.set_threshold(100_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

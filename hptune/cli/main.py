@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` starts at once."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -327,6 +329,9 @@ def _terminate(number: int, _: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    # Most of a short command's time goes to imports, and a good part of that to collections which find nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         try:
             _refuse_stray_urls(sys.argv[1:])

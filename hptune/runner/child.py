@@ -128,6 +128,8 @@ def _failure(error: BaseException) -> Failed:
 
 def serve(connection: Connection) -> None:
     server = None
+    # Importing the libraries makes no garbage, and collecting meanwhile would only slow it.
+    gc.disable()
     while True:
         request = connection.recv()
         try:
@@ -135,6 +137,7 @@ def serve(connection: Connection) -> None:
                 server, answer = Server(connection, request), None
                 # The libraries' own objects are millions, and would slow every collection.
                 gc.freeze()
+                gc.enable()
             else:
                 answer = server.answer(request)
         except (Exception, SystemExit) as error:

@@ -20,6 +20,7 @@ from hptune.search.records import State, TrialRecord
 
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _RUNGS = (1 / 8, 1 / 4, 1 / 2)
+_USUAL_WARM_UP = 0.1
 _MOST_RESTING = 32
 _ENOUGH_CURVES = 2
 _OPTIMISM = 1.25
@@ -89,20 +90,21 @@ class Promoter:
         return self._declared or (len(history.curves[first.number]) if first else None)
 
     def rungs(self, trial: TrialRecord, history: History) -> tuple[int, ...]:
-        return self._rungs(trial, self._length(history))
+        """The steps at which a trial is judged."""
+        return tuple(map(math.ceil, self._rungs(trial, self._length(history))))
 
     def first_stretch(self, settings: Settings, history: History) -> float:
         """The most epochs that a new trial runs before it can pause."""
         rungs = self.rungs(TrialRecord("", 0, State.RUNNING, {}, settings), history)
         return rungs[0] / self._per_epoch if rungs and "warmup_steps" not in settings else settings.get("epochs", 1)
 
-    def _rungs(self, trial: TrialRecord, length: int | None) -> tuple[int, ...]:
+    def _rungs(self, trial: TrialRecord, length: int | None) -> tuple[float, ...]:
         """At an eighth, a quarter and half of the trial's own run, and later by what its warm-up costs."""
         if not length:
             return ()
         own = self._steps(trial, length)
         steps = sorted({max(1, int(length * share)) for share in _RUNGS} - {length})
-        return tuple(max(1, int(own * _with_warm_up(step / length, _warm_up(trial)) + 0.25)) for step in steps)
+        return tuple(max(1, round(own * _with_warm_up(step / length, _warm_up(trial)), 6)) for step in steps)
 
     def _steps(self, trial: TrialRecord, length: int) -> int:
         return trial.settings["epochs"] * self._per_epoch if "epochs" in trial.settings else length
@@ -111,8 +113,14 @@ class Promoter:
         def best(up_to: float) -> Point:
             return min((point for step, point in points.items() if step <= up_to), key=lambda point: point.losses[0])
 
+        def at(rung: float) -> Point:
+            # The evaluation after a rung alone would favour the trials whose rungs fall just past an evaluation.
+            before, after, share = best(math.floor(rung)), best(math.ceil(rung)), rung % 1
+            losses = (a + share * (b - a) for a, b in zip(before.losses, after.losses, strict=True))
+            return Point(after.violation, tuple(losses))
+
         rungs, steps = self._rungs(trial, length), len(points)
-        scores = tuple(best(rung) for rung in rungs if rung <= steps or trial.state == State.COMPLETE)
+        scores = tuple(at(rung) for rung in rungs if rung <= steps or trial.state == State.COMPLETE)
         left = max(0, self._steps(trial, length) - steps) / self._per_epoch if length else 0
         overall = best(math.inf) if points and trial.state != State.FAILED else None
         if resting and overall and not scores:
@@ -129,8 +137,9 @@ def _warm_up(trial: TrialRecord) -> float:
 
 
 def _with_warm_up(share: float, warm_up: float) -> float:
-    """The share of a run by which its learning rates add up to what they would by `share` without a warm-up."""
-    return math.sqrt(2 * warm_up * share) if share < warm_up / 2 else share + warm_up / 2
+    """The share of a run by which its learning rates add up to what they would by `share` with the usual warm-up."""
+    area = max(share - _USUAL_WARM_UP / 2, share / 2)
+    return max(share, math.sqrt(2 * warm_up * area) if area < warm_up / 2 else area + warm_up / 2)
 
 
 class Race:

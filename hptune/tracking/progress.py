@@ -122,4 +122,5 @@ class Progress(Observer):
             words.duration(end.seconds),
             words.settings(end.start.params),
         ]
-        self._print("  ".join(filter(None, parts)) + (f"\n  {end.reason}" if end.reason else ""), _COLOURS[end.state])
+        reason = "" if not end.reason else f"  ({end.reason})" if end.state == "pruned" else f"\n  {end.reason}"
+        self._print("  ".join(filter(None, parts)) + reason, _COLOURS[end.state])

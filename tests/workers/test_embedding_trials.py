@@ -67,6 +67,7 @@ def test_memory_is_flat_over_thirty_trials(tiny_model):
     params = {"loss": "mine.py:Moody", "epochs": 1, "lr": {"low": 0.001, "high": 0.1}}
     hptune.run(tiny.study(tiny_model, count=16, params=params, search={"trials": 30}), progress=False)
     sizes = list(map(int, Path("memory.txt").read_text().split()))
-    assert len(sizes) == 30
+    # The untuned model is scored twice, with the loss too.
+    assert len(sizes) == 32
     # Each trial holds 20 MB, so a leak would add 400 MB here.
     assert max(sizes[25:]) - max(sizes[:5]) < 50e6

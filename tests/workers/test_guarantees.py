@@ -95,8 +95,8 @@ def test_an_interrupted_training_continues_to_the_unbroken_curve(storage, number
     Path("mine.py").write_text(
         "import time\nfrom sentence_transformers.sentence_transformer.losses import CoSENTLoss\n"
         "class Slow(CoSENTLoss):\n    def forward(self, *batch):\n"
-        "        with open('steps.txt', 'a') as file: file.write('.')\n"
-        "        time.sleep(0.15)\n        return super().forward(*batch)\n"
+        "        with open('steps.txt', 'a') as file: file.write('.' * self.training)\n"
+        "        time.sleep(0.15 * self.training)\n        return super().forward(*batch)\n"
     )
     values = tiny.study(
         tiny_model, params={"epochs": 3, "loss": "mine.py:Slow"}, storage=storage, tracking={"wandb": True}

@@ -132,7 +132,7 @@ def test_an_output_that_cannot_be_read_for_now_costs_nothing(start):
 
 def test_a_trial_whose_best_model_is_gone_starts_over(start):
     file = paused_in_its_last_epoch(start, params={"x": -1})
-    shutil.rmtree(next(Path("runs").rglob("epoch-1-*")))
+    shutil.rmtree(next(Path("runs").rglob("after-1")).parent)
     assert Path(hptune.run(file, progress=False).best.model, "after-1").exists()
 
 
