@@ -138,7 +138,9 @@ def _divided(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
             shared := shared_rows(data.splits[first], data.splits[second], data.shapes[first])
         ):
             count = f"{shared:,} of the {len(data.splits[second]):,} {second} rows"
-            data.overlaps.append(f"{count} are also in the {first} split, which flatters their scores.")
+            data.overlaps.append(
+                f"{count} {'is' if shared == 1 else 'are'} also in the {first} split, which flatters their scores."
+            )
     data.notices += data.overlaps
     return data
 

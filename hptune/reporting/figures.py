@@ -8,6 +8,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.importance import MeanDecreaseImpurityImportanceEvaluator
 from optuna.visualization import plot_param_importances
 
 from hptune.config.outline import branches
@@ -153,12 +154,18 @@ def importances(study: StudyRecord, scored: Trials) -> Figure | None:
     if len(scored) < _FEWEST_FOR_IMPORTANCES or len(columns) < 2 or len({trial["value"] for trial in scored}) < 2:
         return None
     distributions = {name: distribution for name, (_, distribution) in columns.items()}
+    # By rank, or one diverged trial would decide them.
+    ranks = {value: rank for rank, value in enumerate(sorted({trial["value"] for trial in scored}))}
     with quiet_optuna():
         shown = optuna.create_study(direction=study.metric.direction)
         for at, trial in enumerate(scored):
             params = {name: values[at] for name, (values, _) in columns.items()}
-            shown.add_trial(optuna.create_trial(params=params, distributions=distributions, value=trial["value"]))
-        (bars,) = json.loads(plot_param_importances(shown).to_json())["data"]
+            shown.add_trial(
+                optuna.create_trial(params=params, distributions=distributions, value=ranks[trial["value"]])
+            )
+        (bars,) = json.loads(plot_param_importances(shown, MeanDecreaseImpurityImportanceEvaluator(seed=0)).to_json())[
+            "data"
+        ]
     bars |= {"marker": {"color": _STYLES["complete"]["color"]}, "hovertemplate": None, "hoverinfo": "x"}
     figure = _figure([bars], "importance", "", legend=False)
     figure["layout"]["yaxis"]["type"] = "category"

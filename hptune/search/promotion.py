@@ -104,7 +104,9 @@ class Promoter:
             return ()
         own = self._steps(trial, length)
         steps = sorted({max(1, int(length * share)) for share in _RUNGS} - {length})
-        return tuple(max(1, round(own * _with_warm_up(step / length, _warm_up(trial)), 6)) for step in steps)
+        places = [max(1, round(own * _with_warm_up(step / length, _warm_up(trial)), 6)) for step in steps]
+        # In a run of few evaluations, waiting for the next one would cost most of what a pause saves.
+        return tuple(int(place) if own < 1 / _RUNGS[0] and place % 1 < 1 / 3 else place for place in places)
 
     def _steps(self, trial: TrialRecord, length: int) -> int:
         return trial.settings["epochs"] * self._per_epoch if "epochs" in trial.settings else length

@@ -151,6 +151,11 @@ def test_a_long_warm_up_is_judged_later_in_real_training(join, tiny_model):
     assert hptune.load(values).best.number == 1
 
 
+def test_a_short_run_with_an_ordinary_warm_up_still_pauses_after_its_first_epoch(join):
+    ledger = join(study({"epochs": 2, "warmup_ratio": 0.3}))
+    assert stretch(ledger, ledger.claim()).epochs == 1
+
+
 def test_real_workers_pause_and_continue_a_function_without_repeating_an_epoch():
     file = processes.quick_study(None, {"epochs": 4}, trials=8, pruner="promote")
     tiny.cli("run", file, "--workers", 2)
