@@ -1,78 +1,114 @@
-"""One STS-B trial through `hptune run` and through the stock trainer, in turns, each as a whole process.
+"""The same studies through `hptune run` and through the stock trainers, in turns, each as a whole process.
 
-    HPTUNE_DATA=/path/to/data python benchmarks/speed.py [--precision fp32 bf16] [--rounds 3] [--rows 5749]
+    HPTUNE_DATA=/path/to/data python -m benchmarks.speed [WORKLOAD ...] [--rounds 3] [--record FILE]
 
-Both sides get the same rows, settings, threads and evaluations. Run it on an idle machine.
+Both sides get the same rows, settings, threads and evaluations, and each round has its own seed. Run it on an idle
+machine. With --record, finished runs are kept in that file and are not made again.
 """
 
 import argparse
+import itertools
 import json
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
-PARAMS = {
-    "model": "sentence-transformers/all-MiniLM-L6-v2",
-    "loss": "CosineSimilarityLoss",
-    "epochs": 1,
-    "batch_size": 32,
-    "lr": 2e-5,
-    "warmup_ratio": 0.1,
-}
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks import workloads
+from benchmarks.processes import measure
+from hptune.api.target import Target
+from hptune.config.code import load_object
+from hptune.tasks.protocol import Recipe
+from hptune.training.hardware import Hardware
 
-def timed(command: list[str], folder: str) -> tuple[float, str]:
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - start, done.stdout
+SIDES = ("stock", "hptune", "grouped")
 
 
-def measure(side: str, data: Path, rows: int, precision: str) -> dict[str, float]:
+def peak_rate(precision):
+    """The best FLOP/s of a large product, by the quicker library."""
+    matrix, times = torch.randn(2048, 2048).to(torch.bfloat16 if precision == "bf16" else torch.float32), []
+    for onednn in (False, True) * 6:
+        with Hardware.resolve("cpu", "fp32", onednn).computing(training=False):
+            start = time.perf_counter()
+            torch.nn.functional.linear(matrix, matrix, None)
+            times.append(time.perf_counter() - start)
+    return 2 * 2048**3 / min(times)
+
+
+def flops_per_token(study):
+    """Counted over a few steps, after the first has filled any cache."""
+    prepared, data = Target.of(study).prepare()
+    task = load_object(prepared.task.implementation, None)(prepared, data)
+    run = task.start(Recipe(prepared.space.defaults(), 0, {"onednn": False}))
+    next(events := run.events())
+    with FlopCounterMode(display=False) as counter:
+        steps = list(itertools.islice(events, 3))
+    batches = [rows for step in steps for rows in run.plan.batches(step.number - 1)]
+    return counter.get_total_flops() / sum(run.learner.load(rows).tokens for rows in batches)
+
+
+def one_run(workload, precision, seed, side):
     with tempfile.TemporaryDirectory() as folder:
-        lines = (data / "train.csv").read_text(encoding="utf-8").splitlines(keepends=True)
-        # Evenly spaced, because the file is ordered by genre and the genres differ in length.
-        chosen = [lines[index * len(lines) // rows] for index in range(min(rows, len(lines)))]
-        Path(folder, "train.csv").write_text("".join(chosen), encoding="utf-8")
-        splits = {"train": "train.csv", "validation": str(data / "dev.csv")}
-        roles = {"columns": {"text": 0, "text_pair": 1, "score": 2}, "score_range": [0, 5]}
-        study = {"task": "embedding", "data": splits | roles, "params": PARAMS, "precision": precision, "device": "cpu"}
-        Path(folder, "study.json").write_text(json.dumps(study))
-        if side == "stock":
-            process, _ = timed([str(Path(__file__).with_name("stock_search.py").absolute()), "study.json"], folder)
-            result = json.loads(Path(folder, "result.json").read_text())
-        else:
-            process, _ = timed(["-m", "hptune", "run", "study.json"], folder)
-            (result,) = json.loads(timed(["-m", "hptune", "trials", "study.json", "--json"], folder)[1])
-    return {"trial": result["seconds"], "process": process, "spearman": result["value"]}
+        study = workloads.study(workload, folder, precision, seed)
+        result = measure(side, study, folder)
+        trials = result.pop("trials")
+        result["trial"] = median(trial["seconds"] for trial in trials)
+        result["score"] = (min if study["metric"] == "loss" else max)(trial["value"] for trial in trials)
+        if side == "hptune":
+            rate = median(trial["usage"]["tokens_per_second"] for trial in trials) * flops_per_token(study)
+            result |= {"gflops": rate / 1e9, "peak_gflops": peak_rate(precision) / 1e9}
+    return result
 
 
-def main() -> None:
+def report(runs, workload, precisions):
+    def each(side, key, precision):
+        return [run[key] for (*own, _, whose), run in runs.items() if (*own, whose) == (workload, precision, side)]
+
+    def ratio(side, key, theirs, ours):
+        return median(a / b for a, b in zip(each(side, key, theirs), each("hptune", key, ours), strict=False))
+
+    print(f"\n{workload}")
+    for precision in precisions:
+        for side in SIDES:
+            seconds, memory = (median(each(side, key, precision)) for key in ("seconds", "memory"))
+            scores = " ".join(f"{score:.4f}" for score in each(side, "score", precision))
+            if side == "hptune":
+                rate, peak = (median(each(side, key, precision)) for key in ("gflops", "peak_gflops"))
+                verdict = f"steps run at {rate:.0f} of {peak:.0f} GFLOP/s ({rate / peak:.0%})"
+            else:
+                whole, trial = (ratio(side, key, precision, precision) for key in ("seconds", "trial"))
+                verdict = f"hptune is {whole:.2f}x as fast ({trial:.2f}x for a trial alone)"
+            print(f"  {precision} {side:8}{seconds:6.0f} s {memory:6.0f} MiB  score {scores}  {verdict}")
+    if {"fp32", auto := Hardware.resolve("cpu", "auto").precision} <= set(precisions):
+        print(f"  defaults (stock fp32, hptune {auto}): {ratio('stock', 'seconds', 'fp32', auto):.2f}x")
+
+
+def main():
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    able = sorted({"fp32", Hardware.resolve("cpu", "auto").precision})
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--precision", nargs="+", default=["bf16", "fp32"], choices=["bf16", "fp32"])
+    parser.add_argument("workloads", nargs="*", help=", ".join(workloads.WORKLOADS))
+    parser.add_argument("--precision", nargs="+", default=able, choices=["bf16", "fp32"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=5749)
+    parser.add_argument("--record", type=Path)
     options = parser.parse_args()
-    if "HPTUNE_DATA" not in os.environ:
-        sys.exit("Set HPTUNE_DATA to the folder that holds stsb/.")
-    data = Path(os.environ["HPTUNE_DATA"], "stsb").absolute()
-    for precision in options.precision:
-        results: dict[str, list[dict[str, float]]] = {"stock": [], "hptune": []}
-        for _ in range(options.rounds):
-            for side, own in results.items():
-                own.append(measure(side, data, options.rows, precision))
-                print(precision, side, {key: round(value, 4) for key, value in own[-1].items()}, file=sys.stderr)
-        stock, ours = ({key: statistics.median(run[key] for run in own) for key in own[0]} for own in results.values())
-        for key in ("trial", "process"):
-            print(
-                f"{precision} {key}: stock {stock[key]:.1f} s, hptune {ours[key]:.1f} s, {stock[key] / ours[key]:.2f}x"
-            )
-        print(f"{precision} spearman: stock {stock['spearman']:.4f}, hptune {ours['spearman']:.4f}")
+    if "bf16" not in able:
+        print("This CPU has no bf16 instructions, so bf16 is measured only if asked for.")
+    kept = options.record.read_text().splitlines() if options.record and options.record.exists() else []
+    runs = {tuple(key): run for key, run in map(json.loads, kept)}
+    for workload in options.workloads or workloads.WORKLOADS:
+        for key in itertools.product([workload], options.precision, range(options.rounds), SIDES):
+            if key not in runs:
+                runs[key] = one_run(*key)
+                if options.record:
+                    with options.record.open("a") as file:
+                        print(json.dumps([key, runs[key]]), file=file)
+        report(runs, workload, options.precision)
 
 
 if __name__ == "__main__":

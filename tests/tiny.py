@@ -28,7 +28,7 @@ def encoder(folder, architecture="bert", seed=0, layers=2):
 
     tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    single, pair = {"gpt2": ("$A", "$A $B"), "t5": ("$A [SEP]", "$A $B [SEP]")}.get(
+    single, pair = {"gpt2": ("$A", "$A $B"), "llama": ("$A", "$A $B"), "t5": ("$A [SEP]", "$A $B [SEP]")}.get(
         architecture, ("[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1")
     )
     tokenizer.post_processor = processors.TemplateProcessing(single, pair, [("[CLS]", 0), ("[SEP]", 2)])
@@ -36,6 +36,8 @@ def encoder(folder, architecture="bert", seed=0, layers=2):
     sizes = {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32, "max_position_embeddings": 64}
     if architecture == "gpt2":
         special, sizes = {"eos_token": "[SEP]"}, {"n_positions": 64, "bos_token_id": 2, "eos_token_id": 2}
+    elif architecture == "llama":
+        special, sizes = {"eos_token": "[SEP]"}, {**sizes, "num_key_value_heads": 1, "eos_token_id": 2}
     elif architecture == "t5":
         special = {"eos_token": "[SEP]", "pad_token": "[PAD]"}
         sizes = {"d_ff": 32, "d_kv": 8, "num_decoder_layers": layers, "eos_token_id": 2, "decoder_start_token_id": 1}

@@ -22,7 +22,7 @@ from hptune.config.errors import HptuneError, Unsuitable, one_line, refuse
 from hptune.runner.messages import Convert, Ended, Evaluated, Failed, Inspect, ListExamples, Open, Score, Started, Train
 from hptune.tasks import descendants
 from hptune.tasks.protocol import Run, Task
-from hptune.training.events import Step, TrialFailed
+from hptune.training.events import Step, TrialFailed, is_out_of_memory
 
 SUSPEND = signal.SIGUSR1
 SCRATCH = "HPTUNE_SCRATCH"
@@ -120,8 +120,7 @@ def _failure(error: BaseException) -> Failed:
     if isinstance(error, TrialFailed | Unsuitable):
         return Failed(str(error))
     traceback.print_exception(error)
-    text = str(error).lower()
-    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+    if is_out_of_memory(error):
         return Failed(f"out of memory ({one_line(error)})")
     return Failed(one_line(error))
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,13 @@ from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, by_row
 from hptune.training.events import TrialFailed
-from hptune.training.hardware import FastInference, Hardware
+from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
 from hptune.training.outcomes import Outcomes, values
 from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences, by_length, in_row_order
-from hptune.training.shortcuts import logits_at, without_padding
+from hptune.training.shortcuts.packing import without_padding
+from hptune.training.shortcuts.vocabulary import logits_at
 
 _BLOCK = 256
 _END = "<|endoftext|>"
@@ -164,26 +166,27 @@ class CausalLMLearner(TransformerLearner):
         return super().batches(generator)
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
-        inputs = self.inputs(split).padded(rows, self.device)
-        asked = inputs.pop("asked").bool()
-        asked[:, 0] = False
-        return Batch((inputs, asked), int(asked.sum()), int(self.inputs(split).lengths[rows].sum()))
+        tokens = self.inputs(split).batch(rows)
+        asked = (tokens.arrays["asked"] > 0) & (np.arange(tokens.real.shape[1]) > 0)
+        tokens = replace(tokens, arrays={"input_ids": tokens.arrays["input_ids"]})
+        return Batch((tokens, asked), int(asked.sum()), int(tokens.lengths.sum()))
 
     def _predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        inputs, asked = batch.inputs
-        with self.autocast(), without_padding(self.model.base_model, inputs):
-            return logits_at(self.model, inputs, asked.roll(-1, 1)), inputs["input_ids"][asked]
+        tokens, asked = batch.inputs
+        read = np.roll(asked, -1, 1)
+        with self.computing(), without_padding(self.model.base_model, tokens, read):
+            logits = logits_at(self.model, tokens.tensors(self.device), read)
+        return logits, on_device(tokens.arrays["input_ids"][asked], self.device).long()
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(*self._predict(batch))
 
     def evaluate(self, split: str) -> dict[str, float]:
         batches, parts = list(by_length(self.inputs(split).lengths, self.device)), []
-        with FastInference():
-            for rows in batches:
-                logits, wanted = self._predict(batch := self.load(rows, split))
-                losses, hits = cross_entropy(logits, wanted, reduction="none"), (logits.argmax(1) == wanted).float()
-                parts.append(torch.stack([by_row(own, batch.inputs[1]) for own in (losses, hits, hits * 0 + 1)], 1))
+        for rows in batches:
+            logits, wanted = self._predict(batch := self.load(rows, split))
+            losses, hits = cross_entropy(logits, wanted, reduction="none"), (logits.argmax(1) == wanted).float()
+            parts.append(torch.stack([by_row(own, batch.inputs[1]) for own in (losses, hits, hits * 0 + 1)], 1))
         total, right, count = in_row_order(parts, batches).numpy().T
         if not total.sum() / count.sum() < math.log(1e300):
             raise TrialFailed("the model's outputs became NaN or infinite")

@@ -25,12 +25,12 @@ from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, draw_weights
 from hptune.training.events import TrialFailed
-from hptune.training.hardware import FastInference, Hardware
+from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
 from hptune.training.outcomes import Outcomes, values
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, by_length, in_row_order
-from hptune.training.shortcuts import without_padding
+from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.shortcuts.packing import is_causal, without_padding
 
 _ONE_OF, _EACH, _NUMBER = "single_label_classification", "multi_label_classification", "regression"
 
@@ -133,6 +133,7 @@ class ClassificationLearner(TransformerLearner):
         self.classes, self.shape, self._kind = classes, task.data.shapes["train"], model.config.problem_type
         self.criterion = self._criterion(task, settings)
         super().__init__(task, settings, hardware, tokenizer, model=model, loss=self.criterion, **others)
+        self.divisible = self.criterion.rowwise
         self._targets = {split: self._numbered(split) for split in self.data.splits}
         self.facts |= {"loss": self.criterion.name, "outputs": model.config.num_labels}
 
@@ -187,34 +188,41 @@ class ClassificationLearner(TransformerLearner):
 
     def _as_tensor(self, targets: np.ndarray) -> Tensor:
         if self._kind == _ONE_OF:
-            return torch.tensor(targets, dtype=torch.long, device=self.device)
-        wanted = torch.tensor(targets, dtype=torch.float32, device=self.device)
+            return torch.tensor(targets, dtype=torch.long)
+        wanted = torch.tensor(targets, dtype=torch.float32)
         wanted = wanted[:, : len(self.classes)] if wanted.ndim == 2 else wanted[:, None]
         smoothing = self.settings.get("label_smoothing", 0.0)
         return wanted * (1 - smoothing) + smoothing / 2
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
-        tokens, targets = self.inputs(split), self._as_tensor(self._targets[split][rows])
+        tokens, targets = self.inputs(split).batch(rows), self._as_tensor(self._targets[split][rows])
         weight = self.criterion.weight(targets, len(rows))
-        return Batch((tokens.padded(rows, self.device), targets), weight, int(tokens.lengths[rows].sum()))
+        return Batch((tokens, on_device(targets, self.device)), weight, int(tokens.lengths.sum()))
 
-    def logits(self, inputs: dict[str, Tensor]) -> Tensor:
-        with self.autocast(), without_padding(self.model.base_model, inputs):
-            return self.model(**inputs).logits.float()
+    def read(self, tokens: TokenBatch) -> np.ndarray | None:
+        """The one token of each row that a packable model's head reads: an encoder's first, a decoder's last."""
+        columns = np.arange(tokens.real.shape[1])
+        if not is_causal(self.model.config):
+            return tokens.real & (columns == 0)
+        counted = tokens.arrays["input_ids"] != self.model.config.pad_token_id
+        return columns == (columns * counted).max(1, keepdims=True)
+
+    def logits(self, tokens: TokenBatch) -> Tensor:
+        with self.computing(), without_padding(self.model.base_model, tokens, self.read(tokens)):
+            return self.model(**tokens.tensors(self.device)).logits.float()
 
     def loss(self, batch: Batch) -> Tensor:
-        inputs, targets = batch.inputs
-        return self.criterion(self.logits(inputs), targets)
+        tokens, targets = batch.inputs
+        return self.criterion(self.logits(tokens), targets)
 
     def evaluate(self, split: str) -> dict[str, float]:
         tokens, targets = self.inputs(split), self._targets[split]
         batches = list(by_length(tokens.lengths, self.device))
-        with FastInference():
-            logits = in_row_order([self.logits(tokens.padded(rows, self.device)) for rows in batches], batches)
+        logits = in_row_order([self.logits(tokens.batch(rows)) for rows in batches], batches)
         if not logits.isfinite().all():
             raise TrialFailed("the model's outputs became NaN or infinite")
         known = targets < len(self.classes) if self.classes and targets.ndim == 1 else np.ones(len(targets), bool)
-        judged = logits[torch.from_numpy(known)], self._as_tensor(targets[known])
+        judged = logits[torch.from_numpy(known)], self._as_tensor(targets[known]).to(self.device)
         result = self.judged(logits.cpu().double().numpy(), split)
         if self.thorough and (rows := self.criterion.by_row(*judged)) is not None:
             self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", rows)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,16 @@ class Criterion(nn.Module):
             ) from error
 
     @property
+    def rowwise(self) -> bool:
+        """Whether the loss is known to look at one row at a time."""
+        return isinstance(self.function, (*_BY_CLASS, *_ELEMENTWISE))
+
+    @cached_property
+    def _class_weights(self) -> Tensor | None:
+        weights: Any = getattr(self.function, "weight", None)
+        return weights if weights is None else weights.detach().cpu()
+
+    @property
     def by_class(self) -> bool:
         return isinstance(self.function, _BY_CLASS)
 
@@ -57,13 +68,13 @@ class Criterion(nn.Module):
         """What the loss of a batch is a mean over. A user's own is taken for a mean over rows."""
         function = self.function
         if isinstance(function, _BY_CLASS) and not targets.is_floating_point():
-            counted = targets[targets != function.ignore_index]
-            return float(len(counted) if function.weight is None else function.weight[counted].sum())
+            counted = targets[targets != function.ignore_index].cpu()
+            return float(len(counted) if self._class_weights is None else self._class_weights[counted].sum())
         return targets.numel() if isinstance(function, _ELEMENTWISE) else rows
 
     def by_row(self, outputs: Any, targets: Any) -> np.ndarray | None:
-        """Each row's summed loss and its weight, if the loss is known to look at one row at a time."""
-        if not isinstance(self.function, (*_BY_CLASS, *_ELEMENTWISE)) or len(outputs) != len(targets):
+        """Each row's summed loss and its weight, for a rowwise loss."""
+        if not self.rowwise or len(outputs) != len(targets):
             return None
         rows = [(outputs[at : at + 1], targets[at : at + 1]) for at in range(len(targets))]
         weights = [self.weight(target, 1) for _, target in rows]

@@ -13,10 +13,12 @@ from hptune.config.errors import Unsuitable
 from hptune.config.space import Settings
 from hptune.tasks.classification import ClassificationLearner, ClassificationTask
 from hptune.tasks.protocol import Recipe
-from hptune.training.hardware import FastInference, Hardware
+from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
-from hptune.training.sequences import by_length
-from hptune.training.shortcuts import answering, logits_at, without_padding
+from hptune.training.sequences import TokenBatch, by_length
+from hptune.training.shortcuts.packing import without_padding
+from hptune.training.shortcuts.standins import answering
+from hptune.training.shortcuts.vocabulary import logits_at
 
 _LANGUAGE_MODEL = "language_model"
 _MASKED_SHARE = 0.15
@@ -68,51 +70,51 @@ class MultitaskLearner(ClassificationLearner):
     def predicted_tokens(self) -> np.ndarray:
         return np.append(self.inputs("validation").flat["input_ids"], self._masked)
 
-    def _asked(self, inputs: dict[str, Tensor]) -> Tensor:
+    def read(self, tokens: TokenBatch) -> np.ndarray | None:
+        return super().read(tokens) if self._masked else None
+
+    def _asked(self, tokens: TokenBatch) -> np.ndarray:
         """Which tokens the language model is asked for."""
-        real = inputs["attention_mask"].bool()
         if not self._masked:
-            return real & (torch.arange(real.shape[1], device=self.device) > 0)
-        plain = real & ~torch.isin(
-            inputs["input_ids"], torch.tensor(self.tokenizer.all_special_ids, device=self.device)
-        )
+            return tokens.real & (np.arange(tokens.real.shape[1]) > 0)
+        plain = tokens.real & ~np.isin(tokens.arrays["input_ids"], self.tokenizer.all_special_ids)
         # One draw for each real token, so that a row's mask does not depend on how rows are batched.
         draws = np.ones(plain.shape)
-        draws[plain.cpu().numpy()] = np.random.random(int(plain.sum()))
-        lowest = draws == draws.min(1, keepdims=True)
-        return plain & torch.from_numpy((draws < _MASKED_SHARE) | lowest).to(self.device)
+        draws[plain] = np.random.random(plain.sum())
+        return plain & ((draws < _MASKED_SHARE) | (draws == draws.min(1, keepdims=True)))
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         batch = super().load(rows, split)
         asked = self._asked(batch.inputs[0])
         return Batch((*batch.inputs, asked), (float(np.sum(batch.weight)), int(asked.sum())), batch.tokens)
 
-    def _language_loss(self, inputs: dict[str, Tensor], asked: Tensor, done: Any = None) -> Tensor:
-        """The sum over the asked tokens. `done` is the backbone's output for these inputs, if it is at hand."""
-        wanted, backbone = inputs["input_ids"][asked], self.model.base_model
+    def _language_loss(self, tokens: TokenBatch, asked: np.ndarray, done: Any = None) -> Tensor:
+        """The sum over the asked tokens. `done` is the backbone's output for these tokens, if it is at hand."""
+        ids, backbone = tokens.arrays["input_ids"], self.model.base_model
+        read = asked if self._masked else np.roll(asked, -1, 1)
         if self._masked:
-            inputs = {**inputs, "input_ids": inputs["input_ids"].masked_fill(asked, self.tokenizer.mask_token_id)}
+            hidden = np.where(asked, self.tokenizer.mask_token_id, ids)
+            tokens = TokenBatch({**tokens.arrays, "input_ids": hidden}, tokens.real)
         reuse = done is not None and not self._masked
         with (
-            self.autocast(),
-            answering(backbone, lambda *_, **__: done) if reuse else without_padding(backbone, inputs),
+            self.computing(),
+            answering(backbone, lambda *_, **__: done) if reuse else without_padding(backbone, tokens, read),
         ):
-            logits = logits_at(self.language, inputs, asked if self._masked else asked.roll(-1, 1))
-        return cross_entropy(logits, wanted, reduction="sum")
+            logits = logits_at(self.language, tokens.tensors(self.device), read)
+        return cross_entropy(logits, on_device(ids[asked], self.device).long(), reduction="sum")
 
     def loss(self, batch: Batch) -> Tensor:
-        inputs, targets, asked = batch.inputs
+        tokens, targets, asked = batch.inputs
         outputs: list[Any] = []
         with self.model.base_model.register_forward_hook(lambda _, __, output: outputs.append(output)):
-            classification = self.criterion(self.logits(inputs), targets)
-        return torch.stack([classification, self._language_loss(inputs, asked, outputs[0]) / asked.sum().clamp(min=1)])
+            classification = self.criterion(self.logits(tokens), targets)
+        return torch.stack([classification, self._language_loss(tokens, asked, outputs[0]) / max(1, int(asked.sum()))])
 
     def evaluate(self, split: str) -> dict[str, float]:
-        tokens, total, count = self.inputs(split), 0.0, 0
-        with FastInference():
-            for rows in by_length(tokens.lengths, self.device):
-                asked = self._asked(inputs := tokens.padded(rows, self.device))
-                total, count = total + self._language_loss(inputs, asked).item(), count + int(asked.sum())
+        sequences, total, count = self.inputs(split), 0.0, 0
+        for rows in by_length(sequences.lengths, self.device):
+            asked = self._asked(tokens := sequences.batch(rows))
+            total, count = total + self._language_loss(tokens, asked).item(), count + int(asked.sum())
         result = super().evaluate(split)
         result |= {"classification_loss": result["loss"], "lm_loss": total / max(1, count)}
         return result | {"loss": sum(factor * result[name] for name, factor in self.terms.items())}

@@ -25,7 +25,7 @@ from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching
 from hptune.training.events import Projection, TrialFailed
-from hptune.training.hardware import Hardware
+from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
 from hptune.training.outcomes import Outcomes
 from hptune.training.randomness import seed_all
@@ -118,6 +118,8 @@ class ModuleLearner(Learner):
         self._transform = task.component(settings, "output_transform", {}, "outputs")
         self._collate = task.component(settings, "collate", {}, "examples") or default_collate
         self._accepted = inspect.signature(model.forward).parameters
+        self._normed = any("BatchNorm" in type(module).__name__ for module in model.modules())
+        self.divisible = self.criterion.rowwise and not self._normed
         if any(map(nn.parameter.is_lazy, model.parameters())):
             # Lazy layers get their sizes, and their weights by the trial's seed, from a first batch.
             self.module.eval()
@@ -126,16 +128,15 @@ class ModuleLearner(Learner):
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         batches = batching.shuffled(len(self._task.examples["train"][1]), self._settings["batch_size"], generator)
-        normed = any("BatchNorm" in type(module).__name__ for module in self.model.modules())
         # Batch normalization cannot train on a single row.
-        if normed and len(batches) > 1 and len(batches[-1]) == 1:
+        if self._normed and len(batches) > 1 and len(batches[-1]) == 1:
             batches[-2:] = [np.concatenate(batches[-2:])]
         return batches
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         examples, positions = self._task.examples[split]
         batch = pytree.tree_map_only(
-            Tensor, self._placed, _plain(self._collate([examples[at] for at in positions[rows].tolist()]))
+            Tensor, self._typed, _plain(self._collate([examples[at] for at in positions[rows].tolist()]))
         )
         inputs: tuple[list[Any], dict[str, Any]]
         if isinstance(batch, Mapping):
@@ -153,16 +154,16 @@ class ModuleLearner(Learner):
             raise TrialFailed("an example has no target; give a dict, or a tuple or list with the target last")
         targets, mask = self.criterion.fitted(targets), inputs[1].get("attention_mask")
         return Batch(
-            (inputs, targets),
+            pytree.tree_map_only(Tensor, lambda tensor: on_device(tensor, self.hardware.device), (inputs, targets)),
             self.criterion.weight(targets, len(rows)),
             int(mask.sum()) if torch.is_tensor(mask) else 0,
         )
 
-    def _placed(self, tensor: Tensor) -> Tensor:
+    def _typed(self, tensor: Tensor) -> Tensor:
         """numpy's doubles and small integers become what layers and losses take."""
         weights = next(self.model.parameters(), tensor).dtype
         kind = weights if tensor.dtype == torch.float64 else torch.long if tensor.dtype == torch.int32 else tensor.dtype
-        return tensor.to(self.hardware.device, kind)
+        return tensor.to(kind)
 
     def _by_name(self, batch: Mapping[str, Any], target: str | None) -> dict[str, Any]:
         named = {
@@ -184,7 +185,7 @@ class ModuleLearner(Learner):
 
     def _outputs(self, batch: Batch) -> Any:
         (positional, named), _ = batch.inputs
-        with self.autocast():
+        with self.computing():
             outputs = self.model(*positional, **named)
         outputs = pytree.tree_map_only(
             Tensor, lambda t: t.float() if t.dtype in (torch.bfloat16, torch.float16) else t, outputs

@@ -67,7 +67,7 @@ class PluginLearner(Learner):
         return Batch(cells, float(self._own.weight(cells)) if hasattr(self._own, "weight") else len(rows))
 
     def loss(self, batch: Batch) -> Tensor:
-        with self.autocast():
+        with self.computing():
             loss = self._own.loss(self.model, batch.inputs)
         if not torch.is_tensor(loss) or loss.numel() != 1:
             raise TrialFailed(f"{self._task.study.spec.task} must give a tensor with one number as its loss")

@@ -1,5 +1,8 @@
 """Loads transformers models, and applies the parameters that belong to any of them."""
 
+import copy
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +29,31 @@ def loading(name: str, parameter: str = "model") -> Iterator[None]:
         elif "Unrecognized configuration class" in str(error):
             fix = "Choose a model of the kind that this task needs."
         raise Unloadable(parameter, f"names {name}, which does not load ({one_line(error)}). {fix}") from error
+
+
+class Original:
+    """A loaded model that hands out copies. Its weights wait in a temporary file, not in the worker's memory."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model, self._shapes = model, []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for weight in model.parameters():
+            self._shapes.append(weight.shape)
+            self._file.write(_bytes(weight.detach().contiguous()))
+            weight.data = weight.new_empty(0)
+
+    def copy(self) -> Any:
+        model = copy.deepcopy(self._model)
+        self._file.seek(0)
+        for weight, shape in zip(model.parameters(), self._shapes, strict=True):
+            weight.data = weight.new_empty(shape)
+            self._file.readinto(_bytes(weight.detach()))
+        return model
+
+
+def _bytes(tensor: torch.Tensor) -> memoryview:
+    return tensor.view(-1).view(torch.uint8).numpy().data
 
 
 def positions(backbone: Any) -> int | None:

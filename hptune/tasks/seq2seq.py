@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from rouge_score.rouge_scorer import RougeScorer
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -20,12 +21,13 @@ from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, by_row
 from hptune.training.events import TrialFailed
-from hptune.training.hardware import FastInference, Hardware
+from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
 from hptune.training.outcomes import Outcomes, corpus_metric, values
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, by_length, in_row_order
-from hptune.training.shortcuts import logits_at
+from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.shortcuts.packing import without_padding
+from hptune.training.shortcuts.vocabulary import logits_at
 
 _ROUGE = ("rouge1", "rouge2", "rougeL")
 _TARGET_LIMIT, _SPARE_TOKENS, _GENERATED_AT_ONCE = 512, 8, 64
@@ -124,19 +126,23 @@ class Seq2SeqLearner(TransformerLearner):
         return super().batches(generator)
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
-        sources, targets = self.inputs(split), self.targets(split)
-        wanted = targets.padded(rows, self.device)
-        asked = wanted["attention_mask"].bool()
-        shifted = self.model.prepare_decoder_input_ids_from_labels(wanted["input_ids"].masked_fill(~asked, -100))
-        inputs = {**sources.padded(rows, self.device), "decoder_input_ids": shifted}
-        count = int(targets.lengths[rows].sum())
-        return Batch((inputs, asked, wanted["input_ids"][asked]), count, count + int(sources.lengths[rows].sum()))
+        sources, targets = self.inputs(split).batch(rows), self.targets(split).batch(rows)
+        labels = np.where(targets.real, targets.arrays["input_ids"], -100).astype(np.int64)
+        shifted = self.model.prepare_decoder_input_ids_from_labels(torch.from_numpy(labels))
+        count = int(targets.lengths.sum())
+        inputs = sources, TokenBatch({"input_ids": np.asarray(shifted)}, targets.real), labels[targets.real]
+        return Batch(inputs, count, count + int(sources.lengths.sum()))
 
     def loss(self, batch: Batch, reduction: str = "mean") -> Tensor:
-        inputs, asked, wanted = batch.inputs
-        with self.autocast():
-            logits = logits_at(self.model, inputs, asked)
-        return cross_entropy(logits, wanted, reduction=reduction)
+        sources, shifted, wanted = batch.inputs
+        inputs = {**sources.tensors(self.device), "decoder_input_ids": shifted.tensors(self.device)["input_ids"]}
+        with (
+            self.computing(),
+            without_padding(self.model.get_encoder(), sources),
+            without_padding(self.model.get_decoder(), shifted, memory=sources),
+        ):
+            logits = logits_at(self.model, inputs, shifted.real)
+        return cross_entropy(logits, on_device(wanted, self.device), reduction=reduction)
 
     def _generate(self, split: str) -> list[str]:
         sources, texts = self.inputs(split), dict[int, str]()
@@ -145,7 +151,8 @@ class Seq2SeqLearner(TransformerLearner):
             self.settings.get("generation.batch_size", _GENERATED_AT_ONCE),
         )
         for rows in np.split(order, range(size, len(order), size)):
-            generated = self.model.generate(**sources.padded(rows, self.device))
+            with self.computing(), without_padding(self.model.get_encoder(), tokens := sources.batch(rows)):
+                generated = self.model.generate(**tokens.tensors(self.device))
             texts.update(
                 zip(rows.tolist(), self.tokenizer.batch_decode(generated, skip_special_tokens=True), strict=True)
             )
@@ -159,13 +166,12 @@ class Seq2SeqLearner(TransformerLearner):
 
     def evaluate(self, split: str) -> dict[str, float]:
         lengths = self.targets(split).lengths
-        with FastInference():
-            batches = list(by_length(self.inputs(split).lengths + lengths, self.device))
-            loaded = (self.load(rows, split) for rows in batches)
-            losses = in_row_order([by_row(self.loss(batch, "none"), batch.inputs[1]) for batch in loaded], batches)
-            if not losses.isfinite().all():
-                raise TrialFailed("the model's outputs became NaN or infinite")
-            generated = self._generate(split)
+        batches = list(by_length(self.inputs(split).lengths + lengths, self.device))
+        loaded = (self.load(rows, split) for rows in batches)
+        losses = in_row_order([by_row(self.loss(batch, "none"), batch.inputs[1].real) for batch in loaded], batches)
+        if not losses.isfinite().all():
+            raise TrialFailed("the model's outputs became NaN or infinite")
+        generated = self._generate(split)
         rows = self.data.splits[split].to_pydict()
         predictions, references = self._cleaned(generated), self._cleaned(rows["target"])
         scorer = RougeScorer(_ROUGE, tokenizer=_Words())

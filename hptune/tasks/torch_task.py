@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from hptune.training.outcomes import Scores
 from hptune.training.penalties import Penalty
 from hptune.training.randomness import seed_all
 from hptune.training.schedules import Schedule
+from hptune.training.shortcuts import frozen
 
 Check = tuple[Callable[[Settings], object], Iterable[Settings]]
 """A function that raises Unsuitable, and the settings to try it with."""
@@ -98,10 +100,10 @@ class TorchTask:
                 return
 
     def start(self, recipe: Recipe) -> TorchRun:
-        spec = self.study.spec
-        hardware = Hardware.resolve(spec.device, recipe.resolved.get("precision", spec.precision))
+        spec, resolved = self.study.spec, recipe.resolved
+        hardware = Hardware.resolve(spec.device, resolved.get("precision", spec.precision), resolved.get("onednn"))
         # The number of threads changes the order of sums, and so the last digits.
-        threads = min(recipe.resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
+        threads = min(resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
         torch.set_num_threads(threads)
         reuse_freed_memory()
         try:
@@ -111,7 +113,9 @@ class TorchTask:
             raise HptuneError(self.study.problem(problem.parameter, problem.reason)) from None
         seed_all(recipe.seed)
         training = TorchRun(learner, recipe.settings, self.study, recipe.seed, len(self.data.splits["validation"]))
-        training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
+        for bottom in training.adaptation.bottoms:
+            frozen.declare(*bottom, hardware)
+        training.facts |= {**asdict(hardware), "device": str(hardware.device), "threads": threads}
         training.facts["versions"] = {
             name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules
         }

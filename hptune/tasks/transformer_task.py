@@ -17,7 +17,7 @@ from hptune.config.paths import model_folder
 from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
-from hptune.tasks.pretrained import check_length, loading, positions, set_dropout
+from hptune.tasks.pretrained import Original, check_length, loading, positions, set_dropout
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching
 from hptune.training.events import Projection
@@ -61,22 +61,29 @@ class TransformerTask(TorchTask):
 
         return check
 
-    def load(self, kind: Any, source: str | Path, parameter: str = "model", **options: Any) -> Any:
-        """A copy of what `kind.from_pretrained` gives. A name is read once; a Path holds saved weights."""
-        if (kind, source) in self._loaded:
-            return copy.deepcopy(self._loaded[kind, source])
+    def _read(self, kind: Any, source: str | Path, parameter: str = "model", **options: Any) -> Any:
         with loading(str(source), parameter):
             location = str(model_folder(source, self.study.folder) or source)
-            loaded = kind.from_pretrained(location, trust_remote_code=self.study.spec.trust_remote_code, **options)
+            return kind.from_pretrained(location, trust_remote_code=self.study.spec.trust_remote_code, **options)
+
+    def load(self, kind: Any, source: str | Path, parameter: str = "model") -> Any:
+        """A tokenizer or a config. A name is read once; a Path holds saved weights."""
         if isinstance(source, Path):
-            return loaded
-        self._loaded[kind, source] = loaded
-        return copy.deepcopy(loaded)
+            return self._read(kind, source, parameter)
+        if (kind, source) not in self._loaded:
+            self._loaded[kind, source] = self._read(kind, source, parameter)
+        return copy.deepcopy(self._loaded[kind, source])
 
     def model(self, kind: Any, source: str | Path, settings: Settings) -> tuple[Any, set[str]]:
         """The model, and the names of the weights that its files lack. These are drawn anew."""
-        model, report = self.load(kind, source, dtype=torch.float32, output_loading_info=True)
-        missing = set(report["missing_keys"])
+        if (kind, source) not in self._loaded:
+            model, report = self._read(kind, source, dtype=torch.float32, output_loading_info=True)
+            missing = set(report["missing_keys"])
+            if not isinstance(source, Path):
+                self._loaded[kind, source] = Original(model), missing
+        if (kind, source) in self._loaded:
+            original, missing = self._loaded[kind, source]
+            model = original.copy()
         for name, module in model.named_modules():
             if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
                 draw_weights(module, model.config)
@@ -119,6 +126,8 @@ def draw_weights(layer: nn.Linear, config: Any) -> None:
 
 
 class TransformerLearner(Learner):
+    divisible = plain_backward = True
+
     def __init__(
         self, task: TransformerTask, settings: Mapping[str, Any], hardware: Hardware, tokenizer: Any, **modules: Any
     ) -> None:
@@ -185,6 +194,6 @@ class TransformerLearner(Learner):
         self.tokenizer.save_pretrained(folder)
 
 
-def by_row(values: Tensor, asked: Tensor) -> Tensor:
+def by_row(values: Tensor, asked: np.ndarray) -> Tensor:
     """Adds up the values of the asked tokens, row by row."""
-    return torch.zeros_like(asked, dtype=values.dtype).masked_scatter(asked, values).cpu().double().sum(1)
+    return torch.from_numpy(np.bincount(np.nonzero(asked)[0], values.cpu().double().numpy(), len(asked)))

@@ -1,5 +1,6 @@
 """Decides which of a model's weights train, from which step and at what share of the learning rate."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -27,6 +28,8 @@ class Adaptation:
         self._by_depth: dict[int, list[nn.Parameter]] = defaultdict(list)
         self.rate_shares: dict[int, float] = {}
         """By the weight's id. One that is not listed takes the whole rate."""
+        self.bottoms: list[tuple[nn.Module, int, list[nn.Parameter]]] = []
+        """Each backbone whose embeddings and first layers never train, with those layers' number and weights."""
         total = sum(weight.numel() for weight in module.parameters())
         if asked := asked_for(settings):
             if not (anatomies := transformers_in(module)):
@@ -73,6 +76,17 @@ class Adaptation:
             self.rate_shares[id(weight)] = settings.get("lr_layer_decay", 1.0) ** depth
             if self._kind == "gradual" and weight.requires_grad and level != anatomy.head:
                 self._by_depth[depth].append(weight)
+        self._still_bottom(anatomy)
+
+    def _still_bottom(self, anatomy: Anatomy) -> None:
+        """A frozen bottom runs without dropout, so that it gives the same for a text every time."""
+        levels = list(anatomy.levels())
+        depth = min((level for _, weight, level in levels if weight.requires_grad), default=anatomy.head) - 1
+        if depth > 0:
+            before = itertools.takewhile(lambda each: each is not anatomy.layers[0], anatomy.backbone.modules())
+            for module in [*anatomy.layers[:depth], *(each for each in before if isinstance(each, nn.Dropout))]:
+                module.eval()
+            self.bottoms.append((anatomy.backbone, depth, [weight for _, weight, level in levels if level <= depth]))
 
     def _add(self, anatomy: Anatomy, levels: list[int]) -> None:
         self._additions.append(additions := Additions(anatomy))

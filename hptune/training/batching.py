@@ -1,8 +1,6 @@
 """Which rows go into which batch. Each function plans one epoch."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,7 +32,22 @@ def by_class(labels: np.ndarray, size: int, generator: np.random.Generator) -> l
 class _Batch:
     rows: list[int] = field(default_factory=list)
     texts: set[int] = field(default_factory=set)
-    anchors: set[int] = field(default_factory=set)
+    anchors: list[int] = field(default_factory=list)
+    """Those that have positives outside their own row."""
+
+
+class _Relevance:
+    """The pairs of the anchors that are in more than one. Any other anchor's positive is in its own row."""
+
+    def __init__(self, anchors: np.ndarray, positives: np.ndarray, texts: int) -> None:
+        self._texts, self.shared = texts, np.bincount(anchors, minlength=texts) > 1
+        self._pairs = np.unique((anchors.astype(np.int64) * texts + positives)[self.shared[anchors]])
+
+    def joins(self, anchors: list[int], texts: Collection[int]) -> bool:
+        if not anchors:
+            return False
+        asked = np.add.outer(np.array(anchors) * self._texts, np.fromiter(texts, np.int64))
+        return bool((self._pairs.take(self._pairs.searchsorted(asked), mode="clip") == asked).any())
 
 
 def distinct(
@@ -46,33 +59,27 @@ def distinct(
     the first unfinished batch that can take it, so planning always ends; conflicts only make batches smaller.
     `also_relevant` numbers further anchors and their positives, which are no rows.
     """
-    positives: dict[int, set[int]] = defaultdict(set)
-    anchors: dict[int, set[int]] = defaultdict(set)
-    for anchor, positive in itertools.chain(
-        *(zip(*(c.tolist() for c in pairs), strict=True) for pairs in (texts[:2], also_relevant))
-    ):
-        positives[anchor].add(positive)
-        anchors[positive].add(anchor)
+    pairs = [np.concatenate([column, *also_relevant[at : at + 1]]) for at, column in enumerate(texts[:2])]
+    relevance = _Relevance(pairs[0], pairs[1], 1 + max(int(column.max()) for column in (*texts, *pairs)))
 
-    def fits(batch: _Batch, own: list[int]) -> bool:
-        return (
-            batch.texts.isdisjoint(own)
-            and batch.texts.isdisjoint(positives[own[0]])
-            and all(batch.anchors.isdisjoint(anchors.get(text, ())) for text in own)
+    def fits(batch: _Batch, own: list[int], anchor: list[int]) -> bool:
+        return batch.texts.isdisjoint(own) and not (
+            relevance.joins(anchor, batch.texts) or relevance.joins(batch.anchors, own)
         )
 
     table = np.stack(texts, axis=1)
     done: list[np.ndarray] = []
     unfinished: list[_Batch] = []
-    for row in generator.permutation(len(table)).tolist():
+    for row in map(int, generator.permutation(len(table))):
         own = table[row].tolist()
-        at = next((at for at, batch in enumerate(unfinished) if fits(batch, own)), len(unfinished))
+        anchor = own[:1] if relevance.shared[own[0]] else []
+        at = next((at for at, batch in enumerate(unfinished) if fits(batch, own, anchor)), len(unfinished))
         if at == len(unfinished):
             unfinished.append(_Batch())
         batch = unfinished[at]
         batch.rows.append(row)
         batch.texts.update(own)
-        batch.anchors.add(own[0])
+        batch.anchors += anchor
         if len(batch.rows) == size:
             done.append(np.array(unfinished.pop(at).rows))
         elif len(unfinished) > _MOST_OPEN:

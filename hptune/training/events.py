@@ -54,3 +54,8 @@ def overall_usage(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 class TrialFailed(Exception):
     """A trial cannot go on, for a reason that needs no traceback."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text

@@ -2,13 +2,16 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from hptune.config.errors import InputError, one_line
+from hptune.training.shortcuts.kernels import Kernels, has_onednn, onednn_is_faster
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -18,9 +21,11 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 class Hardware:
     device: torch.device
     precision: str
+    onednn: bool = False
+    """Whether fp32 matrix products go through oneDNN instead of torch's default library."""
 
     @classmethod
-    def resolve(cls, device: str, precision: str) -> "Hardware":
+    def resolve(cls, device: str, precision: str, onednn: bool | None = None) -> "Hardware":
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         try:
@@ -31,11 +36,23 @@ class Hardware:
             precision = _fastest(chosen)
         if precision == "fp16" and chosen.type == "cpu":
             raise InputError("precision: fp16 needs a GPU. On a CPU use auto, bf16 or fp32.")
-        return cls(chosen, precision)
+        usable = chosen.type == "cpu" and has_onednn()
+        return cls(chosen, precision, usable and (onednn_is_faster() if onednn is None else onednn))
 
-    def autocast(self) -> torch.autocast:
-        reduced = self.precision != "fp32"
-        return torch.autocast(self.device.type, _DTYPES[self.precision] if reduced else None, enabled=reduced)
+    @property
+    def read_interval(self) -> float:
+        """Seconds of training between two readings of the losses."""
+        return 0.0 if self.device.type == "cpu" else 1.0
+
+    @contextmanager
+    def computing(self, training: bool) -> Iterator[None]:
+        """Around a forward pass. Precision is reduced in training only, so a recorded score is the export's."""
+        reduced = training and self.precision != "fp32"
+        with (
+            torch.autocast(self.device.type, _DTYPES[self.precision] if reduced else None, enabled=reduced),
+            Kernels(self.onednn) if self.onednn or (training and self.device.type == "cpu") else nullcontext(),
+        ):
+            yield
 
 
 def _fastest(device: torch.device) -> str:
@@ -58,16 +75,9 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-class FastInference(TorchFunctionMode):
-    """Sends fp32 linear layers on an x86 CPU through oneDNN, which on AMD is twice as fast as the default."""
-
-    usable = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.usable and len(args) == 3 and not kwargs and func in (torch.nn.functional.linear, torch.addmm):
-            inputs, weight, bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
-            plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32 and inputs.ndim > 1
-            plain = plain and inputs.numel() and (bias is None or bias.shape == weight.shape[:1])
-            if plain and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
-                return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return func(*args, **(kwargs or {}))
+def on_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if device.type == "cuda" and tensor.is_cpu and not tensor.is_sparse:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

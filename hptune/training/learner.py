@@ -1,7 +1,7 @@
 """What the loop needs of a task's model and loss."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -32,6 +32,10 @@ class Learner:
 
     terms: Mapping[str, float] = MappingProxyType({})
     """For a loss with several terms, the name and the factor of each."""
+    divisible = False
+    """Whether a batch's gradient is the weighted mean of its parts' gradients."""
+    plain_backward = False
+    """Whether the model and the loss are known to leave the weights' gradients to the loop."""
 
     def __init__(self, module: nn.Module, hardware: Hardware) -> None:
         self.module = module.to(hardware.device).train()
@@ -82,10 +86,5 @@ class Learner:
             for module, training in modes:
                 module.training = training
 
-    def autocast(self) -> torch.autocast:
-        """Reduced precision in training only, so that a recorded score is the one that the export gives."""
-        return (
-            self.hardware.autocast()
-            if self.module.training
-            else torch.autocast(self.hardware.device.type, enabled=False)
-        )
+    def computing(self) -> AbstractContextManager[None]:
+        return self.hardware.computing(self.module.training)

@@ -1,7 +1,8 @@
 """The training loop of every task."""
 
 import math
-from collections.abc import Generator, Mapping, Sequence
+import time
+from collections.abc import Generator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from hptune.config.task import COSTS
 from hptune.training.adaptation import Adaptation
 from hptune.training.costs import costs
 from hptune.training.events import Evaluation, Projection, Step, TrialFailed
-from hptune.training.learner import Batch, Learner
+from hptune.training.gradients import Accumulator
+from hptune.training.learner import Learner
 from hptune.training.optimizers import RATE_SHARE, build_optimizer
 from hptune.training.penalties import Penalty
+from hptune.training.plan import Plan
 from hptune.training.randomness import random_state, set_random_state
 from hptune.training.schedules import Plateau, Schedule
 from hptune.training.usage import Meter
@@ -48,16 +51,15 @@ class Training:
         self._validation_rows = validation_rows
         self.hardware = hardware = learner.hardware
         self.adaptation = Adaptation(learner.module, settings)
-        self.penalty = Penalty(learner.module, settings, study.folder)
-        self.plan: list[tuple[float, Sequence[Any]]] = []
-        self.evaluate_after: list[int] = []
-        for epoch in range(settings["epochs"]):
-            self._plan_epoch(epoch, learner.batches(np.random.default_rng([seed, epoch])))
+        epochs = (learner.batches(np.random.default_rng([seed, epoch])) for epoch in range(settings["epochs"]))
+        self.plan = Plan(epochs, settings["accumulation_steps"], settings["evals_per_epoch"])
         self.optimizer = build_optimizer(learner.module, settings, study.folder, self.adaptation.rate_shares)
         self.schedule = Schedule(settings, len(self.plan), study.folder)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.progress = Progress()
         self._meter = Meter(hardware.device)
+        penalty = Penalty(learner.module, settings, study.folder)
+        self.accumulator = Accumulator(learner, penalty, self.scaler, self._meter)
         self.facts = {
             **learner.facts,
             **self.adaptation.facts,
@@ -69,7 +71,7 @@ class Training:
     @property
     def notices(self) -> list[str]:
         """Settings that this run is too short to act on, and whatever the learner has to say."""
-        evaluations, schedule = len(self.evaluate_after), self.schedule
+        evaluations, schedule = len(self.plan.evaluate_after), self.schedule
         idle = {
             "The warm-up is longer than the run, so the learning rate never reaches lr.": schedule.warmup_steps
             > len(self.plan),
@@ -82,68 +84,50 @@ class Training:
         }
         return [*self.learner.notices, *(text for text, applies in idle.items() if applies)]
 
-    def _plan_epoch(self, epoch: int, batches: Sequence[Any]) -> None:
-        size, evaluations = self.settings["accumulation_steps"], self.settings["evals_per_epoch"]
-        groups = [batches[start : start + size] for start in range(0, len(batches), size)]
-        self.evaluate_after += [
-            len(self.plan) + math.ceil(len(groups) * k / evaluations) for k in range(1, evaluations + 1)
-        ]
-        self.plan += [(epoch + done / len(groups), group) for done, group in enumerate(groups, 1)]
-
     @property
     def finished(self) -> bool:
         out_of_patience = self.progress.stale >= (self.settings.get("patience") or math.inf)
-        return out_of_patience or self.progress.evaluations == len(self.evaluate_after)
+        return out_of_patience or self.progress.evaluations == len(self.plan.evaluate_after)
 
     def events(self) -> Generator[Step | Evaluation, None, None]:
         while not self.finished:
-            due = self.progress.steps >= self.evaluate_after[self.progress.evaluations]
-            yield self._evaluate() if due else self._step()
+            yield from [self._evaluate()] if self._evaluation_due else self._steps()
 
-    def _step(self) -> Step:
+    @property
+    def _evaluation_due(self) -> bool:
+        return self.progress.steps >= self.plan.evaluate_after[self.progress.evaluations]
+
+    def _steps(self) -> list[Step]:
+        """Reading a loss makes the host wait for the device, so on a GPU several steps are read at once."""
+        progress, until = self.progress, time.monotonic() + self.hardware.read_interval
+        with self._meter.timing("step"):
+            made = [self._step()]
+            while time.monotonic() < until and not self._evaluation_due:
+                made.append(self._step())
+            numbers = iter(torch.stack([value for _, losses in made for value in losses.values()]).tolist())
+        for number, (lr, losses) in enumerate(made, progress.steps - len(made) + 1):
+            terms = {name: next(numbers) for name in losses}
+            if not math.isfinite(sum(terms.values())):
+                raise TrialFailed(f"the training loss became NaN or infinite at step {number}")
+            progress.recent.append((number, self.plan.epochs_after(number - 1), terms.pop("loss"), lr, terms))
+        return [Step(*step) for step in progress.recent[-len(made) :]]
+
+    def _step(self) -> tuple[float, dict[str, Tensor]]:
         done = self.progress.steps
-        epoch, rows = self.plan[done]
         lr = self.settings["lr"] * self.schedule.factor(done)
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group[RATE_SHARE]
         self.adaptation.release(done, len(self.plan))
 
-        with self._meter.timing("step"):
-            with self._meter.timing("data"):
-                batches = [self.learner.load(own) for own in rows]
-            self.learner.module.zero_grad()
-            loss, terms = self._accumulate(batches)
-            if not math.isfinite(loss + sum(terms.values())):
-                raise TrialFailed(f"the training loss became NaN or infinite at step {done + 1}")
-            if limit := self.settings["max_grad_norm"]:
-                self.scaler.unscale_(self.optimizer)
-                nn.utils.clip_grad_norm_(
-                    self.adaptation.trained.values(), limit, foreach=self.hardware.device.type != "mps"
-                )
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-        self._meter.count(sum(map(len, rows)), sum(batch.tokens for batch in batches))
-
+        losses = self.accumulator.backward(self.plan.batches(done))
+        if limit := self.settings["max_grad_norm"]:
+            self.scaler.unscale_(self.optimizer)
+            trained = self.adaptation.trained.values()
+            nn.utils.clip_grad_norm_(trained, limit, foreach=self.hardware.device.type != "mps")
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.progress.steps += 1
-        self.progress.recent.append((done + 1, epoch, loss, lr, terms))
-        return Step(*self.progress.recent[-1])
-
-    def _accumulate(self, batches: Sequence[Batch]) -> tuple[float, dict[str, float]]:
-        """Leaves the gradient that the batches would give as one, and returns that loss and its terms."""
-        device, named = self.hardware.device, self.learner.terms
-        weights = np.array([batch.weight for batch in batches], dtype=float).reshape(len(batches), -1)
-        factors = torch.tensor(list(named.values()) or [1.0], device=device)
-        means = torch.zeros_like(factors)
-        for batch, share in zip(batches, weights / weights.sum(0).clip(1e-12), strict=True):
-            if share.any():
-                part = self.learner.loss(batch) * torch.tensor(share, dtype=torch.float32, device=device)
-                self.scaler.scale(part @ factors).backward()
-                means += part.detach()
-        terms = dict(zip(named, means.tolist(), strict=False))
-        if self.penalty.active and (penalty := self.penalty()).requires_grad:
-            self.scaler.scale(penalty).backward()
-            terms["penalty"] = penalty.item()
-        return (means @ factors).item(), terms
+        return lr, losses
 
     def _evaluate(self) -> Evaluation:
         progress, projection = self.progress, None
@@ -198,6 +182,7 @@ class Training:
             "scaler": self.scaler.state_dict(),
             "plateau": asdict(self.schedule.plateau),
             "progress": asdict(self.progress),
+            "most_rows": self.accumulator.most_rows,
             "random": random_state(self.hardware.device),
         }
         # Through a Python file, a full disk is an OSError that says so.
@@ -213,6 +198,7 @@ class Training:
         self.scaler.load_state_dict(state["scaler"])
         self.schedule.plateau = Plateau(**state["plateau"])
         self.progress = Progress(**state["progress"])
+        self.accumulator.most_rows = state["most_rows"]
         set_random_state(state["random"], self.hardware.device)
 
 

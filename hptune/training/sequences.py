@@ -2,42 +2,90 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hptune.training.hardware import on_device
+
 _TOKENS_ON_A_CPU, _TOKENS_ON_A_GPU = 2048, 16_384
+
+
+@dataclass(frozen=True)
+class TokenBatch:
+    """Right-padded rows, on the host: whatever depends on their lengths is worked out without asking the device."""
+
+    arrays: Mapping[str, np.ndarray]
+    real: np.ndarray
+    origin: tuple[tuple["Sequences", np.ndarray], ...] = ()
+    """Which stored rows these are, if they are unchanged."""
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.real.sum(1)
+
+    def tensors(self, device: torch.device) -> dict[str, Tensor]:
+        arrays = {**self.arrays, "attention_mask": self.real}
+        return {name: on_device(array.astype(np.int64), device) for name, array in arrays.items()}
+
+    def only(self, rows: np.ndarray) -> "TokenBatch":
+        width = max(1, self.lengths[rows].max())
+        return TokenBatch({name: array[rows, :width] for name, array in self.arrays.items()}, self.real[rows, :width])
+
+    @classmethod
+    def joined(cls, batches: Sequence["TokenBatch"], pad_token: int) -> "TokenBatch":
+        width = max(batch.real.shape[1] for batch in batches)
+
+        def stacked(arrays: Iterable[np.ndarray], fill: int) -> np.ndarray:
+            return np.concatenate([np.pad(a, ((0, 0), (0, width - a.shape[1])), constant_values=fill) for a in arrays])
+
+        arrays = {
+            name: stacked((batch.arrays[name] for batch in batches), pad_token if name == "input_ids" else 0)
+            for name in batches[0].arrays
+        }
+        origin = tuple(each for batch in batches for each in batch.origin)
+        return cls(arrays, stacked((batch.real for batch in batches), 0), origin * all(b.origin for b in batches))
 
 
 class Sequences:
     def __init__(self, flat: Mapping[str, np.ndarray], lengths: np.ndarray, pad_token: int) -> None:
         """`flat` holds, for `input_ids` and whatever else there is for each token, all rows end to end."""
         self.flat, self.lengths, self._fill = flat, lengths, {"input_ids": pad_token}
-        self._starts = np.cumsum(lengths) - lengths
+        self.starts = np.cumsum(lengths) - lengths
 
     @classmethod
     def of(cls, chunks: Iterable[Mapping[str, Sequence[Sequence[int]]]], pad_token: int) -> "Sequences":
         pieces: dict[str, list[np.ndarray]] = {}
-        lengths: list[int] = []
+        lengths = []
         for chunk in chunks:
-            lengths += map(len, chunk["input_ids"])
+            lengths.append(np.fromiter(map(len, chunk["input_ids"]), np.int64))
             for name in chunk.keys() - {"attention_mask"}:
                 pieces.setdefault(name, []).append(np.fromiter(itertools.chain(*chunk[name]), np.int32))
-        return cls({name: np.concatenate(pieces[name]) for name in sorted(pieces)}, np.array(lengths), pad_token)
+        return cls({name: np.concatenate(pieces[name]) for name in sorted(pieces)}, np.concatenate(lengths), pad_token)
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def padded(self, rows: np.ndarray, device: torch.device) -> dict[str, Tensor]:
+    def _places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         columns = np.arange(max(1, self.lengths[rows].max()))
         real = columns < self.lengths[rows, None]
-        at = (self._starts[rows, None] + columns) * real
+        return (self.starts[rows, None] + columns) * real, real
+
+    def tokens(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows' tokens are in `flat`."""
+        at, real = self._places(rows)
+        return at[real]
+
+    def batch(self, rows: np.ndarray) -> TokenBatch:
+        at, real = self._places(rows)
         arrays = {name: np.where(real, flat[at], self._fill.get(name, 0)) for name, flat in self.flat.items()}
-        return {
-            name: torch.from_numpy(array).to(device, torch.long)
-            for name, array in {**arrays, "attention_mask": real}.items()
-        }
+        return TokenBatch(arrays, real, ((self, rows),))
+
+    def padded(self, rows: np.ndarray, device: torch.device) -> dict[str, Tensor]:
+        return self.batch(rows).tensors(device)
 
 
 def by_length(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:

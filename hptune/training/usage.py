@@ -28,7 +28,7 @@ class Meter:
         self._seconds[what] += time.perf_counter() - start
 
     def count(self, rows: int, tokens: int) -> None:
-        """After each optimizer step. Freed blocks stay with the process, so its size then shows the step's peak."""
+        """Once for each optimizer step. Freed blocks stay with the process, so its size then shows the step's peak."""
         self._counts.update(steps=1, rows=rows, tokens=tokens)
         self._memory = max(self._memory, self._process.memory_info().rss)
 

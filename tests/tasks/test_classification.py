@@ -51,16 +51,6 @@ def test_a_plain_pipeline_gives_the_recorded_scores_in_the_datas_own_labels(mode
     assert recorded["loss"] == pytest.approx(functional.cross_entropy(logits, numbers).item(), abs=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "gpt2"])
-def test_packed_batches_give_the_padded_models_gradients(models, kind):
-    learner = tiny.training(study(models(kind), "labelled", dropout=0)).learner
-    batch, weights = learner.load(np.arange(48)), list(learner.model.parameters())
-    padded = learner.model(**batch.inputs[0], labels=batch.inputs[1]).loss
-    torch.testing.assert_close(
-        torch.autograd.grad(learner.loss(batch), weights), torch.autograd.grad(padded, weights), atol=1e-5, rtol=1e-4
-    )
-
-
 def test_label_smoothing_and_class_weights_are_the_loss_that_trains(tiny_model):
     values = relabel(
         study(tiny_model, dropout=0, label_smoothing=0.2, class_weights="balanced"), lambda n: "ab"[n < 12]
@@ -68,7 +58,7 @@ def test_label_smoothing_and_class_weights_are_the_loss_that_trains(tiny_model):
     learner = tiny.training(values).learner
     inputs, targets = (batch := learner.load(np.arange(20))).inputs
     wanted = functional.cross_entropy(
-        learner.model(**inputs).logits, targets, torch.tensor([2 / 3, 2]), label_smoothing=0.2
+        learner.model(**inputs.tensors(learner.device)).logits, targets, torch.tensor([2 / 3, 2]), label_smoothing=0.2
     )
     torch.testing.assert_close(learner.loss(batch), wanted)
 
@@ -128,11 +118,12 @@ def test_a_study_starts_from_an_export_whose_head_is_kept_only_for_the_same_clas
     _, recorded = tiny.trained(values)
     config = json.loads(Path("model/config.json").read_text())
     assert tiny.scores(study("./model"))["loss"] == pytest.approx(recorded["loss"], abs=1e-5)
+    before = tiny.scores(relabel(study("./model"), lambda n: f"topic {n % 3}"))["accuracy"]
     # The same outputs under names that sort in another order.
     names = ["z", "a", "m"]
     config |= {"id2label": dict(enumerate(map(str.upper, names))), "label2id": None}
     Path("model/config.json").write_text(json.dumps(config))
-    assert tiny.scores(relabel(study("./model"), lambda n: names[n % 3]))["accuracy"] > 0.9
+    assert tiny.scores(relabel(study("./model"), lambda n: names[n % 3]))["accuracy"] == before > 0.7
     others = relabel(study("./model"), lambda n: "uvw"[n % 3])
     assert tiny.scores(others)["loss"] == pytest.approx(np.log(3), abs=0.6)
     with pytest.raises(Exception, match="do not predict this data's labels: its outputs are Z, A, M"):

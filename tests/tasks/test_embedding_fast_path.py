@@ -4,7 +4,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses, modules
 
-from hptune.training.packing import PACKABLE
+from hptune.training.shortcuts.packing import PACKABLE
 from tests import tiny
 
 
@@ -38,8 +38,8 @@ EXACT = {"loss": "CosineSimilarityLoss", "dropout": 0}
 def test_unpadded_and_padded_losses_and_gradients_are_equal(tmp_path, architecture):
     model = str(tiny.encoder(tmp_path / "model", architecture))
     path, tokens_per_real_token = compare_with_padded(tiny.study(model, params=EXACT), model)
-    assert path == ("packed" if architecture in PACKABLE else "chunked")
-    assert tokens_per_real_token < (1.1 if path == "packed" else 1.3)
+    assert path == ("chunked" if architecture in ("mpnet", "t5") else "packed")
+    assert tokens_per_real_token < (1.02 if path == "packed" else 1.3)
 
 
 def test_packing_changes_nothing_for_a_pretrained_model_on_real_data(real_data):
@@ -48,7 +48,7 @@ def test_packing_changes_nothing_for_a_pretrained_model_on_real_data(real_data):
     data |= {"score_range": [0, 5], "max_rows": {"train": 48}}
     path, tokens_per_real_token = compare_with_padded(tiny.study(model, params=EXACT, data=data), model)
     assert path == "packed"
-    assert tokens_per_real_token < 1.15
+    assert tokens_per_real_token < 1.02
 
 
 def test_texts_are_tokenized_once_across_trials(tiny_model, monkeypatch):
@@ -71,3 +71,14 @@ def test_a_model_without_a_transformer_takes_the_stock_path(tiny_model, tmp_path
     first, second = (event.metrics["train_loss"] for event in training.events() if hasattr(event, "metrics"))
     assert second < first
     assert training.facts["forward"] == "padded"
+
+
+def test_a_model_that_pools_its_first_token_runs_the_last_layer_only_there(tiny_model, tmp_path):
+    parts = [modules.Transformer(tiny_model), modules.Pooling(16, "cls")]
+    SentenceTransformer(modules=parts, device="cpu").save(model := str(tmp_path / "cls"), create_model_card=False)
+    compare_with_padded(values := tiny.study(model, params=EXACT), model)
+    learner, seen = tiny.training(values).learner, []
+    last = learner.model[0].model.encoder.layer[-1].intermediate.dense
+    last.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[1]))
+    learner.loss(learner.load(np.arange(8)))
+    assert seen == [16]

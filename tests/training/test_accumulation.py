@@ -22,7 +22,7 @@ def test_accumulated_batches_give_the_gradient_of_one_large_batch(models, case):
         training = tiny.training(tiny.study(models(kind), shape, own, count=11, task=task))
         if steps > 1:
             state = np.random.get_state()
-            assert len({training.learner.load(rows).weight for rows in training.plan[0][1][:3]}) > 1
+            assert len({training.learner.load(rows).weight for rows in training.plan.batches(0)[:3]}) > 1
             np.random.set_state(state)
         step = next(training.events())
         gradients = [weight.grad.flatten() for weight in training.learner.module.parameters()]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.util import dot_score, normalize_embeddings
 from torch import Tensor
 
 from hptune.config.embedding import METRICS
@@ -14,10 +15,10 @@ from hptune.config.embedding_losses import CLASSES, LABELLED, SCORED
 from hptune.data.dataset import Dataset
 from hptune.tasks.classification_metrics import correlations, of_rankings
 from hptune.tasks.embedding import metrics
+from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.texts import Texts, targets
 from hptune.tasks.embedding.tokens import Tokens, numbered
 from hptune.training.events import TrialFailed
-from hptune.training.hardware import FastInference
 from hptune.training.outcomes import Outcomes
 from hptune.training.sequences import by_length, in_row_order
 
@@ -25,15 +26,14 @@ from hptune.training.sequences import by_length, in_row_order
 class Embedded:
     """Embeds each distinct text once, for one evaluation."""
 
-    def __init__(self, model: SentenceTransformer, texts: Texts) -> None:
-        self.model, self._texts = model, texts
+    def __init__(self, model: SentenceTransformer, texts: Texts, forward: FastForward) -> None:
+        self.model, self._texts, self._forward = model, texts, forward
         self._done: dict[Tokens, Tensor] = {}
 
     def distinct(self, split: str, role: str) -> tuple[Tensor, np.ndarray]:
         column = self._texts.column(self.model, split, role)
         if column.tokens not in self._done:
-            with FastInference():
-                self._done[column.tokens] = _embed(self.model, column.tokens)
+            self._done[column.tokens] = _embed(self.model, self._forward, column.tokens)
         return self._done[column.tokens], column.ids
 
     def rows(self, split: str, role: str, chosen: np.ndarray | slice = slice(None)) -> Tensor:
@@ -66,13 +66,19 @@ def split_metrics(embedded: Embedded, data: Dataset, split: str, also: list[str]
         documents = embedded.rows("corpus", "positive")
         document = pc.index_in(rows["document_id"], data.corpus["id"]).to_numpy()
     relevant = np.stack([query, document], axis=1)
-    return result | metrics.retrieval(queries, documents, relevant, model.similarity, (*METRICS[shape.name], *also))
+    similarity = model.similarity
+    if model.similarity_fn_name == "cosine":
+        # The library would copy the whole corpus to normalize it for every block of queries.
+        queries, documents, similarity = normalize_embeddings(queries), normalize_embeddings(documents), dot_score
+    return result | metrics.retrieval(queries, documents, relevant, similarity, (*METRICS[shape.name], *also))
 
 
-def _embed(model: SentenceTransformer, tokens: Tokens) -> Tensor:
-    batches = list(by_length(tokens.lengths, model.device))
-    parts = [model(tokens.features(model, ids, model.device))["sentence_embedding"] for ids in batches]
-    embeddings = in_row_order(parts, batches)[:, : model.truncate_dim]
+def _embed(model: SentenceTransformer, forward: FastForward, tokens: Tokens) -> Tensor:
+    batches, parts = list(by_length(tokens.lengths, model.device)), []
+    for ids in batches:
+        forward.prefetch([features := tokens.features(model, ids, model.device)], [(tokens, ids)])
+        parts.append(model(features)["sentence_embedding"][:, : model.truncate_dim])
+    embeddings = in_row_order(parts, batches)
     # NaN compares as less than nothing, which a ranking would count as first place.
     if not embeddings.isfinite().all():
         raise TrialFailed("the embeddings became NaN or infinite")

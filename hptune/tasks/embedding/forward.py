@@ -6,13 +6,16 @@ It takes and returns the padded layout, so pooling and every loss work unchanged
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from sentence_transformers import SentenceTransformer
-from torch import Tensor, nn
+from sentence_transformers.sentence_transformer.modules import Pooling
+from torch import Tensor
 
-from hptune.tasks.embedding.tokens import PER_TOKEN, Features
+from hptune.tasks.embedding.tokens import PER_TOKEN, Features, Tokens
 from hptune.training.hardware import Hardware
-from hptune.training.packing import can_pack, chunked, packed
+from hptune.training.sequences import TokenBatch
+from hptune.training.shortcuts.chunks import chunked
+from hptune.training.shortcuts.packing import can_pack, without_padding
 
 _READY = "hptune_token_embeddings"
 
@@ -20,14 +23,15 @@ _READY = "hptune_token_embeddings"
 class FastForward:
     # A class and not a closure, so that a loss which copies the model gets a copy bound to the new weights.
 
-    def __init__(self, module: Any, hardware: Hardware, plain: bool) -> None:
-        self.module = module
-        self.hardware = hardware
-        self.path = "padded" if not plain else "packed" if can_pack(self.module.model.config) else "chunked"
+    def __init__(self, model: SentenceTransformer, hardware: Hardware, plain: bool) -> None:
+        self.module, self.hardware = model[0], hardware
+        self.path = "padded" if not plain else "packed" if can_pack(self.module.model) else "chunked"
+        pooling: Any = model[1] if len(model) > 1 else None
+        self._reads_first = type(pooling) is Pooling and pooling.pooling_mode == "cls" and pooling.include_prompt
 
     @classmethod
     def install(cls, model: SentenceTransformer, hardware: Hardware, plain: bool) -> "FastForward":
-        model[0].forward = forward = cls(model[0], hardware, plain)
+        model[0].forward = forward = cls(model, hardware, plain)
         return forward
 
     def __call__(self, features: Features, **options: Any) -> Features:
@@ -36,38 +40,36 @@ class FastForward:
         elif self.path == "padded" or self.module.model.config.output_hidden_states:
             return self._stock(features, **options)
         else:
-            features["token_embeddings"] = self._unpadded(features)
+            arrays = {name: features[name].cpu().numpy() for name in PER_TOKEN if name in features}
+            real = arrays.pop("attention_mask") > 0
+            if (real[:, 1:] > real[:, :-1]).any():
+                return self._stock(features, **options)
+            features["token_embeddings"] = self._unpadded(TokenBatch(arrays, real), features.get("modality", "text"))
         return features
 
-    def prefetch(self, columns: Sequence[Features]) -> None:
-        """Runs all columns of a batch in one pass. The loss then finds each column's result ready."""
-        if self.path == "padded":
+    def prefetch(self, columns: Sequence[Features], texts: Sequence[tuple[Tokens, np.ndarray]]) -> None:
+        """Runs all columns of a batch in one pass, for a caller that reads only their sentence embeddings."""
+        if self.path == "padded" or self.module.model.config.output_hidden_states:
             return
-        widths = [column["input_ids"].shape[1] for column in columns]
-        joined = {
-            name: torch.cat(
-                [nn.functional.pad(column[name], (0, max(widths) - column[name].shape[1])) for column in columns]
-            )
-            for name in PER_TOKEN
-            if name in columns[0]
-        }
-        hidden = self._unpadded({**columns[0], **joined})
-        for column, width, own in zip(columns, widths, hidden.chunk(len(columns)), strict=True):
-            column[_READY] = own[:, :width]
+        batches = [tokens.batch(ids) for tokens, ids in texts]
+        batch = TokenBatch.joined(batches, self.module.tokenizer.pad_token_id)
+        first = batch.real & (np.arange(batch.real.shape[1]) == 0)
+        hidden = self._unpadded(batch, columns[0].get("modality", "text"), first if self._reads_first else None)
+        for column, own, states in zip(columns, batches, hidden.chunk(len(columns)), strict=True):
+            column[_READY] = states[:, : own.real.shape[1]]
 
-    def _unpadded(self, features: Features) -> Tensor:
+    def _unpadded(self, batch: TokenBatch, modality: Any, read: np.ndarray | None = None) -> Tensor:
         def encode(inputs: dict[str, Tensor]) -> Tensor:
-            return self._stock({**inputs, "modality": features.get("modality", "text")})["token_embeddings"]
+            return self._stock({**inputs, "modality": modality})["token_embeddings"]
 
-        inputs = {name: features[name] for name in PER_TOKEN if name in features}
-        return packed(encode, inputs, self.module.model.config) if self.path == "packed" else chunked(encode, inputs)
+        if self.path == "chunked":
+            return chunked(encode, batch, self.hardware.device)
+        with without_padding(self.module.model, batch, read):
+            return encode(batch.tensors(self.hardware.device))
 
     def _stock(self, features: Features, **options: Any) -> Features:
-        # Only the encoder runs at reduced precision, and only in training. Pooling, losses and scores are fp32,
-        # so a recorded score is the one that the export gives.
-        if not self.module.training:
-            return type(self.module).forward(self.module, features, **options)
-        with self.hardware.autocast():
+        # Only the encoder runs at reduced precision. Pooling, losses and scores are fp32.
+        with self.hardware.computing(self.module.training):
             features = type(self.module).forward(self.module, features, **options)
         for name in ("token_embeddings", "sentence_embedding"):
             if name in features:

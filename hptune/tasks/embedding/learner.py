@@ -14,7 +14,7 @@ from sentence_transformers.base.losses import column_merging_disabled
 from torch import Tensor, nn
 
 from hptune.config import embedding_losses
-from hptune.config.code import load_object
+from hptune.config.code import is_reference, load_object
 from hptune.config.errors import InputError
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
@@ -26,9 +26,10 @@ from hptune.tasks.onnx_export import Graph
 from hptune.tasks.own_metrics import added_to
 from hptune.training import batching
 from hptune.training.events import Projection, TrialFailed
+from hptune.training.hardware import on_device
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
 from hptune.training.outcomes import values
-from hptune.training.shortcuts import answering
+from hptune.training.shortcuts.standins import answering
 
 _LOSS_FILE = "loss_weights.pt"
 
@@ -54,6 +55,8 @@ class EmbeddingLearner(Learner):
         shape = data.shapes["train"].name
         names = list(embedding_losses.chain(settings, shape).values())
         self._losses = [embedding_losses.facts(name, shape) for name in names]
+        self.divisible = not any(loss.compares_rows for loss in self._losses)
+        self.plain_backward = not any(map(is_reference, names))
         self.facts |= {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
         self._guides = [
             guide for each in criterion.modules() if isinstance(guide := getattr(each, "guide", None), nn.Module)
@@ -100,26 +103,25 @@ class EmbeddingLearner(Learner):
     def _labels(self, rows: np.ndarray, split: str) -> Tensor | None:
         if (target := self._targets[split]) is None:
             return None
-        return torch.tensor(
-            target[rows], dtype=torch.float32 if target.dtype.kind == "f" else torch.long, device=self._device
-        )
+        return on_device(target[rows].astype(np.float32 if target.dtype.kind == "f" else np.int64), self._device)
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         columns = [self._texts.column(self.model, split, role) for role in self._data.shapes[split].texts]
-        features = [column.tokens.features(self.model, column.ids[rows], self._device) for column in columns]
-        tokens = sum(int(column.tokens.lengths[column.ids[rows]].sum()) for column in columns)
-        return Batch((features, self._labels(rows, split)), len(rows), tokens * self._texts.plain)
+        texts = [(column.tokens, column.ids[rows]) for column in columns]
+        features = [tokens.features(self.model, ids, self._device) for tokens, ids in texts]
+        count = sum(int(tokens.lengths[ids].sum()) for tokens, ids in texts)
+        return Batch((features, texts, self._labels(rows, split)), len(rows), count * self._texts.plain)
 
     def loss(self, batch: Batch) -> Tensor:
-        features, labels = batch.inputs
+        features, texts, labels = batch.inputs
         if not all(loss.one_pass for loss in self._losses):
             return _summed(self.criterion(features, labels))
-        self._forward.prefetch(features)
+        self._forward.prefetch(features, texts)
         with column_merging_disabled():
             return _summed(self.criterion(features, labels))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        embedded, names = Embedded(self.model, self._texts), self._study.goals.names
+        embedded, names = Embedded(self.model, self._texts, self._forward), self._study.goals.names
         self.outcomes = split_metrics(embedded, self._data, split, names)
         result = values(self.outcomes)
         if "embedding_size" in names:

@@ -1,6 +1,5 @@
 """Loads sentence-transformers models and applies the parameters that belong to them."""
 
-import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from sentence_transformers.sentence_transformer.modules import Transformer
 
 from hptune.config.errors import Unsuitable
 from hptune.config.paths import model_folder
-from hptune.tasks.pretrained import check_length, loading, positions, set_dropout
+from hptune.tasks.pretrained import Original, check_length, loading, positions, set_dropout
 
 
 class Models:
@@ -19,12 +18,12 @@ class Models:
 
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         self._folder, self._trust = folder, trust_remote_code
-        self._loaded: dict[str, SentenceTransformer] = {}
+        self._loaded: dict[str, Original] = {}
 
     def fresh(self, name: str, parameter: str = "model") -> SentenceTransformer:
         if name not in self._loaded:
-            self._loaded[name] = self.load(str(model_folder(name, self._folder) or name), name, parameter)
-        return copy.deepcopy(self._loaded[name])
+            self._loaded[name] = Original(self.load(str(model_folder(name, self._folder) or name), name, parameter))
+        return self._loaded[name].copy()
 
     def load(self, location: str, name: str, parameter: str = "model") -> SentenceTransformer:
         with loading(name, parameter):

@@ -9,7 +9,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Transformer
 
-from hptune.training.sequences import Sequences
+from hptune.training.sequences import Sequences, TokenBatch
 
 Features = dict[str, Any]
 
@@ -66,6 +66,10 @@ class Tokens:
         self.lengths = np.concatenate(lengths)
         flat = {name: np.concatenate(parts) for name, parts in pieces.items()}
         self._sequences = Sequences(flat, self.lengths, model[0].tokenizer.pad_token_id) if plain else None
+
+    def batch(self, ids: np.ndarray) -> TokenBatch:
+        assert self._sequences
+        return self._sequences.batch(ids)
 
     def features(self, model: SentenceTransformer, ids: np.ndarray, device: torch.device) -> Features:
         if self._sequences:

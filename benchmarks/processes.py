@@ -1,0 +1,52 @@
+"""Runs a study through hptune or the stock route as a whole process, and measures it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import optuna
+import psutil
+
+ROOT = Path(__file__).absolute().parents[1]
+
+
+def watched(command, folder):
+    """The wall time, and the most memory that the process and all its descendants held together, in MiB."""
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as log:
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        process = psutil.Popen([sys.executable, *command], cwd=folder, stdout=log, stderr=log, env=environment)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(0.2)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read().decode()[-4000:])
+    return {"seconds": time.perf_counter() - start, "memory": peak / 2**20}
+
+
+def measure(side, study, folder, *options):
+    """`side` is hptune, stock or grouped. Gives `watched`, and the complete trials with the time of each one's end."""
+    Path(folder, "study.json").write_text(json.dumps(study))
+    began = time.time()
+    if side == "hptune":
+        result = watched(["-m", "hptune", "run", "study.json", *options], folder)
+        listing = subprocess.check_output(
+            [sys.executable, "-m", "hptune", "trials", "study.json", "--json"], cwd=folder
+        )
+        stored = optuna.load_study(study_name="study", storage=f"sqlite:///{folder}/runs/studies.db").trials
+        trials = [
+            {**trial, "ended": stored[trial["number"]].datetime_complete.timestamp()}
+            for trial in json.loads(listing)
+            if trial["state"] == "complete"
+        ]
+    else:
+        result = watched(["-m", "benchmarks.stock", "study.json", *["--grouped"] * (side == "grouped")], folder)
+        trials = json.loads(Path(folder, "result.json").read_text())
+    return result | {"trials": [{**trial, "ended": trial["ended"] - began} for trial in trials]}

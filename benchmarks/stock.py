@@ -1,0 +1,193 @@
+"""The stock route: Optuna around SentenceTransformerTrainer or transformers' Trainer, with a checkpoint each epoch.
+
+    python -m benchmarks.stock STUDY.json [--grouped]
+
+It reads the study file that hptune is given, and writes each trial's score and end to result.json.
+"""
+
+import json
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import optuna
+import transformers
+from datasets import Dataset
+
+
+def embedding(study, params, train, validation, options):
+    from sentence_transformers import SentenceTransformer, SentenceTransformerTrainer
+    from sentence_transformers import SentenceTransformerTrainingArguments as Arguments
+    from sentence_transformers.sentence_transformer import evaluation, losses
+
+    model = SentenceTransformer(params["model"], device="cpu")
+    if frozen := params.get("freeze"):
+        for part in (model[0].model.embeddings, *model[0].model.encoder.layer[:frozen]):
+            part.requires_grad_(False)
+    shared = {"batch_size": options["per_device_eval_batch_size"], "write_csv": False}
+    if study["metric"] == "spearman":
+        key = "spearman_cosine"
+        evaluator = evaluation.EmbeddingSimilarityEvaluator(*validation.to_dict().values(), **shared)
+    else:
+        key, relevant = "cosine_ndcg@10", {}
+        for row in validation:
+            relevant.setdefault(row["anchor"], set()).add(row["positive"])
+        queries, corpus = ({text: text for text in validation[role]} for role in ("anchor", "positive"))
+        evaluator = evaluation.InformationRetrievalEvaluator(queries, corpus, relevant, **shared)
+        options["batch_sampler"] = "no_duplicates"
+    if options.pop("train_sampling_strategy") == "group_by_length":
+        options["batch_sampler"] = partial(_grouped, model.tokenizer)
+    loss = getattr(losses, params["loss"])(model)
+    return SentenceTransformerTrainer(model, Arguments(**options), train, loss=loss, evaluator=evaluator), key
+
+
+def _grouped(tokenizer, dataset, batch_size, generator, **options):
+    """This trainer ignores transformers' option, so it is handed the sampler behind that option."""
+    from sentence_transformers.base.sampler import DefaultBatchSampler
+    from transformers.trainer_pt_utils import LengthGroupedSampler
+
+    columns = [tokenizer(list(dataset[name]))["input_ids"] for name in dataset.column_names[:2]]
+    lengths = [max(map(len, row)) for row in zip(*columns, strict=True)]
+    return DefaultBatchSampler(
+        LengthGroupedSampler(batch_size, lengths=lengths, generator=generator), batch_size, **options
+    )
+
+
+def classification(study, params, train, validation, options):
+    classes = sorted({*train["label"], *validation["label"]})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(params["model"])
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(params["model"], num_labels=len(classes))
+
+    def encode(rows):
+        return {**tokenizer(rows["text"], truncation=True), "labels": list(map(classes.index, rows["label"]))}
+
+    return transformers.Trainer(
+        model,
+        transformers.TrainingArguments(**options),
+        **_encoded(encode, train, validation),
+        processing_class=tokenizer,
+        compute_metrics=lambda result: {"accuracy": np.mean(result.predictions.argmax(1) == result.label_ids)},
+    ), "accuracy"
+
+
+def seq2seq(study, params, train, validation, options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(params["model"])
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(params["model"])
+
+    def exact_match(result):
+        written, wanted = (tokenizer.batch_decode(ids.clip(0), skip_special_tokens=True) for ids in result)
+        return {"exact_match": np.mean([a.strip() == b.strip() for a, b in zip(written, wanted, strict=True)])}
+
+    return transformers.Seq2SeqTrainer(
+        model,
+        transformers.Seq2SeqTrainingArguments(**options, predict_with_generate=True),
+        transformers.DataCollatorForSeq2Seq(tokenizer, model),
+        **_encoded(lambda rows: tokenizer(rows["source"], text_target=rows["target"]), train, validation),
+        processing_class=tokenizer,
+        compute_metrics=exact_match,
+    ), "exact_match"
+
+
+def causal_lm(study, params, train, validation, options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(params["model"])
+    tokenizer.pad_token = tokenizer.eos_token
+    model = transformers.AutoModelForCausalLM.from_pretrained(params["model"])
+
+    def encode(rows):
+        prompts, answers = (tokenizer(rows[role])["input_ids"] for role in ("source", "target"))
+        pairs = [(prompt, [*answer, tokenizer.eos_token_id]) for prompt, answer in zip(prompts, answers, strict=True)]
+        return {"input_ids": [p + a for p, a in pairs], "labels": [[-100] * len(p) + a for p, a in pairs]}
+
+    return transformers.Trainer(
+        model,
+        transformers.TrainingArguments(**options),
+        transformers.DataCollatorForSeq2Seq(tokenizer),
+        **_encoded(encode, train, validation),
+        processing_class=tokenizer,
+    ), "loss"
+
+
+def _encoded(encode, train, validation):
+    splits = {"train_dataset": train, "eval_dataset": validation}
+    return {name: rows.map(encode, batched=True, remove_columns=rows.column_names) for name, rows in splits.items()}
+
+
+def _suggested(trial, name, written):
+    if not isinstance(written, dict):
+        return written
+    if "choices" in written:
+        return trial.suggest_categorical(name, written["choices"])
+    return trial.suggest_float(name, written["low"], written["high"], log=written.get("log", False))
+
+
+class Reporting(transformers.TrainerCallback):
+    def __init__(self, trial, key):
+        self.trial, self.key, self.scores = trial, f"eval_{key}", []
+
+    def on_evaluate(self, args, state, control, metrics, **_):
+        if state.global_step:
+            self.scores.append(float(metrics[self.key]))
+            self.trial.report(self.scores[-1], len(self.scores))
+            if len(self.scores) < args.num_train_epochs and self.trial.should_prune():
+                raise optuna.TrialPruned
+
+
+def main():
+    study = json.loads(Path(sys.argv[1]).read_text())
+    search, best = study["search"], min if study["metric"] == "loss" else max
+    splits = [
+        Dataset.from_list(list(map(json.loads, Path(f).read_text().splitlines()))) for f in study["data"].values()
+    ]
+    build = {each.__name__: each for each in (embedding, classification, seq2seq, causal_lm)}[study["task"]]
+    finished = []
+
+    def objective(trial):
+        start = time.time()
+        params = {name: _suggested(trial, name, written) for name, written in study["params"].items()}
+        transformers.set_seed(search["seed"])
+        options = {
+            "output_dir": f"trial-{trial.number}",
+            "num_train_epochs": params["epochs"],
+            "per_device_train_batch_size": params["batch_size"],
+            "per_device_eval_batch_size": 32,
+            "learning_rate": params["lr"],
+            "warmup_steps": params["warmup_ratio"],
+            "train_sampling_strategy": "group_by_length" if "--grouped" in sys.argv else "random",
+            "bf16": study["precision"] == "bf16",
+            "use_cpu": True,
+            "seed": search["seed"],
+            # hptune scores the untuned model once for each study.
+            "eval_on_start": trial.number == 0,
+            "eval_strategy": "epoch",
+            "save_strategy": "epoch",
+            "save_total_limit": 1,
+            "report_to": "none",
+            "disable_tqdm": True,
+        }
+        trainer, key = build(study, params, *splits, options)
+        trainer.add_callback(reporting := Reporting(trial, key))
+        trainer.train()
+        finished.append({"value": best(reporting.scores), "seconds": time.time() - start, "ended": time.time()})
+        return finished[-1]["value"]
+
+    grid = {name: own["choices"] for name, own in study["params"].items() if isinstance(own, dict) and "choices" in own}
+    optimizer = optuna.create_study(
+        storage="sqlite:///stock.db",
+        direction="minimize" if best is min else "maximize",
+        sampler=optuna.samplers.GridSampler(grid)
+        if search.get("sampler") == "grid"
+        else optuna.samplers.TPESampler(seed=search["seed"]),
+        pruner=optuna.pruners.NopPruner() if search.get("pruner") == "none" else None,
+    )
+    if defaults := {
+        n: own["default"] for n, own in study["params"].items() if isinstance(own, dict) and "default" in own
+    }:
+        optimizer.enqueue_trial(defaults)
+    optimizer.optimize(objective, n_trials=search["trials"])
+    Path("result.json").write_text(json.dumps(finished))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Turns the batches of one optimizer step into one gradient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hptune.training.events import is_out_of_memory
+from hptune.training.hardware import on_device
+from hptune.training.learner import Learner
+from hptune.training.penalties import Penalty
+from hptune.training.shortcuts.lookups import Lookups
+from hptune.training.usage import Meter
+
+
+class Accumulator:
+    def __init__(self, learner: Learner, penalty: Penalty, scaler: torch.amp.GradScaler, meter: Meter) -> None:
+        self._learner, self._penalty, self._scaler, self._meter = learner, penalty, scaler, meter
+        self._lookups = Lookups(learner.module if learner.plain_backward else nn.Module())
+        self.most_rows: int | None = None
+        """How many rows fit in memory at once, after a batch has not."""
+
+    def backward(self, batches: Sequence[np.ndarray]) -> dict[str, Tensor]:
+        """Leaves the gradient that the batches would give as one, and returns that `loss` and its terms."""
+        while True:
+            most = self.most_rows or max(map(len, batches))
+            pieces = [piece for rows in batches for piece in np.array_split(rows, -(-len(rows) // most))]
+            self._learner.module.zero_grad()
+            try:
+                return self._backward(pieces)
+            except Exception as error:
+                largest = max(map(len, pieces))
+                if not (is_out_of_memory(error) and self._learner.divisible and largest > 1):
+                    raise
+            self.most_rows = -(-largest // 2)
+            print(f"Out of memory with {largest} rows at once. Going on with {self.most_rows}, for the same gradient.")
+
+    def _backward(self, pieces: Sequence[np.ndarray]) -> dict[str, Tensor]:
+        device, named = self._learner.hardware.device, self._learner.terms
+        with self._meter.timing("data"):
+            batches = [self._learner.load(rows) for rows in pieces]
+        weights = np.array([batch.weight for batch in batches], dtype=float).reshape(len(batches), -1)
+        shares = (weights / weights.sum(0).clip(1e-12)).astype(np.float32)
+        factors = on_device(np.array(list(named.values()) or [1.0], np.float32), device)
+        means = torch.zeros_like(factors)
+        for batch, share in zip(batches, shares, strict=True):
+            if share.any():
+                with self._lookups.collected():
+                    part = self._learner.loss(batch) * on_device(share, device)
+                    self._scaler.scale(part @ factors).backward()
+                means += part.detach()
+        losses = {"loss": means @ factors, **dict(zip(named, means, strict=False))}
+        if self._penalty.active and (penalty := self._penalty()).requires_grad:
+            self._scaler.scale(penalty).backward()
+            losses["penalty"] = penalty.detach().reshape(()).to(means)
+        self._meter.count(sum(map(len, pieces)), sum(batch.tokens for batch in batches))
+        return losses

@@ -1,0 +1,151 @@
+"""Attention over texts that lie end to end in one row. It is the only part of a layer that pads them."""
+
+import functools
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+from transformers.integrations.flash_attention import flash_attention_forward
+from transformers.utils import is_flash_attn_2_available
+
+from hptune.training.hardware import on_device
+from hptune.training.shortcuts import kernels
+from hptune.training.shortcuts.chunks import like_lengths
+
+IMPLEMENTATION = "hptune_packed"
+_SPARE_TOKENS = 80
+"""Padding that costs a CPU about as much as attending to one more group of texts."""
+
+
+class _Gather(torch.autograd.Function):
+    """Moves rows between two layouts. The gradient moves back the same way, which is quicker than adding it up."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, padding: Tensor | None) -> Tensor:
+        ctx.back, ctx.padding = back, padding
+        return rows.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        moved = gradient.index_select(0, ctx.back)
+        return moved if ctx.padding is None else moved.index_fill_(0, ctx.padding, 0), None, None, None
+
+
+class _Slots:
+    """Where a row's tokens go when each group of texts is padded to its longest."""
+
+    def __init__(self, lengths: np.ndarray, groups: list[np.ndarray], device: torch.device) -> None:
+        starts = np.cumsum(lengths) - lengths
+        # Position before text: the texts' heads then form one strided batch, with no copy.
+        places = [np.arange(max(1, lengths[group].max()))[:, None] for group in groups]
+        self.real = [place < lengths[group] for place, group in zip(places, groups, strict=True)]
+        real = np.concatenate(self.real, axis=None)
+        tokens = np.concatenate([starts[group] + at for at, group in zip(places, groups, strict=True)], axis=None)
+        slots = np.flatnonzero(real)[np.argsort(tokens[real])]
+        self._tokens, self._slots, self._padding = (
+            on_device(each, device) for each in (tokens * real, slots, np.flatnonzero(~real))
+        )
+
+    def padded(self, states: Tensor) -> list[Tensor]:
+        """From (token, head, width) to (text, head, position, width) for each group."""
+        parts = _Gather.apply(states, self._tokens, self._slots, None).split([real.size for real in self.real])
+        return [part.unflatten(0, real.shape).permute(1, 2, 0, 3) for part, real in zip(parts, self.real, strict=True)]
+
+    def joined(self, parts: list[Tensor]) -> Tensor:
+        states = torch.cat([part.permute(2, 0, 1, 3).flatten(0, 1) for part in parts])
+        return _Gather.apply(states, self._slots, self._tokens, self._padding)
+
+
+class Layout:
+    """Which tokens attend to which: each text of `queries` to its own text of `keys`. Both are lists of lengths."""
+
+    def __init__(self, queries: np.ndarray, keys: np.ndarray, causal: bool, device: torch.device) -> None:
+        self._lengths, self._causal, self._device = (queries, keys), causal, device
+
+    @functools.cached_property
+    def _groups(self) -> tuple[_Slots, _Slots, list[Tensor]]:
+        (queries, keys), device = self._lengths, self._device
+        groups = list(like_lengths(keys, _SPARE_TOKENS if device.type == "cpu" else math.inf))
+        asking = _Slots(queries, groups, device)
+        asked = asking if keys is queries else _Slots(keys, groups, device)
+        masks = []
+        for real in asked.real:
+            sees = real.T[:, None, None, :] & (np.tri(len(real), dtype=bool) if self._causal else True)
+            masks.append(on_device(np.where(sees, 0, -np.inf).astype(np.float32), device))
+        return asking, asked, masks
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None, bias: Tensor | None
+    ) -> Tensor:
+        """Takes and gives (token, head, width). `bias` is by head and by the two positions within a text."""
+        if shared := query.shape[1] // key.shape[1] - 1:
+            key, value = (states.repeat_interleave(shared + 1, 1) for states in (key, value))
+        asking, asked, masks = self._groups
+        parts = []
+        for q, k, v, mask in zip(asking.padded(query), asked.padded(key), asked.padded(value), masks, strict=True):
+            if bias is not None:
+                mask = mask + bias[..., : q.shape[2], : k.shape[2]]
+            if dropout and q.is_cpu:
+                # With dropout, torch has no fused kernel for a CPU.
+                scores = torch.add(mask, q @ k.mT, alpha=scale or q.shape[-1] ** -0.5)
+                parts.append(kernels.dropout(scores.softmax(-1), dropout) @ v)
+            else:
+                parts.append(nn.functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale))
+        return asking.joined(parts)
+
+    @functools.cached_property
+    def _boundaries(self) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for side, lengths in zip("qk", self._lengths, strict=True):
+            result[f"cu_seq_lens_{side}"] = on_device(np.cumsum([0, *lengths], dtype=np.int32), self._device)
+            result[f"max_length_{side}"] = int(lengths.max())
+        return result
+
+    def flash(self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None) -> Tensor:
+        """The same through transformers' own unpadded flash attention."""
+        layer = SimpleNamespace(config=SimpleNamespace(_attn_implementation="flash_attention_2"))
+        states = (each.to(value.dtype)[None].transpose(1, 2) for each in (query, key, value))
+        options = {"dropout": dropout, "scaling": scale, "is_causal": self._causal, **self._boundaries}
+        return flash_attention_forward(layer, *states, None, **options)[0][0]
+
+
+@functools.cache
+def flash_works(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether flash attention is installed, runs on this device, and agrees with the padded computation."""
+    if dtype == torch.float32 or not is_flash_attn_2_available():
+        return False
+    layout = Layout(lengths := np.array([5, 2, 9]), lengths, True, device)
+    query, key, value = torch.arange(3 * 16 * 64).sin().view(3, 16, 2, 32).to(device, dtype)
+    try:
+        result = layout.flash(query, key, value, 0.0, 0.2).float()
+    except Exception:
+        return False
+    wanted = layout.attend(query.float(), key.float(), value.float(), 0.0, 0.2, None)
+    return torch.allclose(result, wanted.float(), atol=0.05)
+
+
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _: None,
+    *,
+    layout_of: Callable[[nn.Module], Layout],
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    position_bias: Tensor | None = None,
+    **__: Any,
+) -> tuple[Tensor, None]:
+    layout, (query, key, value) = layout_of(module), (each.squeeze(0).transpose(0, 1) for each in (query, key, value))
+    if position_bias is None and query.shape[-1] <= 128 and flash_works(value.device, value.dtype):
+        return layout.flash(query, key, value, dropout, scaling)[None], None
+    return layout.attend(query, key, value, dropout, scaling, position_bias)[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)

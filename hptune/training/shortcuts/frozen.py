@@ -1,0 +1,78 @@
+"""Keeps what a frozen bottom makes of each text, for later epochs and trials.
+
+A table is filled whole, in batches that follow from its texts alone, and its size does not depend on what else is
+kept. So a run's numbers are the same whether it finds its tables or has to fill them.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from hptune.training.hardware import Hardware, on_device
+from hptune.training.sequences import Sequences, TokenBatch, by_length
+
+TABLE_BYTES = 512 << 20
+"""For one set of texts. Those that do not fit go through the bottom every time."""
+TOTAL_BYTES = 2 << 30
+"""Past this, the tables of other bottoms are dropped."""
+
+Compute = Callable[[TokenBatch], Tensor]
+
+_bottoms: WeakKeyDictionary[nn.Module, "Bottom"] = WeakKeyDictionary()
+_tables: WeakKeyDictionary[Sequences, dict[tuple[str, Hashable], Tensor]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Bottom:
+    depth: int
+    digest: str
+
+    def output(self, batch: TokenBatch, compute: Compute, width: int, device: torch.device) -> Tensor:
+        """A vector for each real token of the batch."""
+        parts = []
+        for sequences, rows in batch.origin:
+            table, tokens = self._table(sequences, compute, width, device), sequences.tokens(rows)
+            part = on_device(table.numpy().take(tokens, 0, mode="clip"), device)
+            if len(missing := np.flatnonzero(tokens >= len(table) - 1)):
+                others = rows[sequences.starts[rows] >= len(table) - 1]
+                part.index_copy_(0, on_device(missing, device), compute(sequences.batch(others)))
+            parts.append(part)
+        return torch.cat(parts)
+
+    def _table(self, sequences: Sequences, compute: Compute, width: int, device: torch.device) -> Tensor:
+        """The first texts' tokens, end to end, and one spare row."""
+        key = self.digest, (torch.is_autocast_enabled(device.type), torch.get_num_threads())
+        if key not in _tables.setdefault(sequences, {}):
+            lengths = sequences.lengths[np.cumsum(sequences.lengths) * width * 4 <= TABLE_BYTES]
+            self._make_room(int(lengths.sum()) * width * 4)
+            table = torch.zeros(int(lengths.sum()) + 1, width)
+            for rows in by_length(lengths, device):
+                table[torch.from_numpy(sequences.tokens(rows))] = compute(sequences.batch(rows)).cpu()
+            _tables[sequences][key] = table
+        return _tables[sequences][key]
+
+    def _make_room(self, needed: int) -> None:
+        kept = [(own, key) for own in _tables.values() for key in own]
+        total = needed + sum(own[key].nbytes for own, key in kept)
+        for own, key in kept:
+            if total > TOTAL_BYTES and key[0] != self.digest:
+                total -= own.pop(key).nbytes
+
+
+def declare(backbone: Any, depth: int, weights: list[nn.Parameter], hardware: Hardware) -> None:
+    """Says that the backbone's first layers, which these weights make up, neither train nor draw."""
+    settings = {name: value for name, value in backbone.config.to_dict().items() if "drop" not in name}
+    digest = xxhash.xxh3_128(f"{depth} {settings} {hardware}".encode())
+    for weight in weights:
+        digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    _bottoms[backbone] = Bottom(depth, digest.hexdigest())
+
+
+def bottom_of(backbone: nn.Module) -> Bottom | None:
+    return _bottoms.get(backbone)

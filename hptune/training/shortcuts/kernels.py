@@ -1,0 +1,82 @@
+"""Faster stand-ins for torch's dropout and fp32 matrix products on a CPU."""
+
+import functools
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_LEVELS = 1 << 16
+_SMALLEST_WEIGHT = 1 << 16
+_WORTH_IT = 1.25
+
+
+def dropout(inputs: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Cuts each 64-bit draw into four, where torch makes one draw for each number. The seed is torch's."""
+    if not (training and inputs.is_cpu and 0 < (dropped := round(p * _LEVELS)) < _LEVELS) or inplace:
+        return functional.dropout(inputs, p, training, inplace)
+    count, seed = inputs.numel(), torch.randint(2**62, (1,)).numpy()
+    draws = np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count]
+    mask = np.multiply(draws >= dropped, np.float32(_LEVELS / (_LEVELS - dropped)), dtype=np.float32)
+    return inputs * torch.from_numpy(mask).view(inputs.shape).to(inputs.dtype)
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        rows, needed = gradient.flatten(0, -2), ctx.needs_input_grad
+        return (
+            _product(gradient, weight.T) if needed[0] else None,
+            _product(rows.T, inputs.flatten(0, -2).T) if needed[1] else None,
+            rows.sum(0) if needed[2] else None,
+        )
+
+
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
+@functools.cache
+def onednn_is_faster() -> bool:
+    """Times a linear layer both ways. It goes by one thread's own time, which a busy machine does not stretch."""
+    inputs, weight = torch.ones(256, 384, requires_grad=True), torch.ones(512, 384, requires_grad=True)
+    threads, times = torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    with torch.enable_grad():
+        for linear in (functional.linear, _OneDnnLinear.apply) * 6:
+            start = time.thread_time()
+            torch.autograd.grad(outputs := linear(inputs, weight, None), (inputs, weight), outputs)
+            times.append(time.thread_time() - start)
+    torch.set_num_threads(threads)
+    return min(times[::2]) > _WORTH_IT * min(times[1::2])
+
+
+class Kernels(TorchFunctionMode):
+    def __init__(self, onednn: bool) -> None:
+        super().__init__()
+        self._onednn = onednn
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.dropout:
+            return dropout(*args, **(kwargs or {}))
+        if self._onednn and len(args) == 3 and not kwargs and func in (functional.linear, torch.addmm):
+            inputs, weight, bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
+            plain = inputs.dtype == weight.dtype == torch.float32 and inputs.ndim > 1 and inputs.numel()
+            plain = plain and (bias is None or bias.shape == weight.shape[:1])
+            if plain and weight.numel() >= _SMALLEST_WEIGHT and not torch.is_autocast_enabled("cpu"):
+                return _OneDnnLinear.apply(inputs, weight, bias)
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,238 @@
+import itertools
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from transformers import modeling_flash_attention_utils
+
+from hptune.tasks.protocol import Recipe
+from hptune.training.hardware import Hardware
+from hptune.training.shortcuts import attention, frozen, kernels, packing
+from hptune.training.shortcuts.lookups import Lookups
+from tests import tiny
+
+ENCODERS, DECODERS = ("bert", "distilbert", "roberta", "xlm-roberta"), ("gpt2", "llama")
+CASES = [
+    *((kind, "classification", "labelled") for kind in (*ENCODERS, *DECODERS)),
+    *((kind, "causal_lm", "generated") for kind in DECODERS),
+    ("t5", "seq2seq", "generated"),
+    ("bert", "multitask", "classes"),
+    ("gpt2", "multitask", "classes"),
+]
+ONE_OF_EACH = [("bert", "embedding", "scored"), ("distilbert", "classification", "classes"), *CASES[-4:]]
+
+
+def study(models, kind, task, shape, **params):
+    params = {"batch_size": 48, "max_grad_norm": 0, **params}
+    return tiny.study(
+        models(kind), shape, params | ({"loss": "CosineSimilarityLoss"} if task == "embedding" else {}), task=task
+    )
+
+
+def first_step(training):
+    loss = next(training.events()).loss
+    return loss, {name: w.grad for name, w in training.learner.module.named_parameters() if w.grad is not None}
+
+
+def plain(values, monkeypatch):
+    """A run that pads its batches and leaves every gradient to torch."""
+    monkeypatch.setattr(packing, "can_pack", lambda _: False)
+    monkeypatch.setattr(Lookups, "collected", lambda _: nullcontext())
+    return tiny.training(values)
+
+
+def test_every_packable_architecture_is_tested():
+    assert {kind for kind, _, _ in CASES} == set(packing.PACKABLE)
+
+
+@pytest.mark.parametrize(("kind", "task", "shape"), CASES)
+def test_a_step_gives_the_loss_and_the_gradients_of_the_padded_batch(models, monkeypatch, kind, task, shape):
+    # A rate too small to drop anything still takes the path that dropout takes.
+    values = study(models, kind, task, shape, dropout=1e-9)
+    training, rows = tiny.training(values), set()
+    first = next(layer for layer in training.learner.model.modules() if "Attention" in type(layer).__name__)
+    first.register_forward_hook(lambda _, __, output: rows.add(len(output[0])))
+    ours = first_step(training)
+    assert rows == {1}
+    torch.testing.assert_close(ours, first_step(plain(values, monkeypatch)), atol=2e-5, rtol=1e-4)
+
+
+def test_dropout_keeps_its_share_and_the_mean_and_follows_torchs_seed():
+    torch.manual_seed(0)
+    first, second = (kernels.dropout(torch.ones(999, 1001), 0.1) for _ in range(2))
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.001)
+    assert first.mean() == pytest.approx(1, abs=0.001)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.001)
+    torch.manual_seed(0)
+    assert torch.equal(first, kernels.dropout(torch.ones(999, 1001), 0.1))
+
+
+def test_attention_drops_weights_in_training():
+    layout, ones = (
+        attention.Layout(lengths := np.full(500, 1), lengths, False, torch.device("cpu")),
+        torch.ones(500, 2, 4),
+    )
+    assert (layout.attend(ones, ones, ones, 0.3, None, None) == 0).float().mean() == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.skipif(not kernels.has_onednn(), reason="this CPU has no oneDNN")
+@pytest.mark.parametrize("product", [functional.linear, lambda x, w, b: torch.addmm(b, x[0], w.T)])
+def test_onednn_gives_torchs_products_and_gradients(product):
+    given = [torch.randn(shape, requires_grad=True) for shape in ((2, 9, 256), (300, 256), (300,))]
+    results = []
+    for onednn in (True, False):
+        with Hardware.resolve("cpu", "fp32", onednn).computing(training=True):
+            outputs = product(*given)
+        assert ("OneDnn" in outputs.grad_fn.name()) == onednn
+        results.append((outputs, torch.autograd.grad(outputs.sin().sum(), given)))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+def test_a_trial_keeps_the_library_that_it_first_ran_with(tiny_model, chosen):
+    task = tiny.task(tiny.study(tiny_model))
+    run = task.start(Recipe(task.study.space.defaults(), 0, {"onednn": chosen}))
+    assert run.facts["onednn"] == run.hardware.onednn == (chosen and kernels.has_onednn())
+
+
+@pytest.mark.parametrize("sound", [True, False])
+def test_flash_attention_is_used_only_where_it_agrees(models, monkeypatch, request, sound):
+    calls = []
+
+    def varlen(
+        q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, dropout_p=0, softmax_scale=None, causal=False
+    ):
+        calls.append(max_seqlen_q)
+        texts = zip(
+            *(x.split(at.diff().tolist()) for x, at in ((q, cu_seqlens_q), (k, cu_seqlens_k), (v, cu_seqlens_k))),
+            strict=True,
+        )
+        options = {"is_causal": causal and sound, "scale": softmax_scale}
+        parts = [functional.scaled_dot_product_attention(*(x.transpose(0, 1) for x in own), **options) for own in texts]
+        return torch.cat(parts, 1).transpose(0, 1)
+
+    values = study(models, "gpt2", "causal_lm", "generated", dropout=0) | {"precision": "bf16"}
+    wanted = first_step(tiny.training(values))
+    monkeypatch.setattr(attention, "is_flash_attn_2_available", lambda: True)
+    monkeypatch.setattr(modeling_flash_attention_utils, "_lazy_imports", lambda *_, **__: (None, varlen, *[None] * 3))
+    monkeypatch.setattr(modeling_flash_attention_utils, "_loaded_implementation", None)
+    attention.flash_works.cache_clear()
+    request.addfinalizer(attention.flash_works.cache_clear)
+    torch.testing.assert_close(first_step(tiny.training(values)), wanted, atol=0.02, rtol=0.02)
+    assert len(calls) == 1 + 3 * sound
+
+
+FROZEN = [
+    ("bert", "embedding", "scored", 2),
+    ("distilbert", "classification", "classes", 3),
+    ("gpt2", "causal_lm", "generated", 1),
+]
+
+
+@pytest.mark.parametrize("room", [frozen.TABLE_BYTES, 12_000, 0])
+@pytest.mark.parametrize(("kind", "task", "shape", "depth"), FROZEN)
+def test_a_kept_bottom_gives_the_step_of_the_plain_model(models, monkeypatch, kind, task, shape, depth, room):
+    monkeypatch.setattr(frozen, "TABLE_BYTES", room)
+    values = study(models, kind, task, shape, dropout=0, freeze=depth)
+    torch.testing.assert_close(
+        first_step(tiny.training(values)), first_step(plain(values, monkeypatch)), atol=2e-5, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("kind", "task", "shape", "depth"), FROZEN)
+def test_a_later_trial_runs_no_frozen_layer_and_gives_a_new_workers_numbers(models, kind, task, shape, depth):
+    values = study(models, kind, task, shape, batch_size=8, freeze=depth)
+    warm, calls = tiny.task(values), []
+    settings = warm.study.space.defaults()
+    for other in ({"lr": 0.1, "dropout": 0.3, "batch_size": 5}, {"freeze": depth % 2 + 1 if depth < 3 else 2}):
+        list(warm.start(Recipe(settings | other, 7)).events())
+    again = warm.start(Recipe(settings, 0))
+    first = next(layer for layer in again.learner.model.modules() if "Attention" in type(layer).__name__)
+    first.register_forward_hook(lambda *_: calls.append(1))
+    assert list(again.events()) == list(tiny.training(values).events())
+    assert not calls
+
+
+def test_other_bottoms_make_room(tiny_model, monkeypatch):
+    monkeypatch.setattr(frozen, "TOTAL_BYTES", 1)
+    task = tiny.task(tiny.study(tiny_model, "classes", task="classification"))
+    for depth in (1, 2):
+        list((run := task.start(Recipe(task.study.space.defaults() | {"freeze": depth}, 0))).events())
+    digest = frozen.bottom_of(run.learner.model.base_model).digest
+    assert [key[0] for own in frozen._tables.values() for key in own] == [digest, digest]
+
+
+@pytest.mark.parametrize("kind", ["bert", "mpnet", "gpt2"])
+@pytest.mark.parametrize(
+    ("params", "still"), [({}, True), ({"freeze_embeddings": False}, False), ({"freeze": [1]}, False)]
+)
+def test_only_a_frozen_bottom_runs_without_dropout(models, kind, params, still):
+    learner = tiny.training(study(models, kind, "classification", "classes", **{"freeze": 2, **params})).learner
+    inputs = learner.inputs("train").padded(np.arange(8), learner.device)
+    first, second = (learner.model(**inputs, output_hidden_states=True).hidden_states for _ in range(2))
+    assert [torch.equal(a, b) for a, b in zip(first, second, strict=True)] == [still, still, still, False]
+
+
+class Waits(TorchFunctionMode):
+    """Notes the calls that would make the host wait for a GPU, on tensors that derive from the weights."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name = getattr(func, "__name__", "")
+        masked = name == "__getitem__" and getattr(args[1], "dtype", None) is torch.bool
+        reads = name in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__")
+        if (masked or reads) and args[0].is_floating_point():
+            self.calls.append(name)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("kind", "task", "shape"), ONE_OF_EACH)
+def test_on_a_gpus_timing_an_epoch_reads_its_losses_once_and_reports_the_same(models, monkeypatch, kind, task, shape):
+    values = study(models, kind, task, shape, batch_size=8, max_grad_norm=1, l2=0.01)
+    wanted = list(itertools.islice(tiny.training(values).events(), 6))
+    monkeypatch.setattr(Hardware, "read_interval", 600.0)
+    events = tiny.training(values).events()
+    with Waits() as waits:
+        assert list(itertools.islice(events, 6)) == wanted
+    assert waits.calls == ["tolist"]
+
+
+def short_of_memory(training, most):
+    load, loss = training.learner.load, training.learner.loss
+    sizes = {}
+
+    def noted(rows, split="train"):
+        sizes[id(batch := load(rows, split))] = len(rows)
+        return batch
+
+    def limited(batch):
+        value = loss(batch)
+        if sizes[id(batch)] > most:
+            value.sum().backward()
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return value
+
+    training.learner.load, training.learner.loss = noted, limited
+    return training
+
+
+@pytest.mark.parametrize(("kind", "task", "shape"), [case for case in ONE_OF_EACH if case[:2] != ("bert", "multitask")])
+def test_a_batch_that_does_not_fit_is_split_for_the_same_gradient(models, tmp_path, kind, task, shape):
+    values = study(models, kind, task, shape, dropout=0, batch_size=45)
+    wanted, split = first_step(tiny.training(values)), short_of_memory(tiny.training(values), 13)
+    torch.testing.assert_close(first_step(split), wanted, atol=2e-5, rtol=1e-4)
+    split.save_checkpoint(tmp_path)
+    (resumed := tiny.training(values)).restore(tmp_path)
+    assert resumed.accumulator.most_rows == 12
+
+
+@pytest.mark.parametrize(("loss", "most"), [("CoSENTLoss", 7), ("CosineSimilarityLoss", 0)])
+def test_a_batch_that_cannot_be_split_fails_the_run(tiny_model, loss, most):
+    with pytest.raises(torch.OutOfMemoryError):
+        first_step(short_of_memory(tiny.training(tiny.study(tiny_model, params={"loss": loss})), most))
