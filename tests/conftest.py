@@ -58,16 +58,18 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture
-def examples_listed_here(monkeypatch):
-    """Saves the training process that would list a torch study's examples."""
-    from hptune.tasks.examples import fingerprints
+def child_in_process(monkeypatch):
+    """Saves the training process that would list a torch study's examples, or inspect a study for `check`."""
+    from hptune.api import checking
+    from hptune.runner.child import Server
     from hptune.workers import preparing
 
     class Here(preparing.Child):
         def ask(self, request):
-            return fingerprints(self._opening.study)
+            return Server(None, self._opening).answer(request)
 
     monkeypatch.setattr(preparing, "Child", Here)
+    monkeypatch.setattr(checking, "Child", Here)
 
 
 def _served(kind):

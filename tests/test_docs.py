@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 
 import hptune
+from hptune.api.checking import check
+from hptune.api.target import Target
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
-pytestmark = pytest.mark.usefixtures("examples_listed_here")
+pytestmark = pytest.mark.usefixtures("child_in_process")
 
 
 def blocks(page, language):
@@ -24,10 +26,10 @@ def test_a_study_file_in_the_docs_is_valid(text):
     for name in ("train", "dev", "test"):
         Path(f"{name}.csv").write_text("a,b,1\nc,d,5\n")
     Path("book.txt").write_text("Once upon a time.\n" * 99)
-    for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/own-model.md", "python"), strict=True):
+    for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/tasks/own-model.md", "python"), strict=True):
         Path(name).write_text(code)
     Path("study.yaml").write_text(text.replace("[python,", f"[{sys.executable},"))
-    assert tiny.prepare("study.yaml")[0].space.searched
+    assert any(parameter["searched"] for parameter in check(Target.of("study.yaml"))["space"])
     if "net.py" in text or "bag.py" in text:
         assert tiny.trained("study.yaml")[1]["accuracy"] > 0.5
 
@@ -39,7 +41,26 @@ def test_a_shipped_study_is_valid(file):
 
 
 def test_the_function_in_the_docs_finds_its_minimum():
-    page = ROOT / "docs/own-code.md"
+    page = ROOT / "docs/tasks/own-code.md"
     Path("study.yaml").write_text(blocks(page, "yaml")[0])
     Path("train.py").write_text(blocks(page, "python")[0])
     assert hptune.run("study.yaml", progress=False).best.value < 0.01
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text())]
+    assert len(links) > 40
+    for page, file, anchor in links:
+        target = page.parent / (file or page.name)
+        assert target.exists(), f"{page.name}: {file}"
+        assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"
+
+
+def test_the_public_api_is_what_the_manual_lists():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == hptune.__all__ == ["HptuneError", "InputError", "Result", "load", "run"]
+    assert all(callable(getattr(hptune, name)) for name in listed)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from hptune.api.target import Target
+from hptune.config.errors import one_line
 from hptune.config.identity import code_files
 from hptune.config.study import Study
 from hptune.runner.messages import Inspect, Open
@@ -20,7 +21,7 @@ def check(target: Target) -> dict[str, Any]:
     return {
         "name": target.name,
         "task": study.task.name,
-        **_described(data),
+        **_described(study, data),
         **study.goals.written(),
         "space": [
             {
@@ -34,19 +35,32 @@ def check(target: Target) -> dict[str, Any]:
     }
 
 
-def _described(data: "Dataset | None") -> dict[str, Any]:
+def _described(study: Study, data: "Dataset | None") -> dict[str, Any]:
     if data is None:
-        return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "notices": []}
+        return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": []}
+    from hptune.data.lengths import cuts
+
+    try:
+        counted, notices = list(cuts(study, data)), data.notices
+    except Exception as error:
+        why = f"{study.space.defaults()['model']} gives no tokenizer ({one_line(error)})"
+        counted, notices = [], [*data.notices, f"The texts that max_length cuts are not counted, because {why}."]
     return {
         "shape": data.shapes["train"].name,
         "columns": data.columns,
         "splits": {
-            name: {**data.summary[name], "head": rows.select(data.shapes[name].roles).slice(0, 3).to_pylist()}
+            name: {
+                **data.summary[name],
+                "head": rows.select(data.shapes[name].roles).slice(0, 3).to_pylist(),
+                "skipped": data.skipped.get(name, 0),
+                **data.balance(name),
+            }
             for name, rows in data.splits.items()
         },
         "classes": data.classes,
         "corpus": data.summary.get("corpus"),
-        "notices": data.notices,
+        "cuts": counted,
+        "notices": notices,
     }
 
 

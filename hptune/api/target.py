@@ -59,8 +59,7 @@ class Target:
             document = Document.read(Path(source))
         else:
             document, by_name = Document({"name": str(source)}, Path.cwd()), True
-        for key, value in changes:
-            document.set(key, value)
+        document.change(changes)
         document.move_to_its_folder()
         place = placement(document, storage=storage is None)
         url = storage_url(place.storage, document.folder) if place.storage else None
@@ -73,9 +72,7 @@ class Target:
         return target
 
     def _use(self, document: Document) -> None:
-        for key, value in self.changes:
-            if key not in ("storage", "folder"):
-                document.set(key, value)
+        document.change(change for change in self.changes if change[0] not in ("storage", "folder"))
         self.document = document
 
     def database(self) -> Database:

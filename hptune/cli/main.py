@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import json
 import os
 import re
 import signal
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Search the hyperparameters of a fine-tuning, and keep the best model.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -36,6 +36,7 @@ RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed se
 Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DemoTask = Literal["embedding", "classification", "seq2seq", "causal_lm", "multitask", "torch"]
+InitTask = Literal["embedding", "classification", "seq2seq", "causal_lm", "multitask", "command"]
 Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="This trial.")]
 
 
@@ -87,12 +88,65 @@ def demo(
 
 
 @app.command()
+def init(
+    data: Annotated[str | None, typer.Argument(metavar="DATA", help="A file, a folder or a URL.")] = None,
+    task: Annotated[InitTask | None, typer.Option(help="By default it is inferred.")] = None,
+    config: Annotated[
+        Path | None, typer.Option("--from", metavar="CONFIG", help="A W&B sweep or DeBEIR's hyperparameters.")
+    ] = None,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=COLUMN,...", help="Each a name, or a position from 0.")
+    ] = None,
+    header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
+    validation: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that choose the best trial.")] = None,
+    test: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that are scored at the end.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    template: Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the source from {columns}.")] = None,
+    label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Between the labels of a cell.")] = None,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out faulty rows.")] = False,
+) -> None:
+    """Look at the data, and write a study file for it."""
+    from hptune.api import starting
+    from hptune.cli import describing
+
+    keys: dict[str, object] = {
+        "validation": validation,
+        "test": test,
+        "sheet": sheet,
+        "columns": _roles(columns),
+        "template": template,
+    }
+    keys |= {"label_separator": label_separator, "skip_bad_rows": skip_bad_rows}
+    given = {key: value for key, value in keys.items() if value} | ({} if header is None else {"header": header})
+    describing.init(starting.init(data, task, config, to, given), to)
+
+
+def _roles(flags: list[str] | None) -> dict[str, int | str | None]:
+    roles: dict[str, int | str | None] = {}
+    for pair in re.split(r",\s*(?=\w+=)", ",".join(flags)) if flags else ():
+        role, equals, column = map(str.strip, pair.partition("="))
+        if not equals:
+            raise InputError(f"--columns {pair}: expected ROLE=COLUMN, such as --columns text=review,label=2.")
+        roles[role] = int(column) if column.isdecimal() else column or None
+    return roles
+
+
+@app.command()
 def check(study: StudyName, as_json: Json = False, storage: Storage = None, changes: Set = None) -> None:
     """Validate the study file and its data without training."""
     from hptune.api import checking
-    from hptune.cli import printing
+    from hptune.cli import describing, printing
 
-    printing.result(checking.check(_target(study, storage, changes)), printing.check, as_json)
+    printing.result(checking.check(_target(study, storage, changes)), describing.check, as_json)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the study file, for an editor."""
+    from hptune.config.json_schema import study_schema
+
+    print(json.dumps(study_schema(), indent=2))
 
 
 @app.command()

@@ -23,7 +23,7 @@ def result(data: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
         for_people(data)
 
 
-def _table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     # Never wrapped or cut, so that it reads the same in a pipe.
     cells = [list(map(str, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -34,7 +34,7 @@ def _table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
 def _section(rows: Sequence[Sequence[object]], sentences: Sequence[str] = ()) -> None:
     if rows:
         print()
-        _table(rows, "  ")
+        table(rows, "  ")
     if sentences:
         print("", *sentences, sep="\n")
 
@@ -56,7 +56,7 @@ def status(data: Data) -> None:
             [each["number"], *map(words.score, each["values"]), words.settings(each["params"])]
             for each in data["pareto"]
         )
-        _table([["trial", *data["metric"], "settings"], *rows], "  ")
+        table([["trial", *data["metric"], "settings"], *rows], "  ")
     if data["counts"]["complete"] and not best:
         print("\nNo complete trial keeps within search.constraints.")
     if best:
@@ -116,7 +116,7 @@ def studies(data: Sequence[Data]) -> None:
         ]
         for each in data
     )
-    _table([["name", "metric", "best", "trials"], *rows])
+    table([["name", "metric", "best", "trials"], *rows])
 
 
 def trials(data: Sequence[Data]) -> None:
@@ -135,7 +135,7 @@ def trials(data: Sequence[Data]) -> None:
         ]
         for trial in data
     )
-    _table([["trial", "state", "value", "epochs run", "time", *names, "note"], *rows])
+    table([["trial", "state", "value", "epochs run", "time", *names, "note"], *rows])
 
 
 def trials_csv(data: Sequence[Data]) -> None:
@@ -155,37 +155,6 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[-=+@]", value) else value
 
 
-def check(data: Data) -> None:
-    shape = f" on {data['shape']}" if data["shape"] else ""
-    goals = " and ".join(map(" ".join, zip(as_list(data["direction"]), as_list(data["metric"]), strict=True)))
-    print(f"{data['name']}: {data['task']}{shape}, to {goals}\n")
-    if data["splits"]:
-        sizes = {**data["splits"], **({"corpus": data["corpus"]} if data["corpus"] else {})}
-        print("Rows: " + ", ".join(f"{name} {split['rows']:,}" for name, split in sizes.items()))
-    if data["columns"]:
-        print("Columns:")
-        first = data["splits"]["train"]["head"][0]
-        _table(([role, name, _shortened(first[role])] for role, name in data["columns"].items()), "  ")
-    if classes := data["classes"]:
-        print(f"Classes: {len(classes)} ({', '.join(classes[:5])}{', ...' * (len(classes) > 5)})")
-    for heading, searched in (("Searched:", True), ("Fixed:", False)):
-        rows = [
-            [each["name"], each["values"], f"when {each['when']}" if each["when"] else ""]
-            for each in data["space"]
-            if each["searched"] == searched
-        ]
-        if rows:
-            print(heading)
-            _table(rows, "  ")
-    for notice in data["notices"]:
-        print(f"Note: {notice}")
-
-
-def _shortened(cell: object) -> str:
-    text = repr(cell)
-    return text if len(text) <= 72 else f"{text[:69]}..."
-
-
 def training(data: Data) -> None:
     print(f"{data['metric']} {words.score(data['value'])} on validation")
     if (then := data["recorded"]) and then["value"] is not None:
@@ -198,7 +167,7 @@ def training(data: Data) -> None:
 
 def evaluation(data: Data) -> None:
     print(f"{data['weights']} on {data['split']}:")
-    _table(([name, words.score(value)] for name, value in data["metrics"].items()), "  ")
+    table(([name, words.score(value)] for name, value in data["metrics"].items()), "  ")
 
 
 def export(data: Data) -> None:

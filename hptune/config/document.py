@@ -3,29 +3,21 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, YAMLError
-from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
-
+from hptune.config import yaml_text
+from hptune.config.aliases import ALIASED_TASKS, ALIASES, own_names, with_own_conditions
 from hptune.config.errors import InputError
 from hptune.config.paths import anchored
-
-Key = tuple[str, ...]
+from hptune.config.yaml_text import Key
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DOMAIN_KEYS = ("low", "high", "log", "step", "type", "default", "choices", "value", "when")
 _SET = "--set"
-
-
-class _Constructor(SafeConstructor):
-    """Leaves dates as the text that was typed."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 @dataclass
@@ -38,31 +30,41 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        try:
-            raw = path.read_bytes()
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except OSError as error:
-            raise InputError(f"{path}: cannot read the study file: {error.strerror}. Check the path.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path}: the study file is not UTF-8 text. Save it as UTF-8.") from None
-        document = cls({}, path.absolute().parent, str(path), file=Path(os.path.normpath(path.absolute())))
-        try:
-            values = json.loads(text) if "\t" in text and text.lstrip().startswith("{") else None
-        except ValueError:
-            values = None
-        if values is None:
-            values = _parse(text, str(path))
-            document._note_lines(_yaml().compose(text), ())
-        if not isinstance(values, dict):
-            raise InputError(f"{path}: a study file is a YAML mapping. Start with `task: embedding` and `data:`.")
-        document.values = {"name": path.stem, **values}
-        return document
+        return cls.parse(yaml_text.read_file(path, "a study file"), path, str(path))
 
-    def _note_lines(self, node: Any, key: Key) -> None:
-        if isinstance(node, MappingNode):
-            for name, child in node.value:
-                self.places[(*key, str(name.value))] = f"{self.origin}:{name.start_mark.line + 1}"
-                self._note_lines(child, (*key, str(name.value)))
+    @classmethod
+    def parse(cls, text: str, path: Path, origin: str) -> "Document":
+        values, lines = yaml_text.parse(text, origin)
+        if not isinstance(values, dict):
+            raise InputError(f"{origin}: a study file is a YAML mapping. Start with `task: embedding` and `data:`.")
+        places, file = {key: f"{origin}:{line}" for key, line in lines.items()}, Path(os.path.normpath(path.absolute()))
+        return cls({"name": path.stem, **values}, path.absolute().parent, origin, places, file)
+
+    def change(self, changes: Iterable[tuple[str, Any]]) -> None:
+        """Sets values by dotted key, and gives every parameter hptune's own name."""
+        for dotted, value in sorted(changes, key=lambda change: change[0] != "task"):
+            key = _split(dotted)
+            if key[0] == "params" and len(key) > 1 and self._takes_aliases:
+                self._resolve_aliases()
+                key = (key[0], ALIASES.get(key[1], key[1]), *key[2:])
+            self._set(key, value)
+        if self._takes_aliases:
+            self._resolve_aliases()
+
+    @property
+    def _takes_aliases(self) -> bool:
+        with suppress(InputError):
+            return self.expanded("task").get("task") in ALIASED_TASKS
+        return False
+
+    def _resolve_aliases(self) -> None:
+        if isinstance(params := self.values.get("params"), dict):
+            self.values["params"] = {name: with_own_conditions(own) for name, own in own_names(params).items()}
+            for typed, name in zip(params, self.values["params"], strict=True):
+                self.places["params", str(name)] = self.place("params", typed)
+        if isinstance(search := self.values.get("search"), dict) and (first := search.get("try_first")):
+            tries = first if isinstance(first, list) else [first]
+            search["try_first"] = [own_names(own) if isinstance(own, dict) else own for own in tries]
 
     def move_to_its_folder(self) -> None:
         """Applies the key `folder`, which says where relative paths start if not beside the file."""
@@ -78,8 +80,7 @@ class Document:
         names = tuple(map(str, key))
         return next((self.places[names[:n]] for n in range(len(names), 0, -1) if names[:n] in self.places), self.origin)
 
-    def set(self, dotted: str, value: Any) -> None:
-        key = _split(dotted)
+    def _set(self, key: Key, value: Any) -> None:
         node = self.values
         for name in key[:-1]:
             if not isinstance(node.get(name), dict):
@@ -125,7 +126,11 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {assignment}: expected KEY=VALUE, such as --set search.trials=40.")
-    return key.strip(), _parse(text, f"--set {key}")
+    key = key.strip()
+    # Its key decides how a value is read, as in a file.
+    if key in ("name", "command") and "\n" not in text:
+        return key, yaml_text.parse(f"{key}: {text}", f"--set {key}")[0][key]
+    return key, yaml_text.parse(text, f"--set {key}")[0]
 
 
 def _split(dotted: str) -> Key:
@@ -136,25 +141,3 @@ def _split(dotted: str) -> Key:
     if len(rest) > 1 and rest[-1] in _DOMAIN_KEYS:
         return (first, ".".join(rest[:-1]), rest[-1])
     return (first, ".".join(rest))
-
-
-def _yaml() -> YAML:
-    # YAML 1.2: `1e-5` is a number, `no` is text and a repeated key is an error.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    return yaml
-
-
-def _parse(text: str, origin: str) -> Any:
-    try:
-        return _yaml().load(text)
-    except YAMLError as error:
-        # The library's own message quotes the line, which may hold a password.
-        mark = getattr(error, "problem_mark", None)
-        place = f"{origin}:{mark.line + 1}" if mark else origin
-        problem = getattr(error, "problem", None) or "unreadable character"
-        if isinstance(error, DuplicateKeyError):
-            raise InputError(f"{place}: {problem.partition(' with value')[0]}. Keep one of the two.") from None
-        raise InputError(
-            f"{place}: not valid YAML: {problem}. Indent with spaces, and quote text that holds `: `, `#` or brackets."
-        ) from None

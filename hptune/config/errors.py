@@ -2,7 +2,8 @@
 
 import difflib
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class HptuneError(Exception):
@@ -36,6 +37,31 @@ def refuse(problems: Iterable[str], most: int = 20) -> None:
         distinct[most:] = [f"... and {len(distinct) - most} more."]
     if distinct:
         raise InputError("\n".join(distinct))
+
+
+class Faults:
+    """Gathers what is wrong with the input, so that all of it is reported at once."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, None] = {}
+
+    def add(self, problems: Iterable[str]) -> None:
+        self._lines |= dict.fromkeys(problems)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """An InputError ends the block, and is kept for later."""
+        try:
+            yield
+        except InputError as error:
+            self.add([str(error)] if "\n " in str(error) else str(error).splitlines())
+
+    def error(self) -> InputError:
+        return InputError("\n".join(self._lines))
+
+    def refuse(self) -> None:
+        if self._lines:
+            raise self.error()
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from hptune.config.space import Space, arguments
 from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
 
 TEXT_METRICS = ("chrf", "exact_match", "bleu", "rouge1", "rouge2", "rougeL")
+TARGET_LIMIT = 512
 BYTES = "bytes"
 PRESETS = {
     "gpt-nano": {"n_layer": 3, "n_head": 3, "n_embd": 48},

@@ -22,6 +22,10 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def can_be_placed(name: str) -> bool:
+    return _PLACEHOLDER.fullmatch(f"{{{name}}}") is not None
+
+
 def command_line(words: Sequence[str], settings: Mapping[str, Any], trial: Mapping[str, Any]) -> list[str]:
     """Fills in the placeholders, and adds each other parameter as `--name=value`, so that none goes unused."""
     values = {**settings, **trial}

@@ -8,6 +8,7 @@ from typing import Any
 
 from hptune.config.code import is_reference
 from hptune.config.errors import suggestion
+from hptune.config.optimizer_names import spell_optimizer
 from hptune.config.space import Space, arguments, canonical
 
 
@@ -44,13 +45,21 @@ class Parameter:
             if not isinstance(value, str) or not value:
                 raise ValueError(f"should be a name, not {value!r}.")
             return self.spell(value)
-        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        value = as_number(value)
+        number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
         if not number or (self.kind is int and value != int(value)):
             raise ValueError(f"should be {'a whole' if self.kind is int else 'a'} number, not {value!r}.")
         if value < self.low or value > self.high or (self.above and value == self.low):
             upper = f" and at most {self.high:g}" if self.high < math.inf else ""
             raise ValueError(f"should be {'above' if self.above else 'at least'} {self.low:g}{upper}, not {value!r}.")
         return self.kind(value)
+
+
+def as_number(value: Any) -> Any:
+    """Where only a number will do, one in quotes is taken too. YAML 1.1 writers put them round 1e-5."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][-+]?\d+)?", value):
+        return int(value) if value.lstrip("+-").isdecimal() else float(value)
+    return value
 
 
 def plain(value: Any) -> Any:
@@ -101,7 +110,7 @@ LOOP_PARAMETERS = {
     "epochs": Parameter(int, 3, low=1),
     "lr": Parameter(float, 2e-5, low=0, above=True),
     "batch_size": Parameter(int, 32, low=1),
-    "optimizer": Parameter(str, "AdamW"),
+    "optimizer": Parameter(str, "AdamW", spell=spell_optimizer),
     "weight_decay": Parameter(float, 0.0, low=0),
     "scheduler": Parameter(str, "linear", spell=_scheduler),
     "scheduler.cycles": Parameter(int, low=1),
@@ -125,19 +134,6 @@ COUNTING_ARGUMENTS = (
     *("mini_batch_size", "mini_batch_num_tokens", "n_dims_per_step", "n_layers_per_step"),
 )
 """The arguments of the libraries' optimizers and losses that are whole numbers."""
-
-OTHER_NAMES = {
-    "learning_rate": "lr",
-    "num_train_epochs": "epochs",
-    "per_device_train_batch_size": "batch_size",
-    "gradient_accumulation_steps": "accumulation_steps",
-    "lr_scheduler_type": "scheduler",
-    "max_seq_length": "max_length",
-    "model_name": "model",
-    "momentum": "optimizer.momentum",
-    "betas": "optimizer.betas",
-}
-"""What other tools call a parameter, for suggestions."""
 
 
 def only_when(key: str, component: str, value: object) -> str:

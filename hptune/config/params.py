@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from hptune.config.errors import refuse, suggestion
-from hptune.config.parameters import Parameter, plain
+from hptune.config.parameters import Parameter, as_number, plain
 from hptune.config.space import Branch, Choices, Range, Space, among, canonical
 
 _RANGE_KEYS = ("low", "high", "log", "step", "type", "default", "when")
@@ -37,10 +37,9 @@ def with_range_type(written: Any, kind: str) -> Any:
     return {"type": kind, **written} if isinstance(written, dict) and "low" in written else written
 
 
-def parse_space(
-    params: Mapping[str, Any], known: Mapping[str, Parameter], recommended: Mapping[str, Any], place: Place
-) -> Space:
-    """`recommended` fills in what `params` leaves out, and gives the defaults trial its values."""
+def _written_branches(
+    params: Mapping[str, Any], known: Mapping[str, Parameter], place: Place
+) -> dict[str, list[Branch]]:
     branches: dict[str, list[Branch]] = {}
     problems = []
     for name, written in params.items():
@@ -48,8 +47,37 @@ def parse_space(
             branches[name] = _keyed([_branch(name, entry, known) for entry in entries(written)])
         except ValueError as error:
             problems.append(f"{place(name)}: params.{name} {error}")
+    try:
+        _in_order(branches)
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        problems.append(
+            f"{place(cycle[0])}: the `when` conditions form a cycle: {' -> '.join(cycle)}. Remove one of them."
+        )
     refuse(problems)
+    return branches
 
+
+def _in_order(branches: Mapping[str, list[Branch]]) -> list[str]:
+    parents = {name: [parent for branch in own for parent in branch.when] for name, own in branches.items()}
+    return list(graphlib.TopologicalSorter(parents).static_order())
+
+
+def moves_a_bound(written: Any) -> bool:
+    """One bound by itself moves that end of the recommended range."""
+    return isinstance(written, dict) and set(written) in ({"low"}, {"high"})
+
+
+def check_entries(params: Mapping[str, Any], known: Mapping[str, Parameter], place: Place) -> None:
+    """Refuses what is wrong whatever the data."""
+    _written_branches({name: own for name, own in params.items() if not moves_a_bound(own)}, known, place)
+
+
+def parse_space(
+    params: Mapping[str, Any], known: Mapping[str, Parameter], recommended: Mapping[str, Any], place: Place
+) -> Space:
+    """`recommended` fills in what `params` leaves out, and gives the defaults trial its values."""
+    branches = _written_branches(params, known, place)
     for name, value in recommended.items():
         own = [_recommend(branch, value) for branch in branches.get(name, [])]
         unconditional = any(not branch.when for branch in own)
@@ -62,14 +90,7 @@ def parse_space(
         for branch in own
         if (problem := _condition_problem(branch, branches))
     )
-
-    parents = {name: [parent for branch in own for parent in branch.when] for name, own in branches.items()}
-    try:
-        order = list(graphlib.TopologicalSorter(parents).static_order())
-    except graphlib.CycleError as error:
-        cycle = error.args[1]
-        refuse([f"{place(cycle[0])}: the `when` conditions form a cycle: {' -> '.join(cycle)}. Remove one of them."])
-    space = Space(tuple(branch for name in order for branch in branches[name]))
+    space = Space(tuple(branch for name in _in_order(branches) for branch in branches[name]))
     refuse(f"{place(name)}: params.{name} {problem}" for name in params if (problem := _overlap(space, name)))
     return space
 
@@ -109,7 +130,7 @@ def _range(entry: dict[str, Any], parameter: Parameter | None) -> Range:
         raise ValueError("needs both `low` and `high`, or `choices`.")
     if parameter and parameter.kind not in (int, float):
         raise ValueError(f"is {'a name' if parameter.kind is str else 'no number'}, so it has no range. Use `choices`.")
-    numbers = {key: entry[key] for key in ("low", "high", "step") if key in entry}
+    numbers = {key: as_number(entry[key]) for key in ("low", "high", "step") if key in entry}
     whole = all(isinstance(number, int) for number in numbers.values())
     kind = parameter.kind.__name__ if parameter else entry.get("type", "int" if whole else "float")
     if kind not in ("int", "float") or entry.get("type", kind) != kind:
@@ -127,6 +148,8 @@ def _range(entry: dict[str, Any], parameter: Parameter | None) -> Range:
     if step is not None:
         if step <= 0 or (log and (kind, step) != ("int", 1)):
             raise ValueError("needs a step above 0, and no `log` beside it.")
+        if step > high - low > 0 or (high - low) / step > 1e15:
+            raise ValueError(f"has the step {step:g}, which does not fit from {low:g} to {high:g}. Change it.")
         high = number.kind(Decimal(str(high)) - (Decimal(str(high)) - Decimal(str(low))) % Decimal(str(step)))
     return Range(low, high, kind == "int", log, step)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -22,6 +23,9 @@ Split = Literal["train", "validation", "test"]
 Direction = Literal["maximize", "minimize"]
 
 DEFAULT_TRIALS = 20
+SAMPLER_NAMES = ("tpe", "random", "grid", "qmc", "cmaes", "gp", "nsga2")
+PRUNER_NAMES = ("promote", "median", "percentile", "hyperband", "halving", "none")
+_BEIR_KEYS = ("beir", "max_rows", "seed")
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d|$)\s*"
 
@@ -32,6 +36,10 @@ def _seconds(value: Any) -> Any:
     if not re.fullmatch(f"({_DURATION_PART})+", value):
         raise ValueError("should be a duration, such as 90s, 20m or 1h30m")
     return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, value))
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _words(value: Any) -> Any:
@@ -51,8 +59,8 @@ def _words(value: Any) -> Any:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(strict=True, ge=1)]
-Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
+Count = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32), BeforeValidator(_whole)]
 
 
 class Section(BaseModel):
@@ -70,6 +78,8 @@ class DataSpec(Section):
     test: str | None = None
     beir: str | None = None
     header: bool | None = None
+    sheet: str | dict[Split, str] | None = None
+    skip_bad_rows: bool = False
     columns: dict[str, int | str | None] = {}
     score_range: tuple[float, float] | None = None
     template: str | None = None
@@ -85,8 +95,7 @@ class DataSpec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> "DataSpec":
         if self.beir:
-            unread = ("train", "validation", "test", "header", "columns", "score_range", "template", "label_separator")
-            if given := [name for name in unread if getattr(self, name) not in (None, {})]:
+            if given := [name for name in self.model_dump(exclude_defaults=True) if name not in _BEIR_KEYS]:
                 raise ValueError(f"reads a BEIR folder, so {given[0]} has no effect. Remove one of the two")
         elif not self.train:
             raise ValueError("needs `train: FILE` or `beir: FOLDER`")
@@ -214,18 +223,21 @@ class StudySpec(Placement):
     tracking: TrackingSpec = Field(default_factory=TrackingSpec)
 
 
-def validated(model: type[BaseModel], values: dict[str, Any], document: Document) -> tuple[Any, list[str]]:
-    """The model and no problems, or None and every problem with its place."""
+def validated(model: type[BaseModel], values: dict[str, Any], document: Document) -> tuple[Any, dict[str, list[str]]]:
+    """The model and no problems, or None and every problem with its place, under the key that it is in."""
     try:
-        return model.model_validate(values), []
+        return model.model_validate(values), {}
     except ValidationError as error:
-        return None, [f"{document.place(*each['loc'])}: {_explain(model, each)}" for each in error.errors()]
+        problems = defaultdict(list)
+        for each in error.errors():
+            problems[str(each["loc"][0])].append(f"{document.place(*each['loc'])}: {_explain(model, each)}")
+        return None, problems
 
 
 def placement(document: Document, *, storage: bool) -> Placement:
     names = ("name", "output", "storage") if storage else ("name", "output")
     result, problems = validated(Placement, document.expanded(*names), document)
-    refuse(problems)
+    refuse(problem for own in problems.values() for problem in own)
     return result
 
 

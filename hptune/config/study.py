@@ -7,32 +7,19 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from hptune.config.classification import CLASSIFICATION, MULTITASK
 from hptune.config.code import is_reference
 from hptune.config.document import Document
-from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import InputError, refuse, suggestion
-from hptune.config.generation import CAUSAL_LM, SEQ2SEQ
 from hptune.config.goals import Goals
-from hptune.config.own_code import COMMAND, FUNCTION, command_problems
-from hptune.config.own_model import TORCH, Plugin, describe_plugin
-from hptune.config.parameters import COUNTING_ARGUMENTS, OTHER_NAMES, without_clashes
-from hptune.config.params import holds_search, parse_space, with_range_type
+from hptune.config.own_code import command_problems
+from hptune.config.parameters import COUNTING_ARGUMENTS, without_clashes
+from hptune.config.params import holds_search, moves_a_bound, parse_space, with_range_type
 from hptune.config.paths import model_folder, names_model
 from hptune.config.rates import rate_range, recommended_rate, with_rates
-from hptune.config.schema import Direction, StudySpec, validated
+from hptune.config.schema import Direction, StudySpec
 from hptune.config.secrets import Secrets
 from hptune.config.space import Choices, Range, Space
 from hptune.config.task import COSTS, DataFacts, Metric, TaskDescription
-
-TASKS: dict[str, TaskDescription] = {
-    task.name: task for task in (EMBEDDING, CLASSIFICATION, SEQ2SEQ, CAUSAL_LM, MULTITASK, TORCH, FUNCTION, COMMAND)
-}
-_INPUTS = {
-    "data": "data: {train: FILE}",
-    "objective": "objective: FILE.py:FUNCTION",
-    "command": "command: [PROGRAM, ...]",
-}
 
 
 @dataclass(frozen=True)
@@ -71,64 +58,6 @@ class Study:
         return f"{self.document.place('params', parameter)}: params.{parameter} {text}"
 
 
-def read_spec(document: Document) -> tuple[StudySpec, TaskDescription]:
-    """Everything that can be checked before the data is read."""
-    spec, problems = validated(StudySpec, document.expanded(), document)
-    name, params = document.values.get("task"), document.values.get("params")
-    name = spec.task if spec else name
-    task = TASKS.get(name) if isinstance(name, str) else None
-    if is_reference(name):
-        task = describe_plugin(str(name), document.folder)
-    if name is not None and not task:
-        problems.append(f"{document.place('task')}: there is no task named {name}. {suggestion(name, TASKS)}")
-    if task and task.shapes and isinstance(params, dict):
-        problems += [
-            f"{document.place('params', key)}: params.{key} is not a parameter of the {task.name} task. {hint}"
-            for key in map(str, params)
-            if (hint := _unknown(key, task))
-        ]
-    if task and spec:
-        problems += _input_problems(spec, task, document)
-    refuse(problems)
-    assert task
-    return spec, task
-
-
-def _unknown(key: str, task: TaskDescription) -> str | None:
-    if key in task.parameters or ("." in key and key.partition(".")[0] in task.components):
-        return None
-    hint = suggestion(key, [*task.parameters, *OTHER_NAMES])
-    other = hint.removeprefix("Did you mean ").removesuffix("?")
-    if other in OTHER_NAMES:
-        return f"Did you mean {OTHER_NAMES[other]}?"
-    return suggestion(key, task.parameters)
-
-
-def _input_problems(spec: StudySpec, task: TaskDescription, document: Document) -> Iterator[str]:
-    if getattr(spec, task.input) is None:
-        yield f"{document.origin}: the {task.name} task needs its {task.input}. Add `{_INPUTS[task.input]}`."
-    idle = [key for key in _INPUTS if key != task.input and getattr(spec, key) is not None]
-    if not task.shapes:
-        idle += [key for key in ("precision", "device") if getattr(spec, key) != "auto"]
-        idle += [key for key in ("extra_metrics", "train_metrics") if getattr(spec, key)]
-    for key in idle:
-        yield f"{document.place(key)}: {key} has no effect on the {task.name} task. Remove it."
-    if not task.shapes and spec.tracking.histograms:
-        yield f"{document.place('tracking')}: hptune cannot watch your own code. Remove watch and histograms."
-    if spec.tracking.embeddings and (not task.shapes or isinstance(task, Plugin)):
-        yield f"{document.place('tracking', 'tensorboard')}: hptune cannot embed with your own code. Remove embeddings."
-    for reference in spec.extra_metrics:
-        if not is_reference(reference):
-            yield (
-                f"{document.place('extra_metrics')}: {reference} names no function. Write it as file.py:name; "
-                "the task's own metrics are all recorded anyway."
-            )
-    if task is TORCH and spec.data and spec.data.beir:
-        yield f"{document.place('data', 'beir')}: the torch task needs `train: FILE.py:FUNCTION`."
-    if spec.objective and not is_reference(spec.objective):
-        yield f"{document.place('objective')}: {spec.objective} names no function. Write `{_INPUTS['objective']}`."
-
-
 def build_study(
     spec: StudySpec, task: TaskDescription, document: Document, data: DataFacts | None, secrets: Secrets
 ) -> Study:
@@ -140,8 +69,7 @@ def build_study(
         return parse_space(params, task.parameters, recommended, lambda name: document.place("params", name))
 
     if data:
-        # One bound by itself moves that end of the recommended range.
-        moved = {name: own for name, own in params.items() if isinstance(own, dict) and set(own) in ({"low"}, {"high"})}
+        moved = {name: own for name, own in params.items() if moves_a_bound(own)}
         params = {name: _typed(name, written, params, task) for name, written in params.items() if name not in moved}
         if not (searches := holds_search(params)):
             params = {**without_clashes(task.recommended_space(goals.names), params), **params}

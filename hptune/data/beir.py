@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from hptune.config.errors import InputError, refuse
 from hptune.config.paths import local_path
-from hptune.data.cells import blank, parse_scores
-from hptune.data.readers import read_table
+from hptune.data.cells import blank, parse_scores, reject_long
+from hptune.data.readers import Hints, read_table
 from hptune.data.table import TEXT, Table
 
 _QRELS = {"train": ("train",), "validation": ("dev", "validation"), "test": ("test",)}
@@ -31,7 +31,9 @@ def read_beir(location: str, folder: Path) -> Beir:
     root = str(local_path(location, folder) or location).rstrip("/")
 
     def read(name: str) -> Table:
-        return read_table(f"{root}/{name}", folder, "", None, lambda cell: _header(cell) in _QRELS_COLUMNS)
+        table = read_table(f"{root}/{name}", folder, Hints(lambda cell: _header(cell) in _QRELS_COLUMNS))
+        refuse(table.faults())
+        return table
 
     documents, queries = read("corpus.jsonl"), read("queries.jsonl")
     filesystem, _ = fsspec.core.url_to_fs(root)
@@ -81,7 +83,10 @@ def _header(cell: str) -> str:
 def _column(table: Table, name: str) -> pa.Array:
     if name not in (table.names or ()):
         raise InputError(f"{table.origin}: its rows have no `{name}`. In the BEIR layout each has `_id` and `text`.")
-    return table.text((table.names or []).index(name))
+    column = table.text((table.names or []).index(name))
+    reject_long(table, column, f"the {name}")
+    refuse(table.faults())
+    return column
 
 
 def _ids(table: Table) -> pa.Array:
@@ -96,7 +101,9 @@ def _judgements(qrels: Table) -> tuple[pa.Array, pa.Array, np.ndarray]:
     if not set(_QRELS_COLUMNS) <= set(names) or len(names) != len(qrels.columns):
         raise InputError(f"{qrels.origin}: expected the columns {', '.join(_QRELS_COLUMNS)}. Add them as a header.")
     query, document, score = (pc.utf8_trim_whitespace(qrels.text(names.index(name))) for name in _QRELS_COLUMNS)
-    return query, document, parse_scores(qrels, score)
+    scores = parse_scores(qrels, score)
+    refuse(qrels.faults())
+    return query, document, scores
 
 
 def _look_up(qrels: Table, wanted: pa.Array, ids: pa.Array, where: str) -> np.ndarray:

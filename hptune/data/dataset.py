@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from hptune.config.task import DataFacts, Shape
 from hptune.data.beir import read_beir
 from hptune.data.cells import parse_rows
 from hptune.data.labels import class_counts, doubts, holds_sets, in_order, merge_classes, unseen_classes
-from hptune.data.readers import read_table
-from hptune.data.roles import assign_roles, is_column_name, refuse_overlooked
+from hptune.data.readers import Hints, read_table
+from hptune.data.roles import assign_roles, is_column_name, is_index, refuse_overlooked
 from hptune.data.splits import hold_out, sample, shared_rows
 from hptune.data.table import TEXT, Table
 from hptune.data.templates import add_filled_template, placeholders
@@ -41,6 +42,8 @@ class Dataset:
     """The documents to search, when they are more than a split's own positives."""
     overlaps: list[str] = field(default_factory=list)
     """Warnings of rows that two splits share. They are among the notices too."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """How many faulty rows each file lost to `skip_bad_rows`."""
     also_relevant: pa.Table | None = None
     """Anchor/positive pairs among the sampled training texts that the sample left out. They are still no negatives."""
 
@@ -48,6 +51,15 @@ class Dataset:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
         low, high = self.score_range or (0, 1)
         return (self.splits[split]["score"].to_numpy() - low) / (high - low)
+
+    def balance(self, split: str) -> dict[str, Any]:
+        """A split's `labels` with their counts, commonest first, and the spread of its `scores`."""
+        rows, shape, labels, scores = self.splits[split], self.shapes[split], None, None
+        if shape.target == "label":
+            labels = {str(label): count for label, count in class_counts(rows, shape).most_common()}
+        elif shape.target == "score":
+            scores = {name: float(getattr(rows["score"].to_numpy(), name)()) for name in ("min", "mean", "max")}
+        return {"labels": labels, "scores": scores}
 
     @property
     def facts(self) -> DataFacts:
@@ -180,26 +192,31 @@ def _read_files(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> 
     data = Dataset({}, {}, {}, {}, [], spec.score_range)
     problems = []
     for split in SPLITS:
-        if location := getattr(spec, split):
+        if getattr(spec, split):
             try:
-                _read_split(data, split, location, spec, shapes, document)
+                _add_split(data, split, spec, shapes, document)
             except InputError as error:
                 problems.append(str(error))
     refuse(problems)
     return data
 
 
-def _read_split(
-    data: Dataset, split: str, location: str, spec: DataSpec, shapes: Sequence[Shape], document: Document
-) -> None:
-    given = {role: name for role, name in spec.columns.items() if name is not None}
-    named = {**given, **{f"template {name}": name for name in placeholders(spec.template or "")}}
-    prose = next((shape for shape in shapes if shape.source == "text" and not named and spec.header is None), None)
-    table = read_table(
-        location, document.folder, split, spec.header, lambda cell: is_column_name(cell, named), bool(prose)
-    )
+def read_split(spec: DataSpec, split: Split, folder: Path, prose: bool | None) -> Table:
+    """A split's cells."""
+    named = [name for name in (*spec.columns.values(), *placeholders(spec.template or "")) if isinstance(name, str)]
+    sheet = spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet
+    hints = Hints(lambda cell: is_column_name(cell, named), split, spec.header, sheet, prose)
+    table = read_table(getattr(spec, split), folder, hints)
     if not table.columns:
-        raise InputError(f"{table.origin}: there are no rows. Check that it is the right file.")
+        refuse(table.faults() or [f"{table.origin}: there are no rows. Check that it is the right file."])
+    return table
+
+
+def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], document: Document) -> None:
+    given = {role: name for role, name in spec.columns.items() if name is not None}
+    tabular = given or spec.template or spec.header is not None
+    prose = next((shape for shape in shapes if shape.source == "text" and not tabular), None)
+    table = read_split(spec, split, document.folder, bool(prose))
     quoted = []
     if spec.template:
         quoted = add_filled_template(table, spec.template)
@@ -208,13 +225,18 @@ def _read_split(
         shape, positions = prose, {"text": 0}
     else:
         shape, positions = _roles(table, given, spec, shapes, data.notices)
-    data.splits[split] = parse_rows(table, shape, positions, spec.score_range, spec.label_separator)
+    data.splits[split] = parse_rows(table, shape, positions, spec)
     data.shapes[split], data.origins[split] = shape, table.origin
     if split == "train":
         data.columns = {role: table.name(position) for role, position in positions.items()}
     data.notices += table.notices
+    if table.skipped:
+        data.skipped[split], total = table.skipped, table.skipped + len(data.splits[split])
+        data.notices.append(f"Skipped {table.skipped:,} of {total:,} rows. The first: {table.faults()[0]}")
     if unused := [
-        name for at, name in enumerate(table.names or []) if name and at not in (*quoted, *positions.values())
+        name
+        for at, name in enumerate(table.names or [])
+        if not is_index(name) and at not in (*quoted, *positions.values())
     ]:
         data.notices.append(f"{table.origin}: read as {shape.name}; not used: {', '.join(unused)}.")
 

@@ -6,29 +6,30 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.config.errors import InputError
 from hptune.config.task import Shape
-from hptune.data.table import TEXT, Table
+from hptune.data.table import CHUNK, SHOWN, TEXT, Table
 
-_SHOWN = 5
 _MANY_NUMBERS = 12
+_LONGEST_LIST = 100_000
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 def _listed(cell: str) -> list[str] | None:
     """The items of a list that a program wrote into one cell, in JSON's or Python's way."""
     cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or len(cell) > _LONGEST_LIST:
         return None
     # numpy prints an array without commas, and Python would join its neighbouring strings into one.
     spaced = re.sub(r"""(?<=['"\d.])\s+(?=['"\d])""", ", ", cell) if "," not in cell else cell
     for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
         try:
             items = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(items, list | tuple | set) and all(isinstance(item, str | int | float) for item in items):
             return list(map(str, items))
@@ -49,26 +50,35 @@ def _all_bracketed(cells: list[str]) -> bool:
 
 def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
     """A column of lists, of lists written out, or of labels between separators."""
-    column = table.columns[position]
-    if column is not None and table.holds_lists(position):
-        rows = [None if items is None or None in items else list(map(str, items)) for items in column.to_pylist()]
-    else:
-        cells = table.text(position).to_pylist()
-        rows = [cell.split(separator) if separator else _listed(cell) for cell in cells]
-        if None in rows and _all_bracketed(cells):
-            rows = [cell.strip()[1:-1].split(",") for cell in cells]
-    if None in rows:
-        raise InputError(
-            f"{table.place(rows.index(None))}: the label is not a list, as those of other rows are. "
-            'Write it as ["a", "b"], or as [] for none.'
-        )
+    cells = _cells(table, position).dictionary_encode()
+    distinct, which = cells.dictionary.to_pylist(), cells.indices.to_numpy()
+    split = separator and not table.holds_lists(position)
+    rows = [cell.split(separator) if split else _listed(cell) for cell in distinct]
+    if None in rows and _all_bracketed(distinct):
+        rows = [cell.strip()[1:-1].split(",") for cell in distinct]
+    why = 'the label is not a list, as those of other rows are. Write it as ["a", "b"], or as [] for none.'
+    table.reject(np.flatnonzero(np.array([items is None for items in rows], bool)[which]), lambda _: why)
     sets = [[item.strip() for item in items or () if item.strip()] for items in rows]
-    flags = len({len(items) for items in sets}) == 1 and len(sets[0]) > 1
+    sizes = {len(items) for items, listed in zip(sets, rows, strict=True) if listed is not None}
+    flags = len(sizes) == 1 and min(sizes) > 1
     if flags and all(item.lower() in _FLAGS for items in sets for item in items):
         sets = [[str(at) for at, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
     elif flags and all(re.fullmatch(r"[01](\.\d*)?([eE]-\d+)?", item) for items in sets for item in items):
         raise InputError(f"{table.place(0)}: the labels are probabilities. Give each row its classes, or 0/1 flags.")
-    return pa.array(map(_written, sets), TEXT)
+    return pa.array(map(_written, sets), TEXT).take(cells.indices)
+
+
+def _cells(table: Table, position: int) -> pa.Array:
+    """A column as text, with real lists written out."""
+    column, names = table.columns[position], table.class_names.get(position)
+    if column is None or not table.holds_lists(position):
+        return table.text(position)
+    rows = (items for at in range(0, len(column), CHUNK) for items in column[at : at + CHUNK].to_pylist())
+    written = (
+        "" if items is None or None in items else json.dumps([names[item] if names else str(item) for item in items])
+        for items in rows
+    )
+    return pa.array(written, TEXT, size=len(column))
 
 
 def _written(labels: Iterable[str]) -> str:
@@ -79,7 +89,7 @@ def doubts(table: Table, position: int, meant: bool) -> list[str]:
     """Notices for classes that look like something else. Unless the column was `meant` as classes, numbers raise."""
     cells = {cell.strip() for cell in pc.unique(table.text(position)).to_pylist()}
     name = table.name(position)
-    numbers = all(re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cell) for cell in cells)
+    numbers = all(re.fullmatch(r"[-+]?(\d++|\d*+[.,]\d++)([eE][-+]?\d++)?|", cell) for cell in cells)
     if numbers and not meant and len(cells) > _MANY_NUMBERS and any(re.search(r"[.,]\d*[1-9]", c) for c in cells):
         raise InputError(
             f"{table.origin}: column {name} holds {len(cells)} different numbers, with fractions. "
@@ -130,15 +140,15 @@ def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> l
         labels = pa.array(spelled, TEXT).take(cells.indices)
         splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
     changed = [f"{label!r} as {to!r}" for label, to in merged.items() if label != to]
-    return [f"Labels that differ only in spelling are merged: {', '.join(changed[:_SHOWN])}."] if changed else []
+    return [f"Labels that differ only in spelling are merged: {', '.join(changed[:SHOWN])}."] if changed else []
 
 
 def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin: str) -> list[str]:
     """A notice of the classes that no training row has. If no class is known, it raises."""
     counts = class_counts(rows, shape)
     unseen = in_order(counts.keys() - set(trained))
-    named = ", ".join(f"{name!r} ({counts[name]} {'row' if counts[name] == 1 else 'rows'})" for name in unseen[:_SHOWN])
-    named += f" and {len(unseen) - _SHOWN} more" * (len(unseen) > _SHOWN)
+    named = ", ".join(f"{name!r} ({counts[name]} {'row' if counts[name] == 1 else 'rows'})" for name in unseen[:SHOWN])
+    named += f" and {len(unseen) - SHOWN} more" * (len(unseen) > SHOWN)
     if unseen and len(unseen) == len(counts):
         raise InputError(f"{origin}: no training row has any of its classes: {named}. Spell the labels alike in both.")
     return [f"{origin}: no training row has the class {named}. No model can get those rows right."] if unseen else []

@@ -21,17 +21,27 @@ _USUAL_NAMES = {
     "target": "output completion response answer tgt summary translation",
 }
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
+_LONGEST_NAME = 1000
 _NO, _YES = {"0", "0.0", "false", "no"}, {"1", "1.0", "true", "yes"}
 _KNOWN = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def is_column_name(cell: str, given: Mapping[str, int | str]) -> bool:
-    plain = _plain(cell)
-    if any(isinstance(name, str) and plain == _plain(name) != "" for name in given.values()):
+def is_named_for(role: str, name: object) -> bool:
+    return plain_name(str(name)) in (plain_name(role), *_USUAL_NAMES[role].split())
+
+
+def is_index(name: object) -> bool:
+    """Whether a column has the name that pandas gives its index."""
+    return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", str(name)) is not None
+
+
+def is_column_name(cell: str, given: Sequence[str]) -> bool:
+    plain = plain_name(cell) if len(cell) < _LONGEST_NAME else ""
+    if any(plain == plain_name(name) != "" for name in given):
         return True
     return plain in _KNOWN and re.fullmatch(r"[\w\s-]+", cell) is not None
 
@@ -67,13 +77,18 @@ def refuse_overlooked(table: Table, shape: Shape, positions: Mapping[str, int]) 
             cells = {cell.strip().lower() for cell in pc.unique(table.text(at))[:100].to_pylist()}
         except InputError:
             continue
-        if shape.roles == ("anchor", "positive") and table.name(at) != "" and cells & _NO and cells <= _NO | _YES:
+        if (
+            shape.roles == ("anchor", "positive")
+            and not is_index(table.name(at))
+            and cells & _NO
+            and cells <= _NO | _YES
+        ):
             raise InputError(
                 f"{table.origin}: column {table.name(at)} looks like a 0/1 label, "
                 "and pairs labelled 0 are no positives. "
                 f"Under data.columns, add `label: {table.name(at)}`, or `label: null` if it is none."
             )
-        first = _plain(str(table.name(positions[shape.roles[0]])))
+        first = plain_name(str(table.name(positions[shape.roles[0]])))
         asks = shape.roles == ("text", "label") and first in _USUAL_NAMES["anchor"].split()
         if asks and sum(" " in cell for cell in cells) > len(cells) / 2:
             pair = {"text": positions["text"], "text_pair": at, "label": positions["label"]}
@@ -97,7 +112,7 @@ def position_of(table: Table, key: str, name: int | str) -> int:
     if table.names is None:
         raise InputError(f"{table.origin}: it has no header to find {name} in. Give {key} a position from 0.")
     found = [at for at, own in enumerate(table.names) if own == name]
-    found = found or [at for at, own in enumerate(table.names) if _plain(own) == _plain(name)]
+    found = found or [at for at, own in enumerate(table.names) if plain_name(own) == plain_name(name)]
     if not found:
         raise InputError(f"{table.origin}: no column is named {name} ({key}). {suggestion(name, table.names)}")
     if len(found) > 1:
@@ -108,14 +123,14 @@ def position_of(table: Table, key: str, name: int | str) -> int:
 def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, int] | None:
     if not set(fixed) <= set(shape.roles):
         return None
-    free = {at: _plain(name) for at, name in enumerate(table.names or []) if at not in fixed.values()}
+    free = {at: plain_name(name) for at, name in enumerate(table.names or []) if at not in fixed.values()}
     candidates = {}
     for role in shape.roles:
         usual = _FIRST_OF_PAIR if role == "text" and "text_pair" in shape.roles else _USUAL_NAMES.get(role, "")
         candidates[role] = (
             [fixed[role]]
             if role in fixed
-            else [at for at, name in free.items() if name == _plain(role)]
+            else [at for at, name in free.items() if name == plain_name(role)]
             or [at for at, name in free.items() if name in usual.split()]
         )
     if not all(candidates.values()):

@@ -32,9 +32,8 @@ def add_filled_template(table: Table, template: str) -> list[int]:
             f"data.template names no column of {table.origin}. Write one in braces: `summarize: {{text}}`."
         )
     cells = {name: table.text(position) for name, position in positions.items()}
-    if (empty := np.all([blank(column) for column in cells.values()], axis=0)).any():
-        place = table.place(np.flatnonzero(empty)[0])
-        raise InputError(f"{place}: every column that the template names is blank. Fill one in, or remove the row.")
+    empty = np.flatnonzero(np.all([blank(column) for column in cells.values()], axis=0))
+    table.reject(empty, lambda _: "every column that the template names is blank. Fill one in.")
     pieces = [
         pa.scalar({"{{": "{", "}}": "}"}.get(piece, piece), TEXT) if (name := _column(piece)) is None else cells[name]
         for piece in _PIECE.split(template)

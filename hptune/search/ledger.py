@@ -56,8 +56,8 @@ class Ledger:
         self._promoter = None
         if study.spec.search.pruner.name == "promote":
             self._promoter = Promoter(
-                make_pruner(study),
-                most_steps(study),
+                make_pruner(study.spec.search.pruner, study.space),
+                most_steps(study.space),
                 study.space.defaults().get("evals_per_epoch", 1) if study.task.shapes else 1,
             )
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from optuna import pruners, samplers
 
-from hptune.config.errors import refuse, suggestion
-from hptune.config.schema import Method
-from hptune.config.space import Range
-from hptune.config.study import Study
+from hptune.config.document import Document
+from hptune.config.errors import suggestion
+from hptune.config.schema import Method, StudySpec
+from hptune.config.space import Range, Space
 from hptune.search.promotion import Rules
 
 STARTUP_TRIALS = 5
@@ -63,30 +63,29 @@ def guidance(method: Method) -> dict[str, float]:
     return {name: method.arguments.get(name, default) for name, default in defaults.items()}
 
 
-def make_pruner(study: Study) -> Any:
-    method = study.spec.search.pruner
+def make_pruner(method: Method, space: Space | None) -> Any:
     own = {"percentile": {"percentile": 25}, "halving": {"min_resource": 1}}.get(method.name, {})
-    if method.name == "hyperband" and (steps := most_steps(study)):
+    if method.name == "hyperband" and space and (steps := most_steps(space)):
         own = {"max_resource": steps}
     return PRUNERS[method.name](**{**own, **method.arguments})
 
 
-def most_steps(study: Study) -> int | None:
-    domains = [branch.domain for branch in study.space.branches if branch.name == "epochs"]
+def most_steps(space: Space) -> int | None:
+    domains = [branch.domain for branch in space.branches if branch.name == "epochs"]
     epochs = [value for domain in domains for value in ([domain.high] if isinstance(domain, Range) else domain)]
-    return int(max(epochs) * study.space.defaults().get("evals_per_epoch", 1)) if epochs else None
+    return int(max(epochs) * space.defaults().get("evals_per_epoch", 1)) if epochs else None
 
 
-def check_methods(study: Study) -> None:
-    search = study.spec.search
+def method_problems(spec: StudySpec, document: Document, space: Space | None) -> list[str]:
+    search = spec.search
     with quiet_optuna():
         problems = {
             "sampler": _problem(search.sampler, SAMPLERS, lambda: make_sampler(search.sampler, 0)),
-            "pruner": _problem(search.pruner, PRUNERS, lambda: make_pruner(study)),
+            "pruner": _problem(search.pruner, PRUNERS, lambda: make_pruner(search.pruner, space)),
         }
-    if search.sampler.name == "cmaes" and len(study.goals.metrics) > 1:
+    if search.sampler.name == "cmaes" and len(spec.metric) > 1:
         problems["sampler"] = "cannot be cmaes, which follows one metric. Use tpe, gp or nsga2."
-    refuse(f"{study.document.place('search', key)}: search.{key} {text}" for key, text in problems.items() if text)
+    return [f"{document.place('search', key)}: search.{key} {text}" for key, text in problems.items() if text]
 
 
 def _problem(method: Method, known: Mapping[str, Callable[..., Any]], build: Callable[[], object]) -> str | None:

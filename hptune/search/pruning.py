@@ -17,7 +17,7 @@ from hptune.search.view import OPTUNA_STATES, View, frozen
 class Judge:
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._pruner = make_pruner(study)
+        self._pruner = make_pruner(study.spec.search.pruner, study.space)
         self._sampler = RandomSampler()
         self._seen: dict[int, FrozenTrial] = {}
         self.active = study.spec.search.pruner.name not in ("none", "promote")

@@ -14,6 +14,7 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from hptune.config.code import bind_arguments, load_object
 from hptune.config.errors import Unsuitable, one_line, suggestion
+from hptune.config.generation import TARGET_LIMIT
 from hptune.config.space import Settings, arguments
 from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import check_length, positions
@@ -30,7 +31,7 @@ from hptune.training.shortcuts.packing import without_padding
 from hptune.training.shortcuts.vocabulary import logits_at
 
 _ROUGE = ("rouge1", "rouge2", "rougeL")
-_TARGET_LIMIT, _SPARE_TOKENS, _GENERATED_AT_ONCE = 512, 8, 64
+_SPARE_TOKENS, _GENERATED_AT_ONCE = 8, 64
 _NOT_ONE_TEXT = ("num_return_sequences", "return_dict_in_generate")
 
 
@@ -71,7 +72,7 @@ class _Words:
 class Seq2SeqLearner(TransformerLearner):
     def __init__(self, task: Seq2SeqTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
         super().__init__(task, settings, hardware, tokenizer, model=model)
-        self._target_limit = settings.get("max_target_length") or min(positions(model) or _TARGET_LIMIT, _TARGET_LIMIT)
+        self._target_limit = settings.get("max_target_length") or min(positions(model) or TARGET_LIMIT, TARGET_LIMIT)
         check_length(model, self._target_limit, settings["model"], "max_target_length")
         self._postprocess = None
         if reference := settings.get("postprocess"):

@@ -13,17 +13,10 @@ from torch.optim import Optimizer
 
 from hptune.config.code import is_reference, load_object
 from hptune.config.errors import suggestion
+from hptune.config.optimizer_names import UNSUITED
 from hptune.config.space import arguments
 
 RATE_SHARE = "hptune_rate_share"
-_UNSUITED = {
-    "LBFGS": "needs the same loss several times a step, which dropout and changing batches do not give",
-    "Adahessian": "needs second derivatives, which the attention kernels do not have",
-    "Lookahead": "only wraps another optimizer (Ranger is Lookahead around RAdam)",
-    "Muon": "updates only 2-D weights, and would leave biases and norms without an optimizer",
-    "SparseAdam": "needs sparse gradients, and these models' are dense",
-    "Shampoo": "inverts a vocabulary-by-vocabulary matrix at every step",
-}
 
 
 def _classes(package: Any) -> dict[str, type[Optimizer]]:
@@ -46,15 +39,13 @@ def catalogue() -> dict[str, type[Optimizer]]:
 
 
 def find_optimizer(name: str, folder: Path | None = None) -> Callable[..., Optimizer]:
-    """Raises ValueError for a name that is unknown, or that the loop cannot serve."""
+    """Raises ValueError for a name that is unknown."""
     if is_reference(name):
         return load_object(name, folder)
     found = next((value for known, value in catalogue().items() if known.lower() == name.lower()), None)
     if found is None:
-        short = [known for known in catalogue() if "." not in known and known not in _UNSUITED]
+        short = [known for known in catalogue() if "." not in known and known not in UNSUITED]
         raise ValueError(f"has no optimizer named {name}. {suggestion(name, short)}")
-    if reason := _UNSUITED.get(found.__name__):
-        raise ValueError(f"cannot be {name}: it {reason}. Choose another, such as AdamW.")
     return found
 
 

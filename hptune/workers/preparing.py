@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from hptune.artifacts.store import ArtifactStore, Damaged
 from hptune.config.document import Document
-from hptune.config.errors import InputError
+from hptune.config.errors import Faults, InputError
 from hptune.config.identity import differences, identity
 from hptune.config.own_model import EXAMPLES
 from hptune.config.schema import StudySpec
 from hptune.config.secrets import Secrets
-from hptune.config.study import Study, build_study, read_spec
+from hptune.config.study import Study, build_study
+from hptune.config.study_keys import sound_part
 from hptune.config.task import DataFacts, TaskDescription
 from hptune.runner.messages import ListExamples, Open
 from hptune.runner.process import Child
-from hptune.search.methods import check_methods
+from hptune.search.methods import method_problems
 from hptune.search.records import StudyRecord
 from hptune.tracking.tensorboard_logs import check_tensorboard
 
@@ -27,12 +28,18 @@ if TYPE_CHECKING:
 def prepare(document: Document, passwords: Iterable[str]) -> "tuple[Study, Dataset | None]":
     """The study and its data, after every check that needs no torch."""
     secrets = Secrets.of(document, passwords)
-    spec, task = read_spec(document)
-    if spec.tracking.tensorboard:
-        check_tensorboard()
-    data = _read_data(spec, task, document, secrets) if spec.data else None
-    study = build_study(spec, task, document, data.facts if data else None, secrets)
-    check_methods(study)
+    faults, data, study = Faults(), None, None
+    spec, task, faulty = sound_part(document, faults)
+    with faults.noted():
+        if spec.tracking.tensorboard:
+            check_tensorboard()
+    with faults.noted():
+        data = _read_data(spec, task, document, secrets) if spec.data and task.shapes else None
+        if (data or not task.shapes) and not faulty & {"metric", "direction", "params"}:
+            study = build_study(spec, task, document, data.facts if data else None, secrets)
+    faults.add(method_problems(spec, document, study.space if study else None))
+    faults.refuse()
+    assert study
     return study, data
 
 

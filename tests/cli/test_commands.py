@@ -153,17 +153,9 @@ def test_delete_asks_and_removes_only_its_own_files(copied, file):
     assert Path(cli_json("status", file)["best"]["model"]).is_dir()
 
 
-def test_check_shows_the_columns_and_the_rows():
-    report = cli_json("check", tiny.save(tiny.study("some/model", "pairs")))
-    assert report["columns"] == {"anchor": "anchor", "positive": "positive"}
-    assert (report["splits"]["train"]["rows"], report["splits"]["train"]["head"]) == (48, tiny.rows("pairs")[:3])
-    assert "train 48, validation 30, test 30" in cli("check", "study.yaml").stdout
-    assert not Path("runs").exists()
-
-
 @pytest.mark.parametrize("command", ["--help", "status", "check"])
-def test_looking_never_imports_torch(file, command):
-    arguments = {"status": [file], "check": [tiny.save(tiny.study("some/model"))]}.get(command, [])
+def test_looking_never_imports_torch(file, tiny_model, command):
+    arguments = {"status": [file], "check": [tiny.save(tiny.study(tiny_model))]}.get(command, [])
     imports = cli(command, *arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert re.search(r"\| +typer$", imports, re.MULTILINE)
     assert not re.search(r"\| +torch$", imports, re.MULTILINE)

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hptune import InputError
@@ -52,8 +52,32 @@ def test_conditions_that_overlap_are_refused():
         space({"a": {"choices": [1, 2]}, "b": entries})
 
 
-@given(st.integers(-50, 50), st.integers(0, 200), st.integers(1, 30))
+@given(st.integers(-50, 50), st.integers(30, 200), st.integers(1, 30))
 def test_a_stepped_range_lists_exactly_its_points(low, length, step):
     domain = space({"x": {"low": low / 10, "high": (low + length) / 10, "step": step / 10}}).branches[0].domain
     assert list(domain) == [point / 10 for point in range(low, low + length + 1, step)]
     assert domain.fallback in list(domain)
+
+
+NUMBERS = st.sampled_from([-1, 0, 1e-5, 0.1, 0.5, 1, 2, 7, 64, 1e30, "1e-3", "x", None, True])
+NAMES = st.sampled_from(["lr", "epochs", "own", "other"])
+EXTRAS = {"default": NUMBERS, "when": st.dictionaries(NAMES, NUMBERS, max_size=1)}
+ENTRIES = st.fixed_dictionaries(
+    {"low": NUMBERS, "high": NUMBERS}, optional={"log": st.booleans(), "step": NUMBERS, **EXTRAS}
+) | st.fixed_dictionaries({"choices": st.lists(NUMBERS, max_size=3)}, optional=EXTRAS)
+
+
+@settings(max_examples=400)
+@given(
+    st.dictionaries(NAMES, NUMBERS | ENTRIES | st.lists(ENTRIES, min_size=1, max_size=2), max_size=3), st.floats(0, 1)
+)
+def test_any_space_is_refused_by_name_or_gives_only_values_that_it_holds(params, share):
+    try:
+        own = space(params)
+    except InputError as error:
+        assert any(name in str(error) for name in params)
+        return
+    drawn = own.assign(lambda b: b.domain.along(share) if hasattr(b.domain, "along") else b.domain.fallback)
+    for chosen in (own.defaults(), drawn):
+        assert all(chosen[branch.name] in branch.domain for branch in own.active(chosen))
+        assert own.settings(own.params(chosen)) == chosen

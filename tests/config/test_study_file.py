@@ -68,6 +68,7 @@ def test_another_limit_lifts_the_cap_on_trials():
         ("output: ${NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE, which is not set"),
         ("name: a/b", "cannot be blank or hold a slash"),
         ("params: {model: ./nowhere}", "does not exist"),
+        ("params: {dropout: {low: 0, high: 0.1, step: 0.2}}", "has the step 0.2, which does not fit"),
         ("params: {epochs: 1.5}", "should be a whole number"),
         ("params: {lr: {low: 1e-3, high: 1e-5}}", "Swap them"),
         ("params: {weight_decay: {low: 0, high: 1, log: true}}", "cannot reach 0"),

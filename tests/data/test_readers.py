@@ -4,14 +4,16 @@ import io
 import json
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from hptune import InputError
 from hptune.data.delimited import read_delimited
+from hptune.data.readers import Hints, read_table
 from tests import tiny
 
 ROWS = [
@@ -41,6 +43,18 @@ def parquet():
     return out.getvalue()
 
 
+def workbook(**sheets):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(out)
+    return out.getvalue()
+
+
+CELLS_OF_ROWS = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+COLUMNS = {name: [row[name] for row in ROWS] for name in ROWS[0]}
 FORMS = {
     "clean.csv": table(),
     "reordered.csv": table(order=("score", "text_pair", "text")),
@@ -59,6 +73,13 @@ FORMS = {
     "lines.jsonl": "\n".join(map(json.dumps, ROWS)),
     "array.json": json.dumps(ROWS, indent=1),
     "columns.parquet": parquet(),
+    "pretty.jsonl": "\r\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}, indent=1),
+    "by-column.json": json.dumps(COLUMNS),
+    "pandas.json": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
+    "split.json": json.dumps({"columns": CELLS_OF_ROWS[0], "index": [0, 1, 2], "data": CELLS_OF_ROWS[1:]}),
+    "book.xlsx": workbook(pairs=CELLS_OF_ROWS),
+    "titled.xlsx": workbook(pairs=[["My pairs"], [], *([None, *row] for row in CELLS_OF_ROWS), [], [None, " "]]),
 }
 
 
@@ -148,7 +169,12 @@ def test_a_class_named_like_a_column_does_not_make_a_header():
         ("query,product,label\na,red shoes,1\nb,a hat,0", {}, "text_pair: product"),
         ("", {}, "the file is empty"),
         ("text,text_pair,score\n", {}, "has no rows"),
-        (b"PK\x03\x04\0\0", {}, "not text that hptune reads"),
+        (b"PK\x03\x04\0\0", {}, "no xlsx workbook"),
+        (b"\xd0\xcf\x11\xe0\0", {}, "not text that hptune reads"),
+        pytest.param(workbook(a=CELLS_OF_ROWS, b=[["x"]]), {}, "several sheets hold rows: a, b", id="sheets"),
+        pytest.param(workbook(a=[*CELLS_OF_ROWS, [], ["#N/A", "b", 1]]), {}, "data.csv:6: the text (col", id="N/A"),
+        (table(lineterminator=",\n") + "a,b,1,2,\n", {}, "data.csv:6: the row has 4 cells, not 3"),
+        pytest.param(table() + "a," + "b" * 10_000_001 + ",1", {}, "has over 10,000,000 characters", id="long"),
         (None, {}, "no such file"),
     ],
 )
@@ -183,7 +209,10 @@ def test_whatever_the_csv_module_writes_is_read_back(pairs, separator):
     [
         ("stsb/train.csv", {"text": 0, "text_pair": 1, "score": 2}, 5749),
         ("stsb/dev.csv", {"text": 0, "text_pair": 1, "score": 2}, 1500),
+        ("stsb/test.csv", {"text": 0, "text_pair": 1, "score": 2}, 1379),
         ("banking77/train.csv", {}, 10_003),
+        ("banking77/test.csv", {}, 3080),
+        ("sick/SICK_trial.txt", {}, 500),
         ("sick/SICK_train.txt", {}, 4500),
         ("sick/SICK_test_annotated.txt", {}, 4927),
     ],
@@ -208,3 +237,90 @@ def test_splits_that_are_the_same_get_a_notice():
     assert read(table()).notices == [
         "The validation split holds the same rows as the train split, so its scores flatter."
     ]
+
+
+def test_each_split_may_have_its_own_sheet():
+    data = read(workbook(a=CELLS_OF_ROWS, b=CELLS_OF_ROWS[:3]), "b.xlsx", sheet={"train": "a", "validation": "b"})
+    assert [own.to_pylist() for own in data.splits.values()] == [ROWS, ROWS[:2]]
+
+
+def test_a_folder_saved_by_datasets_gives_its_splits_and_the_names_of_its_classes():
+    import datasets
+
+    rows = tiny.rows("classes")
+    whole = datasets.Dataset.from_list(rows).class_encode_column("label")
+    datasets.DatasetDict(train=whole, dev=whole.select(range(9, 0, -1))).save_to_disk("both", num_shards={"train": 3})
+    assert [own.to_pylist() for own in read(None, "both").splits.values()] == [rows, rows[9:0:-1]]
+    whole.map(lambda row, at: {"label": -1 if at == 4 else row["label"]}, with_indices=True).save_to_disk("one")
+    with pytest.raises(InputError, match=r"one: row 5: the label \(column label\) is blank"):
+        read(None, "one")
+
+
+GOOD = [json.dumps(row) for row in ROWS * 2]
+FAULTY = {
+    "d.csv": (table(ROWS * 2) + "a,,1\nshort\na,b,many\n", [10, 11, 12]),
+    "d.tsv": (table(ROWS[:2] * 3, delimiter="\t") + "a\t \t1\nshort\na\tb\tmany\n", [8, 9, 10]),
+    "d.jsonl": ("\n".join([*GOOD, '{"text": "a"}', "{cut", GOOD[0][:-1] + ', "text": "b"}']), [7, 8, 9]),
+    "d.json": ("[\n" + ",\n".join([*GOOD, '{"text": "a"}', "7", "[]"]) + "\n]", [8, 9, 10]),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_faulty_rows_are_reported_together_or_skipped_and_counted(name):
+    content, lines = FAULTY[name]
+    with pytest.raises(InputError, match="skip_bad_rows") as caught:
+        read(content, name)
+    assert [line.split(": ")[0] for line in str(caught.value).splitlines()[:3]] == [f"{name}:{n}" for n in lines]
+    data = read(content, name, skip_bad_rows=True)
+    assert data.splits["train"].to_pylist() == (ROWS[:2] * 3 if name == "d.tsv" else ROWS * 2)
+    assert data.skipped == {"train": 3, "validation": 3}
+    assert "Skipped 3 of 9 rows" in data.notices[0]
+
+
+def test_most_of_a_file_is_never_skipped():
+    with pytest.raises(InputError, match="most rows have faults"):
+        read(table() + "a,,1\n" * 4, skip_bad_rows=True)
+
+
+def test_a_title_above_a_header_of_unknown_names_is_not_a_row():
+    content = "Survey 2020\n\nleft,right,gold\n" + table().partition("\n")[2]
+    assert read(content, columns={"text": 0, "text_pair": 1, "score": 2}).splits["train"].to_pylist() == ROWS
+
+
+def test_rows_are_gathered_across_chunks(monkeypatch):
+    monkeypatch.setattr("hptune.data.table.CHUNK", 2)
+    monkeypatch.setattr("hptune.data.grid.CHUNK", 2)
+    late = "\n".join(json.dumps({**row, **({"note": ["x"]} if at > 3 else {})}) for at, row in enumerate(ROWS * 2))
+    assert read(late, "d.jsonl").splits["train"].to_pylist() == read(table(ROWS * 2)).splits["train"].to_pylist()
+
+
+TEXTS = st.text('ab ,;"\n|é0.\t', min_size=1, max_size=8).filter(str.strip) | st.sampled_from(
+    ["007", "NA", "1e5", "null"]
+)
+
+
+@given(
+    st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=6),
+    st.sampled_from([",", ";", "\t", "jsonl", "json", "xlsx"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_any_rows_come_back_from_any_way_of_saving_them(
+    tmp_path_factory, pairs, form, encoding, ending, titled, packed
+):
+    # Such a cell cannot be told from two rows with bare quotes.
+    assume(form != "\t" or not any({"\t", "\n"} <= set(cell) for pair in pairs for cell in pair))
+    records = [dict(zip("xy", pair, strict=True)) for pair in pairs]
+    if form == "xlsx":
+        content = workbook(a=[*[["A title"], []] * titled, ["x", "y"], *pairs])
+    elif "json" in form:
+        text = json.dumps(records, indent=1) if form == "json" else "\n".join(map(json.dumps, records))
+        content = text.replace("\n", ending).encode(encoding)
+    else:
+        text = "A title\n\n" * titled + table(records, "xy", delimiter=form)
+        content = text.replace("\n", ending).encode(encoding)
+    (file := tmp_path_factory.getbasetemp() / "saved").write_bytes(gzip.compress(content) if packed else content)
+    found = read_table(str(file), Path(), Hints(lambda cell: cell in ("x", "y")))
+    assert (list(zip(found.text(0).to_pylist(), found.text(1).to_pylist(), strict=True)), found.unread) == (pairs, [])

@@ -96,7 +96,7 @@ class Bag:
 
 
 @pytest.fixture(autouse=True)
-def _code(examples_listed_here):
+def _code(child_in_process):
     Path("own.py").write_text(CODE)
 
 

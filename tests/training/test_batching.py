@@ -36,3 +36,12 @@ def test_class_batches_give_most_rows_a_positive_among_many_classes():
     assert sorted(np.concatenate(batches)) == list(range(1010))
     paired = sum((np.bincount(labels[batch])[labels[batch]] > 1).sum() for batch in batches)
     assert paired > 0.7 * len(labels)
+
+
+@given(
+    st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=30), st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=9)
+)
+def test_a_pair_outside_the_rows_makes_no_negative_either(rows, more):
+    for batch in batching.distinct(list(np.array(rows).T), 8, np.random.default_rng(0), list(np.array(more).T)):
+        for first, second in itertools.permutations([rows[at] for at in batch], 2):
+            assert not any((first[0], text) in {*rows, *more} for text in second)

@@ -1,0 +1,165 @@
+"""Finds the header among rows of cells, from a text file or a spreadsheet, and makes a table of them."""
+
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from hptune.config.errors import InputError
+from hptune.data.table import CHUNK, TEXT, Table
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+SAMPLE = 200
+_NUMBER = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")
+
+
+def read_grid(
+    rows: Iterator[Row], origin: str, header: bool | None, is_column_name: Callable[[str], bool], separator: str | None
+) -> Table:
+    """A spreadsheet has no `separator`, and its rows end at their last filled cell."""
+    rows = (row for row in rows if "".join(row[1]).strip())
+    sample = list(itertools.islice(rows, SAMPLE))
+    if not sample:
+        raise InputError(f"{origin}: the file is empty. Check that it is the right one.")
+    if separator is None:
+        widest = max(len(cells) for _, cells in sample)
+        sample = [(line, cells + [""] * (widest - len(cells))) for line, cells in sample]
+        rows = ((line, cells + [""] * (widest - len(cells))) for line, cells in rows)
+
+    table = Table(origin, None, [])
+    start = None if header is False else _header_row(sample, is_column_name)
+    if start is None and header is not False:
+        start = _titles(sample)
+        header = header or _looks_like_header(sample[start:], origin)
+    else:
+        header = start is not None
+    if start:
+        first = "the header is" if header else "the rows begin"
+        table.notices.append(f"{origin}: {first} on line {sample[start][0]}; what stands above is not read.")
+        sample = sample[start:]
+    if header:
+        table.names = names = [cell.strip() for cell in sample.pop(0)[1]]
+        # A separator that ends the header alone makes no column.
+        while not names[-1] and not any(len(cells) >= len(names) for _, cells in sample):
+            names.pop()
+    width = len(table.names) if table.names else Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
+    least = width - _spare_columns(table.names or [""] * width, sample)
+
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    lines = [np.zeros(0, np.int64)]
+    sound = (row for row in itertools.chain(sample, rows) if _is_sound(table, *row, (least, width), separator))
+    while chunk := list(itertools.islice(sound, CHUNK)):
+        lines.append(np.array([line for line, _ in chunk]))
+        for at, column in enumerate(chunks):
+            column.append(pa.array([cells[at] if at < len(cells) else "" for _, cells in chunk], TEXT))
+    table.columns, table.lines = [pa.chunked_array(column, TEXT) for column in chunks], np.concatenate(lines)
+    return table
+
+
+def _spare_columns(names: list[str], sample: list[Row]) -> int:
+    """How many columns at the end are made by separators that close the rows."""
+
+    def spare(at: int) -> bool:
+        return (
+            not names[at] and sum(bool("".join(cells[at : at + 1]).strip()) for _, cells in sample) <= len(sample) / 2
+        )
+
+    return len(list(itertools.takewhile(spare, reversed(range(1, len(names))))))
+
+
+def _is_sound(table: Table, line: int, cells: list[str], widths: tuple[int, int], separator: str | None) -> bool:
+    least, width = widths
+    # A separator inside some cell makes the row longer, and pushes its last cell into a spare column.
+    if len(cells) < least or (len(cells) > width and "".join(cells[least:]).strip()):
+        fix = (
+            f"Complete it, and put text that holds {separator!r} in double quotes." if separator else "Remove the rest."
+        )
+        count = len(cells) if len(cells) < least else len(cells) - _empty_at_end(cells)
+        table.leave_out(line, f"the row has {count} cells, not {least}. {fix}")
+    elif (
+        table.names
+        and cells[0].strip() == table.names[0]
+        and list(map(str.strip, cells[:least])) == table.names[:least]
+    ):
+        table.leave_out(line, "the header stands here again. Remove the line.")
+    else:
+        return True
+    return False
+
+
+def _empty_at_end(cells: list[str]) -> int:
+    return len(list(itertools.takewhile(lambda cell: not cell.strip(), reversed(cells))))
+
+
+def _header_row(sample: list[Row], is_column_name: Callable[[str], bool]) -> int | None:
+    """The first row that names columns, if only titles stand above it."""
+    width = _usual_width(sample)
+    for index, (_, cells) in enumerate(sample[:10]):
+        named = [position for position, cell in enumerate(cells) if is_column_name(cell)]
+        # A class called "question" recurs further down; a column's name does not.
+        recurs = any(later[at : at + 1] == [cells[at]] for at in named for _, later in sample[index + 1 :])
+        short = all(len(cell.split()) <= 3 and not _NUMBER.fullmatch(cell) for cell in cells)
+        alone = _filled(cells) == 1 < width and any(_filled(later) >= width for _, later in sample[index + 1 : 10])
+        if len(named) > 1 or (named and short and not recurs and _filled(cells) >= width - 1 and len(cells) >= width):
+            if not (alone and cells[0].strip()):
+                return index
+        elif _filled(cells) >= width and not any(sum(map(is_column_name, later)) > 1 for _, later in sample[:10]):
+            break
+    return None
+
+
+def _usual_width(sample: list[Row]) -> int:
+    return Counter(_filled(cells) for _, cells in sample).most_common(1)[0][0]
+
+
+def _titles(sample: list[Row]) -> int:
+    """How many rows of one cell stand above a header of unknown names. Above rows of data they may be faulty rows."""
+    width = _usual_width(sample)
+    count = len(list(itertools.takewhile(lambda row: _filled(row[1]) == 1 < width and row[1][0].strip(), sample[:10])))
+    return count if count < len(sample) and _could_be_header(sample[count:]) else 0
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _columns_below(sample: list[Row]) -> list[tuple[str, ...]]:
+    return list(zip(*(cells for _, cells in sample[1:] if len(cells) == len(sample[0][1])), strict=True))
+
+
+def _could_be_header(sample: list[Row]) -> bool:
+    first, columns = sample[0][1], _columns_below(sample)
+    if not columns or any(_NUMBER.fullmatch(cell) or len(cell.split()) > 3 for cell in first):
+        return False
+    return not any(cell and cell in column for cell, column in zip(first, columns, strict=True))
+
+
+def _looks_like_header(sample: list[Row], origin: str) -> bool:
+    """Whether a first row that holds no known column name is a header all the same."""
+    (line, first), columns = sample[0], _columns_below(sample)
+    # pandas numbers the columns that have no names.
+    numbered = [cell.strip() for cell in first if cell.strip()] == list(map(str, range(_filled(first))))
+    if numbered and not all(_NUMBER.fullmatch(column[0]) for column in columns):
+        return True
+    if not _could_be_header(sample):
+        return False
+    if any(name and all(map(_NUMBER.fullmatch, column)) for name, column in zip(first, columns, strict=True)):
+        return True
+    long = [statistics.median(len(cell.split()) for cell in column) > 3 for column in columns]
+    repeating = [len(column) >= 20 and min(Counter(column).values()) > 1 for column in columns]
+    worded = all(re.fullmatch(r"[^\W\d][\w ]*|", cell.strip()) for cell in first)
+    # One word where the other rows have a sentence, beside a class that no other row has.
+    if worded and any(long) and any(repeating) and all(len(c.split()) == 1 for c in itertools.compress(first, long)):
+        return True
+    if not any(long) and not worded:
+        return False
+    raise InputError(
+        f"{origin}:{line}: cannot tell whether this row ({', '.join(first)}) is a header. "
+        "Add `header: true` or `header: false` under `data`."
+    )

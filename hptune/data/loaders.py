@@ -1,0 +1,59 @@
+"""Rows that code hands over: a user's function, or the `datasets` library."""
+
+import inspect
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hptune.config.code import load_object
+from hptune.config.errors import InputError, missing_extra, one_line
+from hptune.data.table import Table
+
+_HUB = re.compile(r"hf:([^/:]+/[^/:]+)(?:/([^:]+))?:(.+)")
+
+
+def read_hub(location: str) -> Table:
+    if not (match := _HUB.fullmatch(location)):
+        raise InputError(f"{location}: write a Hub data set as hf:OWNER/NAME:SPLIT or hf:OWNER/NAME/CONFIG:SPLIT.")
+    try:
+        import datasets
+    except ImportError:
+        raise missing_extra(location, "hub") from None
+    datasets.disable_progress_bars()
+    try:
+        return _from_object(datasets.load_dataset(match[1], match[2], split=match[3]), location)
+    except Exception as error:
+        raise InputError(f"{location}: cannot load it: {one_line(error)} Check the name and the split.") from None
+
+
+def call_loader(reference: str, folder: Path, split: str) -> Table:
+    loader = load_object(reference, folder)
+    try:
+        rows = loader(split=split) if "split" in inspect.signature(loader).parameters else loader()
+        return _from_object(rows, reference)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{reference}: the loader raised {one_line(error)}. Fix that and run again.") from error
+
+
+def _from_object(rows: Any, origin: str) -> Table:
+    if isinstance(rows, pa.Table):
+        return Table.from_arrow(rows, origin)
+    if hasattr(rows, "with_format") and not isinstance(rows, Mapping):
+        return Table.from_arrow(rows.with_format("arrow")[:], origin)
+    if hasattr(rows, "to_dict") and hasattr(rows, "columns"):
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    elif isinstance(rows, Mapping):
+        if len({len(column) for column in rows.values()}) > 1:
+            raise InputError(f"{origin}: the columns it returned differ in length. Return the rows of one split.")
+        rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+    if not isinstance(rows, Iterable) or isinstance(rows, str):
+        raise InputError(
+            f"{origin}: it returned {type(rows).__name__}. Return a list of dicts, a dict of columns, "
+            "a DataFrame, an Arrow table or a datasets.Dataset."
+        )
+    return Table.from_records(enumerate(rows, 1), origin)

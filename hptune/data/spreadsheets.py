@@ -1,0 +1,70 @@
+"""A sheet of an xlsx workbook."""
+
+import datetime
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import openpyxl
+
+from hptune.config.errors import InputError, one_line, suggestion
+from hptune.data.grid import Row, read_grid
+from hptune.data.table import Table
+
+
+def read_workbook(
+    raw: bytes, origin: str, sheet: str | None, header: bool | None, is_column_name: Callable[[str], bool]
+) -> Table:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
+            return read_grid(_rows(_chosen(book, sheet, origin)), origin, header, is_column_name, None)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{origin}: this is no xlsx workbook, or a damaged one ({one_line(error)}). "
+            "If it is an archive, unpack it; otherwise save it as xlsx or CSV."
+        ) from None
+
+
+def _chosen(book: Any, name: str | None, origin: str) -> Any:
+    if name is not None:
+        if name not in book.sheetnames:
+            raise InputError(f"{origin}: no sheet is named {name}. {suggestion(name, book.sheetnames)}")
+        return book[name]
+    filled = [each for each in book.worksheets if each.sheet_state == "visible" and any(own for _, own in _rows(each))]
+    if len(filled) > 1:
+        raise InputError(
+            f"{origin}: several sheets hold rows: {', '.join(each.title for each in filled)}. "
+            f"Choose one under `data`, as in `sheet: {filled[0].title}`."
+        )
+    return (filled or book.worksheets)[0]
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    # Some programs state a size that is too small, and the rows past it would go unread.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = list(map(_text, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, str):
+        # Excel stores a control character as _x000D_ and the like.
+        return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
+        return f"{value:0{len(cell.number_format)}}"
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,86 @@
+"""The `parameters` of a W&B sweep."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_SPREAD = 3
+"""How many standard deviations of a normal distribution the range covers on each side."""
+_KEYS = ("value", "values", "distribution", "min", "max", "q", "mu", "sigma", "a", "b", "probabilities")
+
+
+def flattened(parameters: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, written in parameters.items():
+        if isinstance(written, dict) and isinstance(written.get("parameters"), dict):
+            yield from flattened(written["parameters"], f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", written
+
+
+def converted(written: Any, notes: list[str]) -> Any:
+    """A parameter as hptune writes it. What changes is added to `notes`; what cannot be had raises ValueError."""
+    if not isinstance(written, dict):
+        raise ValueError("it has no value, values or distribution")
+    notes += [f"the key {key} is unknown" for key in written if key not in _KEYS]
+    if "value" in written:
+        return _as_passed(written["value"])
+    if "values" in written:
+        if not isinstance(written["values"], list):
+            raise ValueError("its values are no list")
+        choices = list({repr(value): value for value in map(_as_passed, written["values"])}.values())
+        if "probabilities" in written or len(choices) < len(written["values"]):
+            notes.append("its values are not weighted")
+        return {"choices": choices}
+    try:
+        return _range(written, notes)
+    except KeyError as error:
+        raise ValueError(f"it lacks {error}") from None
+    except (TypeError, ArithmeticError):
+        raise ValueError("its bounds are no usable numbers") from None
+
+
+def _as_passed(value: Any) -> Any:
+    """W&B writes values as Python prints them, and hptune as JSON. As text, they reach the program unchanged."""
+    return str(value) if value is None or isinstance(value, bool | list | dict) else value
+
+
+def _range(written: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    whole = all(type(written.get(key)) is int for key in ("min", "max"))
+    full = str(written.get("distribution") or ("int_uniform" if whole else "uniform"))
+    name = full.removeprefix("q_")
+    if name in ("normal", "log_normal"):
+        mean, deviation = written.get("mu", 0.0), written.get("sigma", 1.0)
+        low, high = mean - _SPREAD * deviation, mean + _SPREAD * deviation
+        notes.append(f"{full} became a range of {_SPREAD} sigma to each side")
+    elif name == "beta":
+        low, high = 0.0, 1.0
+        notes.append(f"{full} became an even range")
+    elif name.removesuffix("_values") in ("int_uniform", "uniform", "log_uniform", "inv_log_uniform"):
+        low, high = written["min"], written["max"]
+    else:
+        raise ValueError(f"the distribution {full} is unknown")
+    if name == "int_uniform":
+        return {"low": int(low), "high": int(high)}
+    if name == "inv_log_uniform":
+        low, high = -high, -low
+    low, high = float(low), float(high)
+    if "log" in name and not name.endswith("_values"):
+        low, high = (float(f"{math.exp(exponent):.12g}") for exponent in (low, high))
+    if name == full:
+        return {"low": low, "high": high, **({"log": True} if "log" in name else {})}
+    return _quantized(low, high, written.get("q", 1), "log" in name, notes)
+
+
+def _quantized(low: float, high: float, q: float, log: bool, notes: list[str]) -> dict[str, Any]:
+    """W&B rounds a draw to the nearest multiple of q."""
+    kind = int if q == int(q) else float
+    first, last = (round(bound / q) for bound in (low, high))
+
+    def point(multiple: int) -> Any:
+        return kind(float(f"{multiple * q:.12g}"))
+
+    if log and q == 1 and first > 0:
+        return {"low": first, "high": last, "log": True}
+    if log:
+        notes.append(f"its steps of {q:g} are searched evenly, because a range cannot have both steps and a log scale")
+    return {"low": point(first), "high": point(last), "step": kind(q)}
