@@ -10,7 +10,7 @@ from typing import Any
 from hptune.api.target import Target
 from hptune.artifacts.store import MANIFEST, ArtifactStore, Damaged
 from hptune.config.errors import HptuneError, InputError
-from hptune.config.study import TASKS
+from hptune.config.study_keys import TASKS
 from hptune.objective import recipe_of
 from hptune.reporting.model_card import fixed_study, model_card
 from hptune.reporting.status import status

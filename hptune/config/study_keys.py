@@ -1,6 +1,7 @@
 """What can be checked of a study file before its data is read."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from hptune.config.aliases import ALIASED_TASKS, ALIASES, NEAR_NAMES
 from hptune.config.classification import CLASSIFICATION, MULTITASK
@@ -33,7 +34,7 @@ def read_spec(document: Document) -> tuple[StudySpec, TaskDescription]:
 
 def sound_part(document: Document, faults: Faults) -> tuple[StudySpec, TaskDescription, set[str]]:
     """The study without its faulty keys, and their names, so that the rest can be checked in the same go."""
-    values, faulty = {}, set()
+    values, faulty = dict[str, Any](), set[str]()
     for key in document.values:
         faulty.add(str(key))
         with faults.noted():

@@ -48,12 +48,11 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
         draft.comments["data", "score_range"] = "training sees it as 0 to 1"
     draft.values |= {"task": task, "data": keys}
     shape, held_out = data.shapes["train"].name, not keys.keys() & {"validation", "beir"}
-    draft.comments |= {
-        ("task",): f"the data holds {shape}",
-        ("data", "validation"): "chooses the best trial",
-        ("data", "test"): "scored at the end, never used to choose",
-        **({("data", "train"): "a tenth is held out, unless you add `validation: FILE`"} if held_out else {}),
-    }
+    draft.comments["task",] = f"the data holds {shape}"
+    draft.comments["data", "validation"] = "chooses the best trial"
+    draft.comments["data", "test"] = "scored at the end, never used to choose"
+    if held_out:
+        draft.comments["data", "train"] = "a tenth is held out, unless you add `validation: FILE`"
     roles = (f"{role} = {'column ' * isinstance(own, int)}{own}" for role, own in data.columns.items())
     rows = (
         f"{split} {len(own):,} ({keys.get(split, keys.get('beir', 'held out'))})" for split, own in data.splits.items()
