@@ -3,7 +3,8 @@
     HPTUNE_DATA=/path/to/data python -m benchmarks.search [--rows 5749] [--validation 1500] [--seed 0]
 
 hptune runs a study file with no `params` and no `search`. The stock side has the same space and the same first trial,
-with Optuna's default sampler and pruner. The mark is the lower of the searches' best scores.
+with Optuna's default sampler and pruner. Each has its default precision, which for the stock side is fp32.
+The mark is the lower of the searches' best scores.
 """
 
 import argparse

@@ -3,7 +3,8 @@
     HPTUNE_DATA=/path/to/data python -m benchmarks.speed [WORKLOAD ...] [--rounds 3] [--record FILE]
 
 Both sides get the same rows, settings, threads and evaluations, and each round has its own seed. Run it on an idle
-machine. With --record, finished runs are kept in that file and are not made again.
+machine. With --record, finished runs are kept in that file and are not made again, so use one file for one
+version of the code.
 """
 
 import argparse
@@ -56,7 +57,6 @@ def one_run(workload, precision, seed, side):
         study = workloads.study(workload, folder, precision, seed)
         result = measure(side, study, folder)
         trials = result.pop("trials")
-        result["trial"] = median(trial["seconds"] for trial in trials)
         result["score"] = (min if study["metric"] == "loss" else max)(trial["value"] for trial in trials)
         if side == "hptune":
             rate = median(trial["usage"]["tokens_per_second"] for trial in trials) * flops_per_token(study)
@@ -68,8 +68,10 @@ def report(runs, workload, precisions):
     def each(side, key, precision):
         return [run[key] for (*own, _, whose), run in runs.items() if (*own, whose) == (workload, precision, side)]
 
-    def ratio(side, key, theirs, ours):
-        return median(a / b for a, b in zip(each(side, key, theirs), each("hptune", key, ours), strict=False))
+    def ratio(side, theirs, ours):
+        return median(
+            a / b for a, b in zip(each(side, "seconds", theirs), each("hptune", "seconds", ours), strict=False)
+        )
 
     print(f"\n{workload}")
     for precision in precisions:
@@ -80,11 +82,10 @@ def report(runs, workload, precisions):
                 rate, peak = (median(each(side, key, precision)) for key in ("gflops", "peak_gflops"))
                 verdict = f"steps run at {rate:.0f} of {peak:.0f} GFLOP/s ({rate / peak:.0%})"
             else:
-                whole, trial = (ratio(side, key, precision, precision) for key in ("seconds", "trial"))
-                verdict = f"hptune is {whole:.2f}x as fast ({trial:.2f}x for a trial alone)"
+                verdict = f"hptune is {ratio(side, precision, precision):.2f}x as fast"
             print(f"  {precision} {side:8}{seconds:6.0f} s {memory:6.0f} MiB  score {scores}  {verdict}")
     if {"fp32", auto := Hardware.resolve("cpu", "auto").precision} <= set(precisions):
-        print(f"  defaults (stock fp32, hptune {auto}): {ratio('stock', 'seconds', 'fp32', auto):.2f}x")
+        print(f"  defaults (stock fp32, hptune {auto}): {ratio('stock', 'fp32', auto):.2f}x")
 
 
 def main():

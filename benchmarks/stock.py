@@ -144,7 +144,6 @@ def main():
     finished = []
 
     def objective(trial):
-        start = time.time()
         params = {name: _suggested(trial, name, written) for name, written in study["params"].items()}
         transformers.set_seed(search["seed"])
         options = {
@@ -169,7 +168,7 @@ def main():
         trainer, key = build(study, params, *splits, options)
         trainer.add_callback(reporting := Reporting(trial, key))
         trainer.train()
-        finished.append({"value": best(reporting.scores), "seconds": time.time() - start, "ended": time.time()})
+        finished.append({"value": best(reporting.scores), "ended": time.time()})
         return finished[-1]["value"]
 
     grid = {name: own["choices"] for name, own in study["params"].items() if isinstance(own, dict) and "choices" in own}

@@ -55,7 +55,7 @@ WORKLOADS = {
     ),
     "sick": (
         *("seq2seq", entailments, 1536, 250, "exact_match"),
-        {"model": "google-t5/t5-small", "lr": 3e-4, "batch_size": 16},
+        {"model": "google-t5/t5-small", "lr": 3e-4, "batch_size": 16, "generation.batch_size": 32},
     ),
     "completions": (
         *("causal_lm", completions, 768, 250, "loss"),

@@ -1,6 +1,7 @@
 """Writes a first study file. It is checked as `run` would check it, and written only if it passes."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from hptune.config import yaml_text
 from hptune.config.document import Document
 from hptune.config.errors import InputError
 from hptune.config.paths import local_path
-from hptune.drafting.debeir import carry_debeir
+from hptune.drafting.debeir import DEBEIR_KEYS, carry_debeir
 from hptune.drafting.draft import Draft
 from hptune.drafting.from_data import add_data
 from hptune.drafting.spaces import add_search, keep_what_works
@@ -51,6 +52,10 @@ def _read_search(config: Path) -> dict[str, Any]:
         raise InputError(f"{config}: this is neither a W&B sweep nor DeBEIR's hyperparameters. Check the path.")
     if not is_sweep(values) and values.keys() & {"program", "method", "parameters"}:
         raise InputError(f"{config}: the sweep has no `parameters`. Add them.")
+    if not is_sweep(values) and not values.keys() & DEBEIR_KEYS:
+        raise InputError(
+            f"{config}: it has neither a W&B sweep's `parameters` at its top, nor any of DeBEIR's keys, such as `lr`."
+        )
     return {str(key): value for key, value in values.items()}
 
 
@@ -91,7 +96,8 @@ def _write(text: str, to: Path) -> None:
             document.move_to_its_folder()
             prepare(document, ())
         except InputError as error:
-            raise InputError(f"Nothing was written, because the study would be refused:\n{error}") from None
+            why = re.sub(r"(?m)^the study(:\d+)?: ", "", str(error))
+            raise InputError(f"Nothing was written, because the study would be refused:\n{why}") from None
         with to.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:

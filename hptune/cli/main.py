@@ -115,7 +115,7 @@ def init(
         "test": test,
         "sheet": sheet,
         "columns": _roles(columns),
-        "template": template,
+        "template": template and template.replace("\\n", "\n").replace("\\t", "\t"),
     }
     keys |= {"label_separator": label_separator, "skip_bad_rows": skip_bad_rows}
     given = {key: value for key, value in keys.items() if value} | ({} if header is None else {"header": header})

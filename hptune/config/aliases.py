@@ -25,6 +25,13 @@ NEAR_NAMES = {
     **dict.fromkeys(("betas", "adam_beta1", "adam_beta2"), "optimizer.betas"),
 }
 """Names that are only suggested, because their values are written in another way or their meaning is less certain."""
+ELSEWHERE = {
+    **dict.fromkeys(("fp16", "bf16"), "`precision`, at the top of the file"),
+    **dict.fromkeys(("seed", "n_trials", "trials"), "a key under `search`: `seed` or `trials`"),
+    "output_dir": "`output`, at the top of the file",
+    "metric_for_best_model": "`metric`, at the top of the file",
+}
+"""A trainer's arguments that are no parameters here."""
 ALIASED_TASKS = ("embedding", "classification", "multitask", "seq2seq", "causal_lm", "torch")
 """Any other task's parameters are the user's own, under the user's names."""
 

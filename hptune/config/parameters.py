@@ -1,5 +1,6 @@
 """What the parameters of the shared training loop may be."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -33,10 +34,14 @@ class Parameter:
 
     def convert(self, value: Any) -> Any:
         """The value in this parameter's own type, or ValueError."""
-        if value is None and self.optional:
+        if self.optional and value in (None, "None"):
             return None
         if self.read:
             return self.read(value)
+        if isinstance(value, list):
+            raise ValueError(
+                f"should be one value. To search these, write `{{choices: {json.dumps(value, default=str)}}}`."
+            )
         if self.kind is bool:
             if not isinstance(value, bool):
                 raise ValueError(f"should be true or false, not {value!r}.")

@@ -98,6 +98,8 @@ def parse_space(
 def _branch(name: str, entry: dict[str, Any], known: Mapping[str, Parameter]) -> Branch:
     allowed = _CHOICE_KEYS if "choices" in entry else _FIXED_KEYS if "value" in entry else _RANGE_KEYS
     if unknown := [key for key in entry if key not in allowed]:
+        if ":" in str(unknown[0]):
+            raise ValueError(f"has the key {unknown[0]}. Put a space after the colon.")
         options = allowed if "low" in entry or allowed is not _RANGE_KEYS else (*allowed, "choices", "value")
         raise ValueError(f"cannot have the key {unknown[0]} here. {suggestion(unknown[0], options)}")
     parameter = known.get(name)

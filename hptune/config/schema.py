@@ -16,8 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from hptune.config.aliases import ALIASES
 from hptune.config.document import Document
 from hptune.config.errors import refuse, suggestion
+from hptune.config.parameters import LOOP_PARAMETERS
 
 Split = Literal["train", "validation", "test"]
 Direction = Literal["maximize", "minimize"]
@@ -25,6 +27,7 @@ Direction = Literal["maximize", "minimize"]
 DEFAULT_TRIALS = 20
 SAMPLER_NAMES = ("tpe", "random", "grid", "qmc", "cmaes", "gp", "nsga2")
 PRUNER_NAMES = ("promote", "median", "percentile", "hyperband", "halving", "none")
+_USUAL_PARAMETERS = ("model", *LOOP_PARAMETERS, *ALIASES)
 _BEIR_KEYS = ("beir", "max_rows", "seed")
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d|$)\s*"
@@ -246,6 +249,9 @@ def _explain(model: type[BaseModel], error: Any) -> str:
     if error["type"] == "missing":
         return f"{key} is missing. Add it."
     if error["type"] == "extra_forbidden":
+        sections = {"search": SearchSpec.model_fields, "data": DataSpec.model_fields, "params": _USUAL_PARAMETERS}
+        if home := next((name for name, keys in sections.items() if key in keys), None):
+            return f"{key} is not a key at the top of a study file. Indent it under `{home}:`."
         for name in error["loc"][:-1]:
             if name in model.model_fields:
                 annotation: Any = model.model_fields[name].annotation

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hptune.config.aliases import ALIASED_TASKS, ALIASES, NEAR_NAMES
+from hptune.config.aliases import ALIASED_TASKS, ALIASES, ELSEWHERE, NEAR_NAMES
 from hptune.config.classification import CLASSIFICATION, MULTITASK
 from hptune.config.code import is_reference
 from hptune.config.document import Document
@@ -67,6 +67,8 @@ def _unknown(key: str, task: TaskDescription) -> str | None:
 
     if known(key):
         return None
+    if key in ELSEWHERE:
+        return f"is not a parameter. Here it is {ELSEWHERE[key]}."
     others = {name: own for name, own in {**ALIASES, **NEAR_NAMES}.items() if known(own)}
     if key in ALIASES and key in others and task.name in ALIASED_TASKS:
         return f"is another name for {ALIASES[key]}, which is set too. Keep one."

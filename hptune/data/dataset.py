@@ -275,7 +275,8 @@ def _unusable(data: Dataset, split: str) -> str | None:
     if shape.target:
         counts = pc.value_counts(rows[shape.target]).field("counts").to_numpy()
         if len(counts) < 2:
-            return f"every row's {shape.target} is {rows[shape.target][0]}, so nothing tells rows apart. {more}"
+            fix = "Give labelled rows." if rows[shape.target][0].as_py() in (-1, "-1") else more
+            return f"every row's {shape.target} is {rows[shape.target][0]}, so nothing tells rows apart. {fix}"
         if shape.classed and shape.compared and counts.max() < 2:
             return f"no class has two rows, so no two texts belong together. {more}"
     elif shape.compared and "negative" not in shape.roles and (split == "train" or data.corpus is None):

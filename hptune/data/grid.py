@@ -28,15 +28,13 @@ def read_grid(
     if not sample:
         raise InputError(f"{origin}: the file is empty. Check that it is the right one.")
     if separator is None:
-        widest = max(len(cells) for _, cells in sample)
-        sample = [(line, cells + [""] * (widest - len(cells))) for line, cells in sample]
-        rows = ((line, cells + [""] * (widest - len(cells))) for line, cells in rows)
+        sample, rows = _trimmed(sample, rows)
 
     table = Table(origin, None, [])
     start = None if header is False else _header_row(sample, is_column_name)
     if start is None and header is not False:
         start = _titles(sample)
-        header = header or _looks_like_header(sample[start:], origin)
+        header = header or _looks_like_header(sample[start:], origin, is_column_name)
     else:
         header = start is not None
     if start:
@@ -53,13 +51,24 @@ def read_grid(
 
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     lines = [np.zeros(0, np.int64)]
-    sound = (row for row in itertools.chain(sample, rows) if _is_sound(table, *row, (least, width), separator))
+    sound = (row for row in itertools.chain(sample, rows) if _is_sound(table, *row, least, separator))
     while chunk := list(itertools.islice(sound, CHUNK)):
         lines.append(np.array([line for line, _ in chunk]))
         for at, column in enumerate(chunks):
             column.append(pa.array([cells[at] if at < len(cells) else "" for _, cells in chunk], TEXT))
     table.columns, table.lines = [pa.chunked_array(column, TEXT) for column in chunks], np.concatenate(lines)
     return table
+
+
+def _trimmed(sample: list[Row], rest: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
+    """A sheet's rows, from its first column that is used to its last."""
+    first = min(next(at for at, cell in enumerate(cells) if cell.strip()) for _, cells in sample)
+    last = max(len(cells) for _, cells in sample)
+
+    def trimmed(row: Row) -> Row:
+        return row[0], (row[1] + [""] * (last - len(row[1])))[first:]
+
+    return list(map(trimmed, sample)), map(trimmed, rest)
 
 
 def _spare_columns(names: list[str], sample: list[Row]) -> int:
@@ -73,14 +82,12 @@ def _spare_columns(names: list[str], sample: list[Row]) -> int:
     return len(list(itertools.takewhile(spare, reversed(range(1, len(names))))))
 
 
-def _is_sound(table: Table, line: int, cells: list[str], widths: tuple[int, int], separator: str | None) -> bool:
-    least, width = widths
-    # A separator inside some cell makes the row longer, and pushes its last cell into a spare column.
-    if len(cells) < least or (len(cells) > width and "".join(cells[least:]).strip()):
-        fix = (
-            f"Complete it, and put text that holds {separator!r} in double quotes." if separator else "Remove the rest."
-        )
+def _is_sound(table: Table, line: int, cells: list[str], least: int, separator: str | None) -> bool:
+    # A separator inside some cell pushes the row's last cell into a spare column.
+    if len(cells) < least or (separator and "".join(cells[least:]).strip()):
         count = len(cells) if len(cells) < least else len(cells) - _empty_at_end(cells)
+        fix = f"Put text that holds {separator!r} in double quotes" if count > least else "Complete it"
+        fix += ", or name the last column." if least < count <= len(table.names or ()) else "."
         table.leave_out(line, f"the row has {count} cells, not {least}. {fix}")
     elif (
         table.names
@@ -122,7 +129,8 @@ def _titles(sample: list[Row]) -> int:
     """How many rows of one cell stand above a header of unknown names. Above rows of data they may be faulty rows."""
     width = _usual_width(sample)
     count = len(list(itertools.takewhile(lambda row: _filled(row[1]) == 1 < width and row[1][0].strip(), sample[:10])))
-    return count if count < len(sample) and _could_be_header(sample[count:]) else 0
+    short = count < len(sample) and all(len(cell.split()) <= 3 for cell in sample[count][1])
+    return count if short and _could_be_header(sample[count:]) else 0
 
 
 def _filled(cells: list[str]) -> int:
@@ -135,13 +143,13 @@ def _columns_below(sample: list[Row]) -> list[tuple[str, ...]]:
 
 def _could_be_header(sample: list[Row]) -> bool:
     first, columns = sample[0][1], _columns_below(sample)
-    if not columns or any(_NUMBER.fullmatch(cell) or len(cell.split()) > 3 for cell in first):
+    if not columns or any(map(_NUMBER.fullmatch, first)):
         return False
     return not any(cell and cell in column for cell, column in zip(first, columns, strict=True))
 
 
-def _looks_like_header(sample: list[Row], origin: str) -> bool:
-    """Whether a first row that holds no known column name is a header all the same."""
+def _looks_like_header(sample: list[Row], origin: str, is_column_name: Callable[[str], bool]) -> bool:
+    """Whether a first row that is no plain list of known names is a header all the same."""
     (line, first), columns = sample[0], _columns_below(sample)
     # pandas numbers the columns that have no names.
     numbered = [cell.strip() for cell in first if cell.strip()] == list(map(str, range(_filled(first))))
@@ -149,17 +157,22 @@ def _looks_like_header(sample: list[Row], origin: str) -> bool:
         return True
     if not _could_be_header(sample):
         return False
-    if any(name and all(map(_NUMBER.fullmatch, column)) for name, column in zip(first, columns, strict=True)):
-        return True
-    long = [statistics.median(len(cell.split()) for cell in column) > 3 for column in columns]
-    repeating = [len(column) >= 20 and min(Counter(column).values()) > 1 for column in columns]
+    filled = [
+        [cell for cell in column if cell.strip()] if name.strip() else []
+        for name, column in zip(first, columns, strict=True)
+    ]
+    above_numbers = any(own and sum(bool(_NUMBER.fullmatch(cell)) for cell in own) >= 0.9 * len(own) for own in filled)
+    above_classes = any(len(own) >= 20 and len(set(own)) <= len(own) / 5 for own in filled)
+    sentences = [statistics.median(len(cell.split()) for cell in column) > 3 for column in columns]
+    named, short = any(map(is_column_name, first)), all(len(cell.split()) <= 3 for cell in first)
     worded = all(re.fullmatch(r"[^\W\d][\w ]*|", cell.strip()) for cell in first)
-    # One word where the other rows have a sentence, beside a class that no other row has.
-    if worded and any(long) and any(repeating) and all(len(c.split()) == 1 for c in itertools.compress(first, long)):
+    single_words = any(sentences) and all(len(cell.split()) == 1 for cell in itertools.compress(first, sentences))
+    if (above_numbers and (short or named)) or (above_classes and (named or (worded and single_words))):
         return True
-    if not any(long) and not worded:
+    if not (above_numbers or above_classes or named or (short and (worded or any(sentences)))):
         return False
+    shown = ", ".join(cell[:40] for cell in first)
     raise InputError(
-        f"{origin}:{line}: cannot tell whether this row ({', '.join(first)}) is a header. "
+        f"{origin}:{line}: cannot tell whether this row ({shown}) is a header. "
         "Add `header: true` or `header: false` under `data`."
     )

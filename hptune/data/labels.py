@@ -104,7 +104,22 @@ def doubts(table: Table, position: int, meant: bool) -> list[str]:
                     f"{table.origin}: {cell!r} is read as one class. "
                     f'If it is several labels, add `label_separator: "{separator}"` under `data`.'
                 ]
-    return []
+    return _stray_classes(table, position)
+
+
+def _stray_classes(table: Table, position: int) -> list[str]:
+    """Such as a second header, a row of totals, or the mark of a row that nobody labelled."""
+    column = pc.utf8_lower(pc.utf8_trim_whitespace(table.text(position)))
+    counts = {own["values"]: own["counts"] for own in pc.value_counts(column).to_pylist() if own["values"]}
+    if {"-1", "0", "1", "2"} <= counts.keys() and "-2" not in counts:
+        return [f"{table.origin}: -1 is read as a class. If it marks rows without a label, remove them."]
+    usual = [count for count in counts.values() if count > 1]
+    lone = [label for label, count in counts.items() if count == 1 and usual and np.median(usual) >= 10]
+    places = [table.place(pc.index(column, label).as_py()) for label in lone[:SHOWN]]
+    return [
+        f"{place}: no other row has the class {label[:40]!r}. Check the row."
+        for place, label in zip(places, lone, strict=False)
+    ]
 
 
 def class_counts(rows: pa.Table, shape: Shape) -> Counter[str]:

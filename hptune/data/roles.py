@@ -15,15 +15,20 @@ _USUAL_NAMES = {
     "anchor": "query question",
     "positive": "pos answer passage document doc context text",
     "negative": "neg hardnegative",
-    "score": "similarity similarityscore relatedness relatednessscore",
+    "score": "similarity similarityscore relatedness relatednessscore relevance",
     "label": "labels category categories class intent isduplicate sentiment tags target",
     "source": "input prompt instruction question src article document text",
     "target": "output completion response answer tgt summary translation",
 }
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
+_GRADES = set("2345")
 _LONGEST_NAME = 1000
 _NO, _YES = {"0", "0.0", "false", "no"}, {"1", "1.0", "true", "yes"}
 _KNOWN = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
+
+
+class NoRoles(InputError):
+    """The columns' names fit no shape."""
 
 
 def plain_name(name: str) -> str:
@@ -64,7 +69,7 @@ def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[
         raise InputError(f"{table.origin}: the columns can be read in several ways. Under `data`, add {options}.")
     holds = f"the columns are {', '.join(table.names)}" if table.names else "there is no header"
     example = ", ".join(f"{role}: {table.name(at)}" for at, role in enumerate(shapes[0].roles[: len(table.columns)]))
-    raise InputError(
+    raise NoRoles(
         f"{table.origin}: cannot tell the columns' roles: {holds}. Name them under `data`, as in "
         f"`columns: {{{example}}}`. The roles that go together: {'; '.join(', '.join(s.roles) for s in shapes)}."
     )
@@ -81,12 +86,12 @@ def refuse_overlooked(table: Table, shape: Shape, positions: Mapping[str, int]) 
             shape.roles == ("anchor", "positive")
             and not is_index(table.name(at))
             and cells & _NO
-            and cells <= _NO | _YES
+            and cells <= _NO | _YES | _GRADES
         ):
             raise InputError(
-                f"{table.origin}: column {table.name(at)} looks like a 0/1 label, "
-                "and pairs labelled 0 are no positives. "
-                f"Under data.columns, add `label: {table.name(at)}`, or `label: null` if it is none."
+                f"{table.origin}: column {table.name(at)} looks like a {'grade' if cells & _GRADES else '0/1 label'}, "
+                "and pairs labelled 0 are no positives. Under data.columns, add "
+                f"`{'score' if cells & _GRADES else 'label'}: {table.name(at)}`, or `label: null` if it is none."
             )
         first = plain_name(str(table.name(positions[shape.roles[0]])))
         asks = shape.roles == ("text", "label") and first in _USUAL_NAMES["anchor"].split()
@@ -138,5 +143,8 @@ def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, in
     for role, found in candidates.items():
         if len(found) > 1:
             names = " and ".join(str(table.name(at)) for at in found)
-            raise InputError(f"{table.origin}: {names} could each be the {role}. Choose with `data.columns.{role}`.")
+            both = ", or join them with `data.template`" * (role == "source")
+            raise InputError(
+                f"{table.origin}: {names} could each be the {role}. Choose with `data.columns.{role}`{both}."
+            )
     return {role: found[0] for role, found in candidates.items()}

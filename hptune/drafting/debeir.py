@@ -5,6 +5,7 @@ from typing import Any
 
 from hptune.drafting.draft import Draft
 
+DEBEIR_KEYS = {"lr", "warmup_steps", "optimizer", "scheduler", "model_name", "batch_size", "epochs", "loss_fn"}
 _NAMES = {"model_name": "model", "loss_fn": "loss"}
 _NO_WARM_UP, _RESTARTS = "constantlr", "warmupcosinewithhardrestarts"
 _SCHEDULERS = {
@@ -42,11 +43,7 @@ def _searched(key: str, written: dict[str, Any], draft: Draft) -> dict[str, Any]
     kind = written["type"]
     if unknown := [str(name) for name in written if name not in ("type", *_ARGUMENTS[kind])]:
         draft.not_carried.append(f"{key}: {kind} takes no {' or '.join(unknown)}, so that is left out.")
-    given = {
-        name: written[name]
-        for name in _ARGUMENTS[kind]
-        if written.get(name) not in (None, False) or (written.get(name) == 0 and name != "log")
-    }
+    given = {name: written[name] for name in _ARGUMENTS[kind] if written.get(name) is not None}
     if "q" in given:
         given["step"] = given.pop("q")
     if kind == "int" and key not in ("epochs", "batch_size", "warmup_steps") and not given.get("log"):

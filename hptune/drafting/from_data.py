@@ -22,6 +22,7 @@ _FLAGS = {
     r"`label: null`": "--columns label=",
     r"`data\.columns\.(\w+)`": r"--columns \1=NAME",
     r"`(label|score): ([^`]+)`": r"--columns '\1=\2'",
+    r"`data\.template`": "--template",
     r"`sheet: ([^`]+)`": r"--sheet '\1'",
     r"`label_separator(: [^`]+)?`": "--label-separator",
     r"give `data\.validation` a file of its own": "name a validation file with --validation",
@@ -58,6 +59,7 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
         f"{split} {len(own):,} ({keys.get(split, keys.get('beir', 'held out'))})" for split, own in data.splits.items()
     )
     draft.said += [f"Task:    {task}, on {shape}", f"Columns: {', '.join(roles)}", f"Rows:    {', '.join(rows)}", how]
+    draft.said[-1:-1] = [f"Scores:  {low:g} to {high:g}"] * bool(scores)
     draft.said += [f"Note: {_with_flags(notice)}" for notice in data.notices]
     return data
 
@@ -73,7 +75,7 @@ def _with_flags(text: str) -> str:
 
 
 def _infer_roles(keys: dict[str, Any], task: str | None) -> tuple[str, str]:
-    """Adds `header` and `columns`. Returns the task, and what it went by."""
+    """Adds `columns`. Returns the task, and what it went by."""
     spec = DataSpec(**keys)
     given = {role: name for role, name in spec.columns.items() if name is not None}
     prose = {None: None, "causal_lm": True}.get(task, False)
@@ -82,11 +84,9 @@ def _infer_roles(keys: dict[str, Any], task: str | None) -> tuple[str, str]:
         return "causal_lm", "It reads as running text. If it is a table, add --header or --no-header."
     if not len(table.lines):
         refuse(table.faults() or [f"{table.origin}: there are no rows. Check that it is the right file."])
-    if table.names is None:
-        keys["header"] = False
     if spec.template:
         return task or "seq2seq", "The template makes the source."
-    reading, names = infer(table, task, given), table.names or []
+    reading, names = infer(table, task, spec.columns), table.names or []
     columns = {
         role: names[at] if names and names[at] and names.count(names[at]) == 1 else at
         for role, at in reading.positions.items()

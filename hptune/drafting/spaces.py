@@ -32,6 +32,8 @@ def add_search(data: DataFacts, draft: Draft) -> None:
     added = {name: study.params[name] for name in _SHOWN if name in study.params and name not in carried}
     if imported:
         draft.comments |= {("params", name): "hptune's default" for name in added}
+        if "optimizer" in carried:
+            draft.said.append("Note: `hptune check` looks the optimizers' names up in torch.")
         if searched := [branch.name for branch in study.space.searched if branch.name in added]:
             draft.said.append(f"Note: no range was carried over, so hptune's own are searched: {', '.join(searched)}.")
     params = {**added, **carried}

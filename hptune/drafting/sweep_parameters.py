@@ -6,7 +6,8 @@ from typing import Any
 
 _SPREAD = 3
 """How many standard deviations of a normal distribution the range covers on each side."""
-_KEYS = ("value", "values", "distribution", "min", "max", "q", "mu", "sigma", "a", "b", "probabilities")
+_FINE_STEPS = 100
+_YAML_SWITCHES = ("yes", "no", "on", "off")
 
 
 def flattened(parameters: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -21,7 +22,13 @@ def converted(written: Any, notes: list[str]) -> Any:
     """A parameter as hptune writes it. What changes is added to `notes`; what cannot be had raises ValueError."""
     if not isinstance(written, dict):
         raise ValueError("it has no value, values or distribution")
-    notes += [f"the key {key} is unknown" for key in written if key not in _KEYS]
+    notes += [f"its {key} is not used" for key in written if key not in _used_keys(written)]
+    listed = written.get("values") if isinstance(written.get("values"), list) else [written.get("value")]
+    for text in (value for value in listed or () if isinstance(value, str)):
+        if text.lower() in _YAML_SWITCHES:
+            notes.append(f"{text} is passed as that word. If it means true or false, write that")
+        elif "${" in text:
+            notes.append(f"hptune fills {text} in from the environment")
     if "value" in written:
         return _as_passed(written["value"])
     if "values" in written:
@@ -37,6 +44,14 @@ def converted(written: Any, notes: list[str]) -> Any:
         raise ValueError(f"it lacks {error}") from None
     except (TypeError, ArithmeticError):
         raise ValueError("its bounds are no usable numbers") from None
+
+
+def _used_keys(written: Mapping[str, Any]) -> list[str]:
+    if "value" in written or "values" in written:
+        return ["distribution", *(["value"] if "value" in written else ["values", "probabilities"])]
+    name = str(written.get("distribution"))
+    shape = ["mu", "sigma"] if "normal" in name else ["a", "b"] if "beta" in name else ["min", "max"]
+    return ["distribution", *shape, *["q"] * name.startswith("q_")]
 
 
 def _as_passed(value: Any) -> Any:
@@ -65,7 +80,12 @@ def _range(written: dict[str, Any], notes: list[str]) -> dict[str, Any]:
         low, high = -high, -low
     low, high = float(low), float(high)
     if "log" in name and not name.endswith("_values"):
+        like_values = name == "log_uniform" and 0 < low < high <= 1
         low, high = (float(f"{math.exp(exponent):.12g}") for exponent in (low, high))
+        if like_values:
+            notes.append(
+                f"its bounds are exponents, as in W&B, so it runs from {low:.6g} to {high:.6g}. For the values as typed, use log_uniform_values"
+            )
     if name == full:
         return {"low": low, "high": high, **({"log": True} if "log" in name else {})}
     return _quantized(low, high, written.get("q", 1), "log" in name, notes)
@@ -81,6 +101,13 @@ def _quantized(low: float, high: float, q: float, log: bool, notes: list[str]) -
 
     if log and q == 1 and first > 0:
         return {"low": first, "high": last, "log": True}
+    if log and low > 0 and last - first > _FINE_STEPS:
+        notes.append(f"it is not rounded to steps of {q:g}, because a range cannot have both steps and a log scale")
+        return (
+            {"low": max(1, round(low)), "high": round(high), "log": True}
+            if kind is int
+            else {"low": low, "high": high, "log": True}
+        )
     if log:
         notes.append(f"its steps of {q:g} are searched evenly, because a range cannot have both steps and a log scale")
     return {"low": point(first), "high": point(last), "step": kind(q)}

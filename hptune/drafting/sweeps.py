@@ -29,7 +29,12 @@ def is_sweep(config: Mapping[str, Any]) -> bool:
 
 def carry_sweep(config: Mapping[str, Any], draft: Draft) -> None:
     """Everything but the command, which is written once it is known which parameters stay."""
-    draft.values |= {"task": "command", "params": {}, **({"name": config["name"]} if config.get("name") else {})}
+    draft.values |= {"task": "command", "params": {}}
+    if title := str(config.get("name") or ""):
+        draft.values["name"] = re.sub(r"[/\\\x00-\x1f]", "-", title)[:200]
+        draft.not_carried += [f"name: it is {draft.values['name']}, to suit a folder."] * (
+            draft.values["name"] != title
+        )
     for name, written in flattened(config["parameters"]):
         notes: list[str] = []
         try:

@@ -182,7 +182,7 @@ class CausalLMLearner(TransformerLearner):
         return cross_entropy(*self._predict(batch))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        batches, parts = list(by_length(self.inputs(split).lengths, self.device)), []
+        batches, parts = list(by_length(self.inputs(split).lengths, self.device, len(self.tokenizer))), []
         for rows in batches:
             logits, wanted = self._predict(batch := self.load(rows, split))
             losses, hits = cross_entropy(logits, wanted, reduction="none"), (logits.argmax(1) == wanted).float()

@@ -112,7 +112,7 @@ class MultitaskLearner(ClassificationLearner):
 
     def evaluate(self, split: str) -> dict[str, float]:
         sequences, total, count = self.inputs(split), 0.0, 0
-        for rows in by_length(sequences.lengths, self.device):
+        for rows in by_length(sequences.lengths, self.device, len(self.tokenizer)):
             asked = self._asked(tokens := sequences.batch(rows))
             total, count = total + self._language_loss(tokens, asked).item(), count + int(asked.sum())
         result = super().evaluate(split)

@@ -118,8 +118,6 @@ class ModuleLearner(Learner):
         self._transform = task.component(settings, "output_transform", {}, "outputs")
         self._collate = task.component(settings, "collate", {}, "examples") or default_collate
         self._accepted = inspect.signature(model.forward).parameters
-        self._normed = any("BatchNorm" in type(module).__name__ for module in model.modules())
-        self.divisible = self.criterion.rowwise and not self._normed
         if any(map(nn.parameter.is_lazy, model.parameters())):
             # Lazy layers get their sizes, and their weights by the trial's seed, from a first batch.
             self.module.eval()
@@ -128,8 +126,9 @@ class ModuleLearner(Learner):
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         batches = batching.shuffled(len(self._task.examples["train"][1]), self._settings["batch_size"], generator)
+        normed = any("BatchNorm" in type(module).__name__ for module in self.model.modules())
         # Batch normalization cannot train on a single row.
-        if self._normed and len(batches) > 1 and len(batches[-1]) == 1:
+        if normed and len(batches) > 1 and len(batches[-1]) == 1:
             batches[-2:] = [np.concatenate(batches[-2:])]
         return batches
 

@@ -56,6 +56,12 @@ def _bytes(tensor: torch.Tensor) -> memoryview:
     return tensor.view(-1).view(torch.uint8).numpy().data
 
 
+def keep_activations(model: Any) -> None:
+    """A config may ask for layers to be run again in the backward pass, where hptune's shortcuts no longer apply."""
+    if model.is_gradient_checkpointing:
+        model.gradient_checkpointing_disable()
+
+
 def positions(backbone: Any) -> int | None:
     """The most tokens that a model can read."""
     limit = getattr(backbone.config, "max_position_embeddings", None)

@@ -129,9 +129,12 @@ class Seq2SeqLearner(TransformerLearner):
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         sources, targets = self.inputs(split).batch(rows), self.targets(split).batch(rows)
         labels = np.where(targets.real, targets.arrays["input_ids"], -100).astype(np.int64)
-        shifted = self.model.prepare_decoder_input_ids_from_labels(torch.from_numpy(labels))
+        if shift := getattr(self.model, "prepare_decoder_input_ids_from_labels", None):
+            shifted = np.asarray(shift(torch.from_numpy(labels)))
+        else:
+            shifted = np.insert(targets.arrays["input_ids"][:, :-1], 0, self.model.config.decoder_start_token_id, 1)
         count = int(targets.lengths.sum())
-        inputs = sources, TokenBatch({"input_ids": np.asarray(shifted)}, targets.real), labels[targets.real]
+        inputs = sources, TokenBatch({"input_ids": shifted}, targets.real), labels[targets.real]
         return Batch(inputs, count, count + int(sources.lengths.sum()))
 
     def loss(self, batch: Batch, reduction: str = "mean") -> Tensor:
@@ -167,7 +170,7 @@ class Seq2SeqLearner(TransformerLearner):
 
     def evaluate(self, split: str) -> dict[str, float]:
         lengths = self.targets(split).lengths
-        batches = list(by_length(self.inputs(split).lengths + lengths, self.device))
+        batches = list(by_length(self.inputs(split).lengths + lengths, self.device, len(self.tokenizer)))
         loaded = (self.load(rows, split) for rows in batches)
         losses = in_row_order([by_row(self.loss(batch, "none"), batch.inputs[1].real) for batch in loaded], batches)
         if not losses.isfinite().all():

@@ -4,7 +4,6 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -115,7 +114,8 @@ class TorchTask:
         training = TorchRun(learner, recipe.settings, self.study, recipe.seed, len(self.data.splits["validation"]))
         for bottom in training.adaptation.bottoms:
             frozen.declare(*bottom, hardware)
-        training.facts |= {**asdict(hardware), "device": str(hardware.device), "threads": threads}
+        training.facts |= {"device": str(hardware.device), "precision": hardware.precision, "threads": threads}
+        training.facts["onednn"] = hardware.onednn and learner.known_code
         training.facts["versions"] = {
             name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules
         }

@@ -17,7 +17,7 @@ from hptune.config.paths import model_folder
 from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
-from hptune.tasks.pretrained import Original, check_length, loading, positions, set_dropout
+from hptune.tasks.pretrained import Original, check_length, keep_activations, loading, positions, set_dropout
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching
 from hptune.training.events import Projection
@@ -79,6 +79,7 @@ class TransformerTask(TorchTask):
         if (kind, source) not in self._loaded:
             model, report = self._read(kind, source, dtype=torch.float32, output_loading_info=True)
             missing = set(report["missing_keys"])
+            keep_activations(model)
             if not isinstance(source, Path):
                 self._loaded[kind, source] = Original(model), missing
         if (kind, source) in self._loaded:
@@ -126,7 +127,7 @@ def draw_weights(layer: nn.Linear, config: Any) -> None:
 
 
 class TransformerLearner(Learner):
-    divisible = plain_backward = True
+    divisible = True
 
     def __init__(
         self, task: TransformerTask, settings: Mapping[str, Any], hardware: Hardware, tokenizer: Any, **modules: Any
@@ -134,6 +135,7 @@ class TransformerLearner(Learner):
         super().__init__(nn.ModuleDict(modules), hardware)
         self.task, self.data, self.settings = task, task.data, settings
         self.model, self.tokenizer, self.device = modules["model"], tokenizer, hardware.device
+        self.known_code = not task.study.spec.trust_remote_code
         self.facts["max_length"] = tokenizer.model_max_length
         self._own: dict[tuple[Any, ...], Sequences] = {}
 

@@ -17,7 +17,7 @@ from hptune.training.usage import Meter
 class Accumulator:
     def __init__(self, learner: Learner, penalty: Penalty, scaler: torch.amp.GradScaler, meter: Meter) -> None:
         self._learner, self._penalty, self._scaler, self._meter = learner, penalty, scaler, meter
-        self._lookups = Lookups(learner.module if learner.plain_backward else nn.Module())
+        self._lookups = Lookups(learner.module if learner.known_code else nn.Module())
         self.most_rows: int | None = None
         """How many rows fit in memory at once, after a batch has not."""
 

@@ -45,12 +45,13 @@ class Hardware:
         return 0.0 if self.device.type == "cpu" else 1.0
 
     @contextmanager
-    def computing(self, training: bool) -> Iterator[None]:
+    def computing(self, training: bool, known_code: bool = True) -> Iterator[None]:
         """Around a forward pass. Precision is reduced in training only, so a recorded score is the export's."""
+        quicker = known_code and (self.onednn or (training and self.device.type == "cpu"))
         reduced = training and self.precision != "fp32"
         with (
             torch.autocast(self.device.type, _DTYPES[self.precision] if reduced else None, enabled=reduced),
-            Kernels(self.onednn) if self.onednn or (training and self.device.type == "cpu") else nullcontext(),
+            Kernels(self.onednn) if quicker else nullcontext(),
         ):
             yield
 

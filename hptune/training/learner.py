@@ -34,8 +34,8 @@ class Learner:
     """For a loss with several terms, the name and the factor of each."""
     divisible = False
     """Whether a batch's gradient is the weighted mean of its parts' gradients."""
-    plain_backward = False
-    """Whether the model and the loss are known to leave the weights' gradients to the loop."""
+    known_code = False
+    """Whether the libraries' code alone makes the gradients. A user's may recompute a pass, or differentiate twice."""
 
     def __init__(self, module: nn.Module, hardware: Hardware) -> None:
         self.module = module.to(hardware.device).train()
@@ -87,4 +87,4 @@ class Learner:
                 module.training = training
 
     def computing(self) -> AbstractContextManager[None]:
-        return self.hardware.computing(self.module.training)
+        return self.hardware.computing(self.module.training, self.known_code)

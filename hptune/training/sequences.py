@@ -12,6 +12,7 @@ from torch import Tensor
 from hptune.training.hardware import on_device
 
 _TOKENS_ON_A_CPU, _TOKENS_ON_A_GPU = 2048, 16_384
+_MOST_OUTPUTS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,10 @@ class Sequences:
         return self.batch(rows).tensors(device)
 
 
-def by_length(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
-    """All rows, longest first, in batches of a size that suits an evaluation."""
+def by_length(lengths: np.ndarray, device: torch.device, outputs: int = 1) -> Iterator[np.ndarray]:
+    """All rows, longest first, in batches of a size that suits an evaluation with that many outputs for a token."""
     order, start = np.argsort(-lengths, kind="stable"), 0
-    budget = _TOKENS_ON_A_CPU if device.type == "cpu" else _TOKENS_ON_A_GPU
+    budget = min(_TOKENS_ON_A_CPU if device.type == "cpu" else _TOKENS_ON_A_GPU, _MOST_OUTPUTS // outputs)
     while start < len(order):
         yield (rows := order[start : start + max(1, budget // max(1, lengths[order[start]]))])
         start += len(rows)

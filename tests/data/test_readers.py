@@ -324,3 +324,29 @@ def test_any_rows_come_back_from_any_way_of_saving_them(
     (file := tmp_path_factory.getbasetemp() / "saved").write_bytes(gzip.compress(content) if packed else content)
     found = read_table(str(file), Path(), Hints(lambda cell: cell in ("x", "y")))
     assert (list(zip(found.text(0).to_pylist(), found.text(1).to_pylist(), strict=True)), found.unread) == (pairs, [])
+
+
+SURVEY = "".join(f"an answer of quite a few words {n},{n % 2}\n" for n in range(30))
+
+
+def test_a_long_header_is_no_row():
+    columns = {"text": 0, "label": 1}
+    assert len(read(f"Your comment (in your own words),label\n{SURVEY}", columns=columns).splits["train"]) == 30
+    with pytest.raises(InputError, match="cannot tell whether this row"):
+        read(f"What did you think of it?,Rating\n{SURVEY}", columns=columns)
+
+
+def test_a_comma_in_a_cell_does_not_hide_in_a_spare_column():
+    with pytest.raises(InputError, match=r"data\.csv:4: the row has 3 cells, not 2"):
+        read("label,text,,\na,fine,,\nb,good,,\nb,well, it was awful,\n")
+
+
+def test_a_sheet_may_start_anywhere():
+    rows = [[], [None, "My title"], [], [None, "left", "right", "gold"], *([None, *row] for row in CELLS_OF_ROWS[1:])]
+    assert read(workbook(a=rows), columns={"text": 0, "text_pair": 1, "score": 2}).splits["train"].to_pylist() == ROWS
+
+
+def test_a_class_of_one_row_among_full_ones_gets_a_notice():
+    Path("d.csv").write_text(f"text,label\nthe comment,its rating\n{SURVEY}")
+    notices = tiny.prepare({"task": "classification", "data": "d.csv"})[1].notices
+    assert notices == ["d.csv:2: no other row has the class 'its rating'. Check the row."]

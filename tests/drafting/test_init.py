@@ -54,6 +54,7 @@ def read(file="study.yaml"):
         ("classes", "", "classification", "text label"),
         ("pairs", "article summary", "seq2seq", "source target"),
         ("generated", "prompt completion", "causal_lm", "source target"),
+        ("classes", "input output", "classification", "text label"),
         ("texts", None, "causal_lm", "text"),
     ],
 )
@@ -106,6 +107,34 @@ def test_where_it_cannot_tell_it_names_a_flag_that_settles_it(make, named, flags
     assert named in refusal(make()).replace("'", "")
     init("data.csv", *flags)
     assert read()[0] == task
+
+
+@pytest.mark.parametrize(
+    ("names", "edit", "flags", "expected"),
+    [
+        ("docId user tweet mood", lambda at, cells: [7 * at % 48, f"u{'x' * at}", *cells], [], "tweet mood"),
+        ("review mood", lambda at, cells: cells, ["--columns", "text=review"], "review mood"),
+        ("source article summary", lambda at, cells: [cells[1], cells[0], f"{cells[0]} too"], [], "article summary"),
+        ("story genre", lambda at, cells: cells, ["--task", "causal_lm"], "story"),
+        ("text label", lambda at, cells: cells, ["--columns", "label="], "text"),
+    ],
+)
+def test_a_column_is_judged_by_its_cells_too(names, edit, flags, expected):
+    init(table("classes", names, edit=edit), *flags)
+    assert list(read()[1].values()) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("names", "edit", "named"),
+    [
+        ("title body label", lambda at, cells: [f"a {at}", cells[0], at % 2], "--columns text=body,label=label"),
+        ("year text", lambda at, cells: [2000 + at % 3, cells[0]], "cannot tell the roles"),
+        ("query passage grade", lambda at, cells: [cells[0], cells[0][::-1], at % 4], "--columns 'score=grade'"),
+        ("instruction input output", lambda at, cells: [cells[0]] * 3, "--template"),
+    ],
+)
+def test_a_doubtful_reading_is_not_guessed(names, edit, named):
+    assert named in refusal(table("classes", names, edit=edit))
 
 
 def test_nothing_is_overwritten():
@@ -236,6 +265,9 @@ def sweep(text):
         ("{distribution: q_uniform, min: 0, max: 0.3, q: 0.1}", "0 to 0.3, step 0.1", False),
         ("{distribution: q_log_uniform_values, min: 2, max: 64}", "2 to 64, whole numbers, log scale", False),
         ("{distribution: q_log_uniform_values, min: 32, max: 64, q: 8}", "32 to 64, whole numbers, step 8", True),
+        ("{distribution: q_log_uniform_values, min: 1e-5, max: 1, q: 1e-5}", "1e-05 to 1, log scale", True),
+        ("{distribution: log_uniform, min: 0.5, max: 1}", "1.64872 to 2.71828, log scale", True),
+        ("{min: 0, max: 8, q: 2}", "0 to 8, whole numbers", True),
         ("{distribution: normal, mu: 1, sigma: 2}", "-5 to 7", True),
         ("{values: [adam, true, [1, 2]], probabilities: [0.8, 0.1, 0.1]}", "adam, True, [1, 2]", True),
         ("{distribution: constant, value: 3}", "3", False),

@@ -1,15 +1,20 @@
 import itertools
+import json
+import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 from transformers import modeling_flash_attention_utils
 
 from hptune.tasks.protocol import Recipe
 from hptune.training.hardware import Hardware
+from hptune.training.learner import Learner
 from hptune.training.shortcuts import attention, frozen, kernels, packing
 from hptune.training.shortcuts.lookups import Lookups
 from tests import tiny
@@ -58,6 +63,31 @@ def test_a_step_gives_the_loss_and_the_gradients_of_the_padded_batch(models, mon
     ours = first_step(training)
     assert rows == {1}
     torch.testing.assert_close(ours, first_step(plain(values, monkeypatch)), atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        ("llama", {"is_causal": False}),
+        ("bert", {"chunk_size_feed_forward": 1}),
+        ("bert", {"gradient_checkpointing": True}),
+    ],
+)
+def test_an_unusual_config_gives_the_plain_step(models, monkeypatch, kind, setting):
+    file = Path(shutil.copytree(models(kind), "odd"), "config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | setting))
+    values = study(lambda _: "./odd", kind, "classification", "classes", dropout=0)
+    torch.testing.assert_close(
+        first_step(tiny.training(values)), first_step(plain(values, monkeypatch)), atol=2e-5, rtol=1e-4
+    )
+
+
+def test_a_users_code_gets_torchs_own_dropout_which_a_recomputation_repeats():
+    learner, weights = Learner(torch.nn.Dropout(), Hardware.resolve("cpu", "fp32")), torch.ones(999, requires_grad=True)
+    with learner.computing():
+        outputs = checkpoint(learner.module, weights, use_reentrant=True)
+    outputs.sum().backward()
+    assert torch.equal(weights.grad, outputs)
 
 
 def test_dropout_keeps_its_share_and_the_mean_and_follows_torchs_seed():
@@ -186,8 +216,18 @@ class Waits(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name = getattr(func, "__name__", "")
         masked = name == "__getitem__" and getattr(args[1], "dtype", None) is torch.bool
-        reads = name in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__")
-        if (masked or reads) and args[0].is_floating_point():
+        reads = name in (
+            "item",
+            "tolist",
+            "numpy",
+            "cpu",
+            "nonzero",
+            "__bool__",
+            "__int__",
+            "__float__",
+            "__contains__",
+        )
+        if (masked or reads) and (args[0].is_floating_point() or name == "__contains__"):
             self.calls.append(name)
         return func(*args, **(kwargs or {}))
 

@@ -23,6 +23,8 @@ _READY = "hptune_token_embeddings"
 class FastForward:
     # A class and not a closure, so that a loss which copies the model gets a copy bound to the new weights.
 
+    known_code = False
+
     def __init__(self, model: SentenceTransformer, hardware: Hardware, plain: bool) -> None:
         self.module, self.hardware = model[0], hardware
         self.path = "padded" if not plain else "packed" if can_pack(self.module.model) else "chunked"
@@ -69,7 +71,7 @@ class FastForward:
 
     def _stock(self, features: Features, **options: Any) -> Features:
         # Only the encoder runs at reduced precision. Pooling, losses and scores are fp32.
-        with self.hardware.computing(self.module.training):
+        with self.hardware.computing(self.module.training, self.known_code):
             features = type(self.module).forward(self.module, features, **options)
         for name in ("token_embeddings", "sentence_embedding"):
             if name in features:

@@ -55,8 +55,9 @@ class EmbeddingLearner(Learner):
         shape = data.shapes["train"].name
         names = list(embedding_losses.chain(settings, shape).values())
         self._losses = [embedding_losses.facts(name, shape) for name in names]
-        self.divisible = not any(loss.compares_rows for loss in self._losses)
-        self.plain_backward = not any(map(is_reference, names))
+        summed = any(getattr(each, "size_average", True) is False for each in criterion.modules())
+        self.divisible = not (summed or any(loss.compares_rows for loss in self._losses))
+        self.known_code = forward.known_code = not (study.spec.trust_remote_code or any(map(is_reference, names)))
         self.facts |= {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
         self._guides = [
             guide for each in criterion.modules() if isinstance(guide := getattr(each, "guide", None), nn.Module)

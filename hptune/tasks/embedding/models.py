@@ -10,7 +10,7 @@ from sentence_transformers.sentence_transformer.modules import Transformer
 
 from hptune.config.errors import Unsuitable
 from hptune.config.paths import model_folder
-from hptune.tasks.pretrained import Original, check_length, loading, positions, set_dropout
+from hptune.tasks.pretrained import Original, check_length, keep_activations, loading, positions, set_dropout
 
 
 class Models:
@@ -34,6 +34,7 @@ class Models:
         stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
         model.prompts["document"] = next(stored, "")
         for module in _transformers(model):
+            keep_activations(module.model)
             if module.tokenizer is not None and module.tokenizer.pad_token is None:
                 module.tokenizer.pad_token = module.tokenizer.eos_token
             if (limit := positions(module.model)) and module.max_seq_length > limit:

@@ -52,6 +52,11 @@ def can_pack(stack: Any) -> bool:
         return False
     if not hasattr(stack, PACKABLE[config.model_type].layers.partition(".")[0]):
         return False
+    if getattr(config, "chunk_size_feed_forward", 0) or getattr(config, "is_causal", None) not in (
+        None,
+        is_causal(config),
+    ):
+        return False
     return config.model_type == "t5" or is_causal(config) or not getattr(config, "is_decoder", False)
 
 
@@ -141,6 +146,8 @@ class _Row:
             for layer in self.layers:
                 if isinstance(activation := getattr(getattr(layer, "mlp", None), "act", None), NewGELUActivation):
                     changes.enter_context(answering(activation, partial(nn.functional.gelu, approximate="tanh")))
+            # It would read the ids back from the device.
+            changes.enter_context(replacing(stack, "warn_if_padding_and_no_attention_mask", lambda *_: None))
             if pooler := getattr(stack, "pooler", None):
                 changes.enter_context(answering(pooler, lambda _: None))
             changes.callback(setattr, config, "_attn_implementation", config._attn_implementation)
