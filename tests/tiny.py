@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from typer.testing import CliRunner
+
 from hptune.api.target import Target
+from hptune.cli.main import app
 from hptune.config.code import load_object
 from hptune.config.errors import InputError
 from hptune.tasks.protocol import Recipe
@@ -173,5 +176,8 @@ def cli(*arguments, status=0, **options):
     return done
 
 
-def cli_json(*arguments, **options):
-    return json.loads(cli(*arguments, "--json", **options).stdout)
+def cli_json(*arguments):
+    """In this process, which saves the second that a new one spends on imports."""
+    done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.stderr
+    return json.loads(done.stdout)

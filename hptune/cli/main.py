@@ -255,10 +255,10 @@ def train(
     study: StudyName, trial: Trial = None, as_json: Json = False, storage: Storage = None, changes: Set = None
 ) -> None:
     """Train once without a search: the defaults, or a trial again."""
-    from hptune.api import weights
+    from hptune.api import training
     from hptune.cli import printing
 
-    printing.result(weights.train(_target(study, storage, changes), trial), printing.training, as_json)
+    printing.result(training.train(_target(study, storage, changes), trial), printing.training, as_json)
 
 
 @app.command("list")
@@ -309,7 +309,7 @@ def evaluate(
     changes: Set = None,
 ) -> None:
     """Score weights on the study's data."""
-    from hptune.api.weights import evaluate
+    from hptune.api.evaluating import evaluate
     from hptune.cli import printing
 
     printing.result(evaluate(_target(study, storage, changes), weights, split), printing.evaluation, as_json)
@@ -325,10 +325,10 @@ def export(
     changes: Set = None,
 ) -> None:
     """Write the best model to a folder, ready to load without hptune."""
-    from hptune.api import weights
+    from hptune.api import exporting
     from hptune.cli import printing
 
-    printing.export(weights.export(_target(study, storage, changes), to, trial, format))
+    printing.export(exporting.export(_target(study, storage, changes), to, trial, format))
 
 
 @app.command()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 
 
 class Point(NamedTuple):

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from hptune.config.adaptation import ADAPTATIONS
 from hptune.config.aliases import ALIASED_TASKS, ALIASES
-from hptune.config.embedding_losses import LOSSES
 from hptune.config.parameters import SCHEDULERS, Parameter
 from hptune.config.schema import PRUNER_NAMES, SAMPLER_NAMES, StudySpec
-from hptune.config.study_keys import TASKS
+from hptune.config.tasks.adaptation import ADAPTATIONS
+from hptune.config.tasks.embedding_losses import LOSSES
+from hptune.config.tasks.registry import TASKS
 
 Schema = dict[str, Any]
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from hptune.config.params import entries
 from hptune.config.space import Branch, Choices, Range
+from hptune.config.space_reading import in_branch_order
 from hptune.config.study import Study
 
 _LIMITED_BY_THE_MODEL = ("max_length", "max_target_length", "truncate_dim", "freeze")
@@ -60,8 +60,6 @@ def _assignment(study: Study, branch: Branch, domain: Range, end: str, value: fl
     written = (study.spec.params or {}).get(branch.name)
     if not isinstance(written, list):
         return f"params.{branch.name}.{end}={value}"
-    ranges = [entry for entry in entries(written) if "value" not in entry]
-    # Branches keep the order of their entries, but for the one without a condition, which goes last.
-    ranges.sort(key=lambda entry: not entry.get("when"))
+    ranges = [entry for entry in in_branch_order(written) if "value" not in entry]
     own = ranges[[each for each in study.space.searched if each.name == branch.name].index(branch)]
     return f"params.{branch.name}={json.dumps([entry | {end: value} if entry is own else entry for entry in written])}"

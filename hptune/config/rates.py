@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hptune.config.generation import from_scratch
-from hptune.config.params import entries
 from hptune.config.space import Settings, Space
+from hptune.config.space_reading import in_branch_order
+from hptune.config.tasks.generation import from_scratch
 
 _PARENTS = ("optimizer", "adaptation", "model", "pretrained", "freeze")
 _FEW_WEIGHTS, _HIGHEST_FOR_ADAM = 10, 1e-3
@@ -35,11 +35,10 @@ def rate_range(rate: float) -> dict[str, Any]:
 def with_rates(params: Mapping[str, Any], space: Space, base: float) -> Any:
     """The `lr` of a study file, with the recommended rate as its default or, where it is silent, as its value."""
     cases = [space.defaults(), *space.cases("lr", *_PARENTS)]
-    written = entries(params["lr"]) if "lr" in params else []
+    written = in_branch_order(params["lr"]) if "lr" in params else []
     branches = [branch for branch in space.branches if branch.name == "lr" and branch.key]
-    # Branches keep the order of their entries, but for the one without a condition, which goes last.
-    ordered, result = sorted(written, key=lambda entry: not entry.get("when")), []
-    for entry, branch in zip(ordered, branches, strict=True):
+    result = []
+    for entry, branch in zip(written, branches, strict=True):
         rate = next((recommended_rate(base, case) for case in cases if branch in space.active(case)), None)
         result.append({"default": rate} | entry if branch.searched and rate in branch.domain else entry)
     parents = [name for name in _PARENTS if space.varies(name) and space.listed(name) and _decides(name, cases, base)]

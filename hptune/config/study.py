@@ -11,15 +11,15 @@ from hptune.config.code import is_reference
 from hptune.config.document import Document
 from hptune.config.errors import InputError, refuse, suggestion
 from hptune.config.goals import Goals
-from hptune.config.own_code import command_problems
 from hptune.config.parameters import COUNTING_ARGUMENTS, without_clashes
-from hptune.config.params import holds_search, moves_a_bound, parse_space, with_range_type
 from hptune.config.paths import model_folder, names_model
 from hptune.config.rates import rate_range, recommended_rate, with_rates
 from hptune.config.schema import Direction, StudySpec
 from hptune.config.secrets import Secrets
 from hptune.config.space import Choices, Range, Space
-from hptune.config.task import COSTS, DataFacts, Metric, TaskDescription
+from hptune.config.space_reading import holds_search, moves_a_bound, parse_space, with_range_type
+from hptune.config.tasks.description import COSTS, DataFacts, Metric, TaskDescription
+from hptune.config.tasks.own_code import command_problems
 
 
 @dataclass(frozen=True)

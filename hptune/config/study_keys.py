@@ -4,21 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from hptune.config.aliases import ALIASED_TASKS, ALIASES, ELSEWHERE, NEAR_NAMES
-from hptune.config.classification import CLASSIFICATION, MULTITASK
 from hptune.config.code import is_reference
 from hptune.config.document import Document
-from hptune.config.embedding import EMBEDDING
 from hptune.config.errors import Faults, suggestion
-from hptune.config.generation import CAUSAL_LM, SEQ2SEQ
-from hptune.config.own_code import COMMAND, FUNCTION
-from hptune.config.own_model import TORCH, Plugin, describe_plugin
-from hptune.config.params import check_entries
 from hptune.config.schema import StudySpec, validated
-from hptune.config.task import TaskDescription
+from hptune.config.space_reading import check_entries
+from hptune.config.tasks.description import TaskDescription
+from hptune.config.tasks.own_model import TORCH, Plugin, describe_plugin
+from hptune.config.tasks.registry import TASKS
 
-TASKS: dict[str, TaskDescription] = {
-    task.name: task for task in (EMBEDDING, CLASSIFICATION, SEQ2SEQ, CAUSAL_LM, MULTITASK, TORCH, FUNCTION, COMMAND)
-}
 _INPUTS = {
     "data": "data: {train: FILE}",
     "objective": "objective: FILE.py:FUNCTION",

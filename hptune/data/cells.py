@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hptune.config.errors import InputError, refuse
 from hptune.config.schema import DataSpec
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
 from hptune.data.labels import label_sets
 from hptune.data.table import CHUNK, SHOWN, Table
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hptune.config.document import Document
 from hptune.config.errors import InputError, refuse, suggestion
 from hptune.config.schema import DataSpec, Split
-from hptune.config.task import DataFacts, Shape
+from hptune.config.tasks.description import DataFacts, Shape
 from hptune.data.beir import read_beir
 from hptune.data.cells import parse_rows
 from hptune.data.labels import class_counts, doubts, holds_sets, in_order, merge_classes, unseen_classes

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.config.errors import InputError
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
 from hptune.data.table import CHUNK, SHOWN, TEXT, Table
 
 _MANY_NUMBERS = 12

@@ -11,10 +11,10 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from tokenizers import Tokenizer
 
-from hptune.config.generation import TARGET_LIMIT, from_scratch
 from hptune.config.paths import model_folder
 from hptune.config.study import Study
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
+from hptune.config.tasks.generation import TARGET_LIMIT, from_scratch
 from hptune.data.dataset import Dataset
 
 _MOST_ROWS = 20_000

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow.compute as pc
 
 from hptune.config.errors import InputError, suggestion
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
 from hptune.data.table import Table
 
 _USUAL_NAMES = {

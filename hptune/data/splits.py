@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
 from hptune.data.labels import class_counts
 
 _HELD_OUT = 0.1

@@ -10,7 +10,7 @@ from typing import Any
 from hptune.config.document import Document
 from hptune.config.errors import InputError, refuse
 from hptune.config.schema import DataSpec
-from hptune.config.study_keys import TASKS
+from hptune.config.tasks.registry import TASKS
 from hptune.data.dataset import Dataset, load_dataset, read_split
 from hptune.drafting.draft import Draft
 from hptune.drafting.inference import infer

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hptune.config.errors import InputError, refuse, suggestion
-from hptune.config.study_keys import TASKS
-from hptune.config.task import Shape
+from hptune.config.tasks.description import Shape
+from hptune.config.tasks.registry import TASKS
 from hptune.data.roles import NoRoles, assign_roles, is_named_for, plain_name, position_of
 from hptune.data.table import Table
 from hptune.drafting.column_kinds import CLASSES, Kind, column_kinds, is_metadata
@@ -55,7 +55,11 @@ def _shapes(task: str | None) -> list[Shape]:
 def _believed(name: str, kind: Kind, task: str | None) -> str:
     """A column's name, changed where its cells contradict it: a `source` of cnn or bbc is no text."""
     texts = ["text", "positive", "source", *["target"] * (task not in ("seq2seq", "causal_lm"))]
-    misnamed = any(is_named_for(role, name) for role in texts) and not is_named_for("anchor", name)
+    misnamed = (
+        any(is_named_for(role, name) for role in texts)
+        and not is_named_for("anchor", name)
+        and plain_name(name) != "completion"
+    )
     return (
         f"{name} (no texts)" if misnamed and kind in (*CLASSES, "number") and not is_named_for("label", name) else name
     )

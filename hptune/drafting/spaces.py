@@ -11,7 +11,7 @@ from hptune.config.schema import DEFAULT_TRIALS
 from hptune.config.secrets import Secrets
 from hptune.config.study import Study, build_study
 from hptune.config.study_keys import read_spec
-from hptune.config.task import DataFacts
+from hptune.config.tasks.description import DataFacts
 from hptune.drafting.draft import Draft
 
 _SHOWN = ("model", "loss", "epochs", "lr", "batch_size", "warmup_ratio", "lm_weight")

@@ -84,7 +84,8 @@ def _range(written: dict[str, Any], notes: list[str]) -> dict[str, Any]:
         low, high = (float(f"{math.exp(exponent):.12g}") for exponent in (low, high))
         if like_values:
             notes.append(
-                f"its bounds are exponents, as in W&B, so it runs from {low:.6g} to {high:.6g}. For the values as typed, use log_uniform_values"
+                f"its bounds are exponents, as in W&B, so it runs from {low:.6g} to {high:.6g}. "
+                "For the values as typed, use log_uniform_values"
             )
     if name == full:
         return {"low": low, "high": high, **({"log": True} if "log" in name else {})}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hptune.config.errors import InputError
-from hptune.config.own_code import can_be_placed
 from hptune.config.schema import DEFAULT_TRIALS
+from hptune.config.tasks.own_code import can_be_placed
 from hptune.drafting.draft import Draft
 from hptune.drafting.sweep_parameters import converted, flattened
 

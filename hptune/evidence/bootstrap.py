@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 from hptune.training.outcomes import Outcomes
 
 RESAMPLES = 2000

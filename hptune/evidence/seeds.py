@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 
 Runs = Sequence[float | None]
 """One score for each seed, or None where the run failed."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 from hptune.evidence.bootstrap import FEWEST_EXAMPLES
 from hptune.search.queries import Standing
 from hptune.search.records import State, StudyRecord, TrialRecord, comparison_subject, trial_subject, untuned_subject

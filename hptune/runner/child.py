@@ -50,7 +50,7 @@ class Server:
     def answer(self, request: ListExamples | Inspect | Score | Convert | Train) -> Any:
         try:
             if isinstance(request, ListExamples):
-                return load_object("hptune.tasks.examples:fingerprints", None)(self._study)
+                return load_object("hptune.tasks.own_model.examples:fingerprints", None)(self._study)
             if isinstance(request, Convert):
                 return self._task.convert(request.recipe, request.weights, request.to)
             if isinstance(request, Inspect):

@@ -37,9 +37,7 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
     for state, owner, count, spent in tx.execute(totals.group_by(_trials.c.state, _trials.c.owner)):
         counts[_state(state, owner, living)] += count
         epochs += spent
-    order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
-    winners = _trials.select().where(own, _trials.c.state == State.COMPLETE, _trials.c.feasible)
-    best, pareto = _first(tx, winners.order_by(order, _trials.c.number)), []
+    best, pareto = _first(tx, winners := _best_first(study)), []
     if len((goals := study.goals).metrics) > 1:
         rows = {row.number: row for row in tx.execute(winners)}
         numbers = front({number: goals.point(row.metrics) for number, row in rows.items()})
@@ -54,6 +52,13 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
     return Standing(
         counts, epochs, best, pareto, defaults, scores, [(worker, held.get(worker.id)) for worker in living.values()]
     )
+
+
+def _best_first(study: StudyRecord) -> sql.Select[Any]:
+    """The trials that can win."""
+    order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
+    own = _trials.select().where(_trials.c.study == study.id, _trials.c.state == State.COMPLETE, _trials.c.feasible)
+    return own.order_by(order, _trials.c.number)
 
 
 def _state(state: str, owner: str | None, living: dict[str, Any]) -> str:
@@ -80,8 +85,7 @@ def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> lis
 def sample(tx: Transaction, study: StudyRecord, most: int) -> list[TrialRecord]:
     """The latest trials, and the best few whenever they ran."""
     own = _trials.select().where(_trials.c.study == study.id)
-    order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
-    best = own.where(_trials.c.state == State.COMPLETE, _trials.c.feasible).order_by(order, _trials.c.number).limit(3)
+    best = _best_first(study).limit(3)
     rows = {
         row.number: row
         for query in (own.order_by(_trials.c.number.desc()).limit(most), best)

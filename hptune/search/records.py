@@ -8,11 +8,11 @@ from typing import Any
 import xxhash
 
 from hptune.artifacts.store import ArtifactStore
-from hptune.config.adaptation import ADAPTATION_PARAMETERS
 from hptune.config.goals import Goals, as_list
 from hptune.config.parameters import LOOP_PARAMETERS
 from hptune.config.space import Settings, canonical
-from hptune.config.task import Metric
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.tasks.description import Metric
 
 
 class State(StrEnum):

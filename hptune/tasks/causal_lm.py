@@ -15,8 +15,8 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
 
 from hptune.config.errors import Unsuitable, one_line, suggestion
-from hptune.config.generation import BYTES, PRESETS, from_scratch
 from hptune.config.space import Range, Settings, arguments
+from hptune.config.tasks.generation import BYTES, PRESETS, from_scratch
 from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import set_dropout
 from hptune.tasks.protocol import Recipe

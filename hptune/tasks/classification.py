@@ -12,12 +12,12 @@ from tokenizers.processors import TemplateProcessing
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from hptune.config.classification import BINARY_LOSS, RANKING_METRICS, losses_for, yes_or_no
 from hptune.config.code import is_reference
 from hptune.config.errors import InputError, Unsuitable, one_line
 from hptune.config.space import Settings, arguments
+from hptune.config.tasks.classification import BINARY_LOSS, RANKING_METRICS, losses_for, yes_or_no
 from hptune.data.labels import class_counts
-from hptune.tasks import classification_metrics as metrics
+from hptune.tasks import prediction_metrics as metrics
 from hptune.tasks.criterion import Criterion
 from hptune.tasks.onnx_export import Graph
 from hptune.tasks.own_metrics import with_own_metrics
@@ -28,7 +28,6 @@ from hptune.training.events import TrialFailed
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
 from hptune.training.outcomes import Outcomes, values
-from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
 from hptune.training.shortcuts.packing import is_causal, without_padding
 
@@ -72,18 +71,13 @@ class ClassificationTask(TransformerTask):
 
     def classifier(self, recipe: Recipe, weights: Path | None) -> tuple[Any, Any, tuple[str, ...]]:
         """The tokenizer, the model with a head for this data, and the classes in the order of its outputs."""
-        settings = recipe.settings
-        source = weights or settings["model"]
-        seed_all(recipe.seed)
-        model, missing = self.model(AutoModelForSequenceClassification, source, settings)
-        tokenizer = self.tokenizer(source)
-        self.limit_length(model, tokenizer, settings, bool(weights))
+        model, tokenizer, missing = self.pretrained(AutoModelForSequenceClassification, recipe, weights)
         model.config.pad_token_id = tokenizer.pad_token_id
         if len(self.data.shapes["train"].texts) == 2 and not weights:
             _separate_pairs(tokenizer)
         if self.data.score_range:
             model.config.score_range = list(self.data.score_range)
-        return tokenizer, model, self._fit_head(model, missing, settings, weights)
+        return tokenizer, model, self._fit_head(model, missing, recipe.settings, weights)
 
     def _fit_head(self, model: Any, missing: set[str], settings: Settings, weights: Path | None) -> tuple[str, ...]:
         """A trained head is kept where its outputs mean the data's classes, in whatever order it has them."""

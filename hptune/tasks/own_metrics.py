@@ -8,7 +8,7 @@ from typing import Any
 from hptune.config.code import load_object
 from hptune.config.errors import InputError
 from hptune.config.study import Study
-from hptune.tasks.results import as_metrics
+from hptune.tasks.own_results import as_metrics
 
 _MEANINGS = {
     "probabilities": r"prob|score",

@@ -14,8 +14,8 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from hptune.config.code import bind_arguments, load_object
 from hptune.config.errors import Unsuitable, one_line, suggestion
-from hptune.config.generation import TARGET_LIMIT
 from hptune.config.space import Settings, arguments
+from hptune.config.tasks.generation import TARGET_LIMIT
 from hptune.tasks.own_metrics import with_own_metrics
 from hptune.tasks.pretrained import check_length, positions
 from hptune.tasks.protocol import Recipe
@@ -25,7 +25,6 @@ from hptune.training.events import TrialFailed
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch
 from hptune.training.outcomes import Outcomes, corpus_metric, values
-from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
 from hptune.training.shortcuts.packing import without_padding
 from hptune.training.shortcuts.vocabulary import logits_at
@@ -44,11 +43,7 @@ class Seq2SeqTask(TransformerTask):
 
     def build(self, recipe: Recipe, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
         settings = recipe.settings
-        source = weights or settings["model"]
-        seed_all(recipe.seed)
-        model, _ = self.model(AutoModelForSeq2SeqLM, source, settings)
-        tokenizer = self.tokenizer(source)
-        self.limit_length(model, tokenizer, settings, bool(weights))
+        model, tokenizer, _ = self.pretrained(AutoModelForSeq2SeqLM, recipe, weights)
         learner = Seq2SeqLearner(self, settings, hardware, tokenizer, model)
         # Where generation is searched, saved weights bring their own settings.
         learner.set_generation(

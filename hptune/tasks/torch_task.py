@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 from hptune.artifacts.store import CannotWrite
-from hptune.config.adaptation import ADAPTATION_PARAMETERS
 from hptune.config.code import load_object
 from hptune.config.errors import HptuneError, InputError, Unloadable, Unsuitable
 from hptune.config.space import Settings
 from hptune.config.study import Study
-from hptune.config.task import Problems
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.tasks.description import Problems
 from hptune.data.dataset import Dataset
 from hptune.tasks.onnx_export import export_onnx
 from hptune.tasks.protocol import Checkpoint, Recipe, Shelf

@@ -18,11 +18,13 @@ from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.pretrained import Original, check_length, keep_activations, loading, positions, set_dropout
+from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching
 from hptune.training.events import Projection
 from hptune.training.hardware import Hardware
 from hptune.training.learner import PROJECTED_ROWS, Learner
+from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences, by_length, in_row_order
 
 _KEPT_TOKENS = 24
@@ -91,6 +93,14 @@ class TransformerTask(TorchTask):
         if (rate := settings.get("dropout")) is not None:
             set_dropout(model, rate, str(source))
         return model, missing
+
+    def pretrained(self, kind: Any, recipe: Recipe, weights: Path | None) -> tuple[Any, Any, set[str]]:
+        """The untuned or the saved model, its tokenizer with the length limit set, and the weights drawn anew."""
+        source = weights or recipe.settings["model"]
+        seed_all(recipe.seed)
+        (model, missing), tokenizer = self.model(kind, source, recipe.settings), self.tokenizer(source)
+        self.limit_length(model, tokenizer, recipe.settings, bool(weights))
+        return model, tokenizer, missing
 
     def tokenizer(self, source: str | Path, parameter: str = "model") -> Any:
         tokenizer = self.load(AutoTokenizer, source, parameter)

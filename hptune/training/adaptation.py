@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import nn
 
-from hptune.config.adaptation import ADAPTATION_PARAMETERS
 from hptune.config.errors import Unsuitable
 from hptune.config.space import arguments
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS
 from hptune.training.adapters import Additions
 from hptune.training.anatomy import EMBEDDINGS, Anatomy, transformers_in
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from hptune.config.study import Study
-from hptune.config.task import COSTS
+from hptune.config.tasks.description import COSTS
 from hptune.training.adaptation import Adaptation
 from hptune.training.costs import costs
 from hptune.training.events import Evaluation, Projection, Step, TrialFailed

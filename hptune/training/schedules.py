@@ -15,7 +15,7 @@ from hptune.config.code import bind_arguments, load_object
 from hptune.config.errors import Unsuitable, one_line
 from hptune.config.parameters import SCHEDULERS
 from hptune.config.space import arguments
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 
 _LENGTH_ARGUMENTS = ("total_steps", "num_training_steps", "T_max")
 

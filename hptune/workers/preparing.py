@@ -9,12 +9,12 @@ from hptune.artifacts.store import ArtifactStore, Damaged
 from hptune.config.document import Document
 from hptune.config.errors import Faults, InputError
 from hptune.config.identity import differences, identity
-from hptune.config.own_model import EXAMPLES
 from hptune.config.schema import StudySpec
 from hptune.config.secrets import Secrets
 from hptune.config.study import Study, build_study
 from hptune.config.study_keys import sound_part
-from hptune.config.task import DataFacts, TaskDescription
+from hptune.config.tasks.description import DataFacts, TaskDescription
+from hptune.config.tasks.own_model import EXAMPLES
 from hptune.runner.messages import ListExamples, Open
 from hptune.runner.process import Child
 from hptune.search.methods import method_problems

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hptune import InputError
 from hptune.config.parameters import LOOP_PARAMETERS
-from hptune.config.params import parse_space
+from hptune.config.space_reading import parse_space
 
 
 def space(params, **recommended):

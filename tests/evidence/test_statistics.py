@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 from hptune.evidence.bootstrap import compare
 from hptune.evidence.seeds import judge
 from hptune.training.outcomes import Outcomes

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import hptune
-from hptune.api import weights
+from hptune.api import exporting
 from hptune.api.reporting import report
 from hptune.api.target import Target
 from tests import processes, tiny
@@ -13,7 +13,7 @@ def test_the_export_describes_the_study_as_it_ran_and_holds_no_secret(monkeypatc
     monkeypatch.setenv("SCALE", "3")
     best = hptune.run(file, set={"params.size": "large", "params.hf_token": "hf_LITERAL123"}, progress=False).best
     monkeypatch.delenv("SCALE")
-    weights.export(Target.of(file), Path("best"))
+    exporting.export(Target.of(file), Path("best"))
     page = report(Target.of(file), None, file).read_text()
     card, study = (Path("best", name).read_text() for name in ("README.md", "study.yaml"))
     assert "hf_LITERAL123" not in card + study + page

@@ -12,7 +12,7 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hptune.tasks.classification import _separate_pairs
-from hptune.tasks.classification_metrics import of_rankings
+from hptune.tasks.prediction_metrics import of_rankings
 from hptune.training.outcomes import values as values_of
 from tests import tiny
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from sentence_transformers.sentence_transformer import losses
 
-from hptune.config.adaptation import ADAPTATION_PARAMETERS
-from hptune.config.embedding import EMBEDDING
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.tasks.embedding import EMBEDDING
 from hptune.tasks.protocol import Recipe
 from hptune.training.events import Evaluation, Step
 from tests import tiny
@@ -17,7 +17,8 @@ def of(kind, training):
 
 def widest_input(training):
     widths = []
-    training.learner.model[0].model.embeddings.register_forward_hook(lambda _, __, out: widths.append(out.shape[1]))
+    embeddings = training.learner.model[0].model.embeddings
+    embeddings.position_embeddings.register_forward_hook(lambda _, given, __: widths.append(int(given[0].max()) + 1))
     list(training.events())
     return max(widths)
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import hptune
-from hptune.api import managing, weights
+from hptune.api import managing, training
 from hptune.api.target import Target
 from tests import tiny
 from tests.processes import alive, hold, quick_study, until, until_begun
@@ -36,7 +36,7 @@ def test_a_function_gets_its_settings_and_its_trial_and_no_torch():
             "width": trial["params"]["shape"][1],
         }
         assert (trial["evaluations"][0]["metrics"], trial["model"]) == (expected, None)
-    assert weights.train(Target.of(file), 2)["value"] == trial["value"]
+    assert training.train(Target.of(file), 2)["value"] == trial["value"]
 
 
 @pytest.mark.parametrize(

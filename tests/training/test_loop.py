@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from hptune.config.task import Metric
+from hptune.config.tasks.description import Metric
 from hptune.training.events import Evaluation, Step, TrialFailed
 from hptune.training.schedules import Schedule
 from tests import tiny

@@ -25,7 +25,7 @@ def weights(training):
 def test_every_optimizer_trains_and_restores_or_is_refused_with_a_reason(tiny_model, tmp_path, name):
     params = {"optimizer": name, "scheduler": "constant", "warmup_ratio": 0, "lr": 0.001, "epochs": 1, "batch_size": 4}
     if name.rpartition(".")[2] in REFUSED:
-        assert f"optimizer cannot be {name}" in problems(tiny_model, params)
+        assert f"optimizer cannot be {name}" in tiny.problems(tiny.study(tiny_model, params=params))
         return
     assert not problems(tiny_model, params)
     values = tiny.study(tiny_model, params=params)

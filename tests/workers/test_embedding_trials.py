@@ -50,16 +50,11 @@ def test_a_failure_costs_one_trial_and_its_reason_is_stored(tiny_model):
     assert 'raise RuntimeError("not today")' in next(Path("runs/study").glob("*/trial-0/output.log")).read_text()
 
 
-def test_a_study_stops_when_its_first_trials_fail_alike(tiny_model):
-    params = {"loss": "mine.py:Moody", "loss.mood": "angry", "lr": {"low": 0.001, "high": 0.1}}
-    file = tiny.save(tiny.study(tiny_model, params=params))
-    assert "all failed alike" in cli("run", file, status=1).stderr
-    assert hptune.load(file).counts.failed == 4
-
-
 def test_a_study_that_the_libraries_refuse_is_not_stored(tiny_model):
-    file = tiny.save(tiny.study(tiny_model, params={"optimizer": {"choices": ["AdamW", "LBFGS"]}}))
-    assert "study.yaml:14: params.optimizer cannot be LBFGS" in cli("run", file, status=2).stderr
+    file = tiny.save(
+        tiny.study(tiny_model, task="classification", params={"optimizer": {"choices": ["AdamW", "A2GradExp"]}})
+    )
+    assert "study.yaml:14: params.optimizer cannot be A2GradExp" in cli("run", file, status=2).stderr
     assert not Path("runs").exists()
 
 

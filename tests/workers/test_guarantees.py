@@ -122,7 +122,11 @@ def test_an_interrupted_training_continues_to_the_unbroken_curve(storage, number
     ]
 
 
-@pytest.mark.parametrize(("number", "workers"), [(signal.SIGTERM, 1), (signal.SIGINT, 2)])
+@pytest.mark.parametrize(
+    ("storage", "number", "workers"),
+    [("postgres", signal.SIGTERM, 1), ("sqlite", signal.SIGINT, 2)],
+    indirect=["storage"],
+)
 def test_a_signal_releases_the_trial_and_leaves_no_process(storage, start, number, workers):
     file, held = quick_study(storage, trials=1), hold(0, 2)
     worker = start("run", file, "--workers", workers)

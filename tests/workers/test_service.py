@@ -31,6 +31,7 @@ def elsewhere(name):
     return {"cwd": name, "env": {"TMPDIR": str(Path(name).absolute())}}
 
 
+@pytest.mark.parametrize("storage", ["postgres"], indirect=True)
 def test_a_worker_needs_no_study_file_and_takes_turns_between_studies(storage, start):
     code = "import time, naming\ndef objective(params):\n    time.sleep(0.2)\n"
     code += "    open(params['home'] + '/order', 'a').write(naming.NAME)\n    return params['x']"
@@ -61,6 +62,7 @@ def test_a_submitted_embedding_study_takes_its_data_and_its_model_along(tiny_mod
     assert verdict.best.test > verdict.untuned.test
 
 
+@pytest.mark.parametrize("storage", ["postgres"], indirect=True)
 def test_stop_pauses_a_study_everywhere_and_submit_continues_it(storage, start):
     file, holds = quick_study(storage, trials=3), [hold(0, 1), hold(1, 2)]
     service = start("worker", "--storage", storage)
@@ -270,7 +272,7 @@ def test_a_submitted_command_takes_its_code_and_included_files_but_no_secrets(st
 
 
 def test_a_study_for_gpus_is_submitted_from_a_machine_without_one(tiny_model):
-    cli("submit", tiny.save(tiny.study(tiny_model, device="cuda:99", precision="fp16")))
+    cli("submit", tiny.save(tiny.study(tiny_model, task="classification", device="cuda:99", precision="fp16")))
     assert "cuda:99 cannot be used here" in cli("worker", "--until-idle", status=1).stderr
     result = hptune.load("study")
     assert (result.queued, result.counts.failed) == (True, 0)

@@ -140,3 +140,9 @@ def test_lost_work_does_not_count_towards_the_trial_timeout():
     code = "import os, time\ndef objective(params):\n    time.sleep(2)\n    if not os.path.exists('crashed'):\n"
     code += "        open('crashed', 'w')\n        os._exit(1)\n    return 1"
     assert hptune.run(quick_study(code=code, trials=1, trial_timeout="3.8s"), progress=False).best.value == 1
+
+
+def test_a_study_stops_when_its_first_trials_fail_alike():
+    file = quick_study(code="def objective(params):\n    raise RuntimeError(f'not with {params}')")
+    assert "all failed alike" in cli("run", file, status=1).stderr
+    assert hptune.load(file).counts.failed == 4

@@ -13,10 +13,10 @@ from sentence_transformers.base.evaluation import BaseEvaluator
 from sentence_transformers.base.losses import column_merging_disabled
 from torch import Tensor, nn
 
-from hptune.config import embedding_losses
 from hptune.config.code import is_reference, load_object
 from hptune.config.errors import InputError
 from hptune.config.study import Study
+from hptune.config.tasks import embedding_losses
 from hptune.data.dataset import Dataset
 from hptune.tasks.embedding.evaluation import Embedded, split_metrics
 from hptune.tasks.embedding.forward import FastForward

@@ -11,10 +11,10 @@ from sentence_transformers.sentence_transformer import losses
 from torch import nn
 
 from hptune.config.code import is_reference, load_object
-from hptune.config.embedding_losses import chain
 from hptune.config.errors import Unsuitable, one_line, suggestion
 from hptune.config.parameters import only_when
 from hptune.config.space import arguments
+from hptune.config.tasks.embedding_losses import chain
 from hptune.tasks.embedding.models import Models
 
 _INEFFECTIVE = ("gather_across_devices", "show_progress_bar")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hptune.config.embedding import RETRIEVAL_METRIC
+from hptune.config.tasks.embedding import RETRIEVAL_METRIC
 from hptune.training.outcomes import Outcomes
 
 Similarity = Callable[[Tensor, Tensor], Tensor]

@@ -10,10 +10,10 @@ import torch
 from sentence_transformers.base.evaluation import BaseEvaluator
 
 from hptune.config.code import is_reference, load_object
-from hptune.config.embedding_losses import RECOMMENDED, chain
 from hptune.config.errors import InputError, Unsuitable, one_line
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
+from hptune.config.tasks.embedding_losses import RECOMMENDED, chain
 from hptune.data.dataset import Dataset
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.learner import EmbeddingLearner

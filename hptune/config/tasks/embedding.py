@@ -4,13 +4,21 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hptune.config import embedding_losses as losses
-from hptune.config.adaptation import TRANSFORMER_PARAMETERS
-from hptune.config.embedding_losses import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
 from hptune.config.parameters import LOOP_PARAMETERS, Parameter, only_when
 from hptune.config.schema import Direction
 from hptune.config.space import Branch, Settings, Space
-from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
+from hptune.config.tasks import embedding_losses as losses
+from hptune.config.tasks.adaptation import TRANSFORMER_PARAMETERS
+from hptune.config.tasks.description import (
+    LOOP_COMPONENTS,
+    DataFacts,
+    Metric,
+    Problems,
+    Shape,
+    TaskDescription,
+    scale_problems,
+)
+from hptune.config.tasks.embedding_losses import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
 
 RETRIEVAL_METRIC = re.compile(r"(ndcg|mrr|recall)@([1-9]\d*)")
 _RETRIEVAL = ("ndcg@10", "mrr@10", "recall@1", "recall@10")

@@ -19,8 +19,8 @@ from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.criterion import Criterion
-from hptune.tasks.examples import own_datasets
 from hptune.tasks.own_metrics import with_own_metrics
+from hptune.tasks.own_model.examples import own_datasets
 from hptune.tasks.protocol import Recipe
 from hptune.tasks.torch_task import Check, TorchTask
 from hptune.training import batching

@@ -13,8 +13,8 @@ from typing import Any
 from hptune.artifacts.store import MANIFEST
 from hptune.config.space import Settings
 from hptune.config.study import Study
+from hptune.tasks.own_results import as_metrics
 from hptune.tasks.protocol import Checkpoint, Recipe, Shelf
-from hptune.tasks.results import as_metrics
 from hptune.training.events import Evaluation, TrialFailed
 
 _STATE_FILE = "hptune-state.json"

@@ -8,14 +8,16 @@ from typing import Any
 from hptune.config.errors import suggestion
 from hptune.config.parameters import LOOP_PARAMETERS
 from hptune.config.space import Space
-from hptune.config.task import TaskDescription
+from hptune.config.tasks.description import TaskDescription
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
 _PARAMETERS = {"epochs": LOOP_PARAMETERS["epochs"].with_default(None)}
 
-FUNCTION = TaskDescription("function", "hptune.tasks.function:FunctionTask", "objective", parameters=_PARAMETERS)
-COMMAND = TaskDescription("command", "hptune.tasks.command:CommandTask", "command", parameters=_PARAMETERS)
+FUNCTION = TaskDescription(
+    "function", "hptune.tasks.own_code.function:FunctionTask", "objective", parameters=_PARAMETERS
+)
+COMMAND = TaskDescription("command", "hptune.tasks.own_code.command:CommandTask", "command", parameters=_PARAMETERS)
 
 
 def _text(value: Any) -> str:

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from hptune.config.errors import InputError, fate
-from hptune.config.own_code import TRIAL_FIELDS, command_line
 from hptune.config.space import Settings
 from hptune.config.study import Study
+from hptune.config.tasks.own_code import TRIAL_FIELDS, command_line
 from hptune.tasks.descendants import kill_marked
-from hptune.tasks.own_code import OwnCodeTask, Report, Trial
+from hptune.tasks.own_code.trial import OwnCodeTask, Report, Trial
 from hptune.training.events import TrialFailed
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")

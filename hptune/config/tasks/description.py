@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hptune.config.adaptation import ADAPTATION_PARAMETERS, adaptation_problems
 from hptune.config.code import is_reference
 from hptune.config.errors import suggestion
 from hptune.config.parameters import Parameter, loop_problems
 from hptune.config.schema import Direction
 from hptune.config.space import Branch, Choices, Space
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS, adaptation_problems
 
 Problems = Iterator[tuple[str, str]]
 """Parameters that cannot work, each with the reason and the fix."""

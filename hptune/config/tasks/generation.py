@@ -3,11 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hptune.config.adaptation import TRANSFORMER_PARAMETERS
 from hptune.config.parameters import LOOP_PARAMETERS, Parameter, code, only_when
 from hptune.config.schema import Direction
 from hptune.config.space import Space, arguments
-from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
+from hptune.config.tasks.adaptation import TRANSFORMER_PARAMETERS
+from hptune.config.tasks.description import (
+    LOOP_COMPONENTS,
+    DataFacts,
+    Metric,
+    Problems,
+    Shape,
+    TaskDescription,
+    scale_problems,
+)
 
 TEXT_METRICS = ("chrf", "exact_match", "bleu", "rouge1", "rouge2", "rougeL")
 TARGET_LIMIT = 512

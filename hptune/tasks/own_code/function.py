@@ -9,7 +9,7 @@ from hptune.config.code import load_object
 from hptune.config.errors import InputError
 from hptune.config.space import Settings
 from hptune.config.study import Study
-from hptune.tasks.own_code import OwnCodeTask, Report, Trial
+from hptune.tasks.own_code.trial import OwnCodeTask, Report, Trial
 
 
 class FunctionTask(OwnCodeTask):

@@ -3,13 +3,21 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hptune.config.adaptation import TRANSFORMER_PARAMETERS
 from hptune.config.code import is_reference
 from hptune.config.errors import suggestion
 from hptune.config.parameters import LOOP_PARAMETERS, Parameter, only_when
 from hptune.config.schema import Direction
 from hptune.config.space import Space
-from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
+from hptune.config.tasks.adaptation import TRANSFORMER_PARAMETERS
+from hptune.config.tasks.description import (
+    LOOP_COMPONENTS,
+    DataFacts,
+    Metric,
+    Problems,
+    Shape,
+    TaskDescription,
+    scale_problems,
+)
 
 _INPUTS = {("text",): "texts", ("text", "text_pair"): "pairs", ("anchor", "positive"): "pairs"}
 _SHAPES = tuple(

@@ -15,9 +15,9 @@ from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.data.dataset import Dataset
 from hptune.tasks.own_metrics import with_own_metrics
-from hptune.tasks.own_module import load_weights, save_module, saved_recipe
+from hptune.tasks.own_model.module import load_weights, save_module, saved_recipe
+from hptune.tasks.own_results import as_metrics
 from hptune.tasks.protocol import Recipe
-from hptune.tasks.results import as_metrics
 from hptune.tasks.torch_task import TorchTask
 from hptune.training import batching
 from hptune.training.events import TrialFailed

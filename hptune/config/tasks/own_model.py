@@ -4,13 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hptune.config.adaptation import ADAPTATION_PARAMETERS
 from hptune.config.code import load_object
 from hptune.config.errors import InputError
 from hptune.config.parameters import LOOP_PARAMETERS, Parameter, code, plain
 from hptune.config.schema import Direction
 from hptune.config.space import Space
-from hptune.config.task import LOOP_COMPONENTS, DataFacts, Metric, Problems, Shape, TaskDescription, scale_problems
+from hptune.config.tasks.adaptation import ADAPTATION_PARAMETERS
+from hptune.config.tasks.description import (
+    LOOP_COMPONENTS,
+    DataFacts,
+    Metric,
+    Problems,
+    Shape,
+    TaskDescription,
+    scale_problems,
+)
 
 EXAMPLES = Shape("your own examples", ("example",), source="code")
 _PARAMETERS = {
@@ -35,7 +43,7 @@ class Torch(TaskDescription):
 
 TORCH = Torch(
     name="torch",
-    implementation="hptune.tasks.own_module:ModuleTask",
+    implementation="hptune.tasks.own_model.module:ModuleTask",
     shapes=(EXAMPLES,),
     parameters={
         "model": Parameter(str, read=code),
@@ -89,7 +97,7 @@ def describe_plugin(reference: str, folder: Path) -> Plugin:
             raise InputError(f"{reference}: the default of {name} {error}") from None
     return Plugin(
         name=reference,
-        implementation="hptune.tasks.plugin:PluginTask",
+        implementation="hptune.tasks.own_model.plugin:PluginTask",
         shapes=(Shape(f"rows of {', '.join(columns)}", tuple(role for role in columns if role != target), target),),
         parameters=parameters,
         components=LOOP_COMPONENTS,

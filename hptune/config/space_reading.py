@@ -26,6 +26,11 @@ def entries(written: Any) -> list[dict[str, Any]]:
     return [{"value": written}]
 
 
+def in_branch_order(written: Any) -> list[dict[str, Any]]:
+    """The entry without a condition stands for all other cases, so it goes last."""
+    return sorted(entries(written), key=lambda entry: not entry.get("when"))
+
+
 def holds_search(params: Mapping[str, Any]) -> bool:
     return any("value" not in entry for written in params.values() for entry in entries(written))
 
@@ -44,7 +49,7 @@ def _written_branches(
     problems = []
     for name, written in params.items():
         try:
-            branches[name] = _keyed([_branch(name, entry, known) for entry in entries(written)])
+            branches[name] = _keyed([_branch(name, entry, known) for entry in in_branch_order(written)])
         except ValueError as error:
             problems.append(f"{place(name)}: params.{name} {error}")
     try:
@@ -150,7 +155,7 @@ def _range(entry: dict[str, Any], parameter: Parameter | None) -> Range:
     if step is not None:
         if step <= 0 or (log and (kind, step) != ("int", 1)):
             raise ValueError("needs a step above 0, and no `log` beside it.")
-        if step > high - low > 0 or (high - low) / step > 1e15:
+        if (low < high and step > (high - low) * (1 + 1e-9)) or (high - low) / step > 1e15:
             raise ValueError(f"has the step {step:g}, which does not fit from {low:g} to {high:g}. Change it.")
         high = number.kind(Decimal(str(high)) - (Decimal(str(high)) - Decimal(str(low))) % Decimal(str(step)))
     return Range(low, high, kind == "int", log, step)
@@ -172,9 +177,7 @@ def _keyed(branches: list[Branch]) -> list[Branch]:
         return [replace(branches[0], key=branches[0].name)]
     if sum(not branch.when for branch in branches) > 1:
         raise ValueError("lists several entries without `when`. Give each its own condition, or use `choices`.")
-    # The entry without a condition stands for all other cases, so it goes last.
-    ordered = sorted(branches, key=lambda branch: not branch.when)
-    return [replace(branch, key=f"{branch.name}[{branch.condition or 'otherwise'}]") for branch in ordered]
+    return [replace(branch, key=f"{branch.name}[{branch.condition or 'otherwise'}]") for branch in branches]
 
 
 def _recommend(branch: Branch, value: Any) -> Branch:

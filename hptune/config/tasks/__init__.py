@@ -1,0 +1,1 @@
+"""What each task reads, takes and measures. None of it needs torch."""

@@ -1,0 +1,1 @@
+"""The tasks that run a user's function or program."""
