@@ -19,7 +19,7 @@ from pydantic import (
 from hptune.config.aliases import ALIASES
 from hptune.config.document import Document
 from hptune.config.errors import refuse, suggestion
-from hptune.config.parameters import LOOP_PARAMETERS
+from hptune.config.parameters import LOOP_PARAMETERS, as_number
 
 Split = Literal["train", "validation", "test"]
 Direction = Literal["maximize", "minimize"]
@@ -42,7 +42,8 @@ def _seconds(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    number = as_number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _words(value: Any) -> Any:

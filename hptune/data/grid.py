@@ -88,7 +88,7 @@ def _is_sound(table: Table, line: int, cells: list[str], least: int, separator: 
         count = len(cells) if len(cells) < least else len(cells) - _empty_at_end(cells)
         fix = f"Put text that holds {separator!r} in double quotes" if count > least else "Complete it"
         fix += ", or name the last column." if least < count <= len(table.names or ()) else "."
-        table.leave_out(line, f"the row has {count} cells, not {least}. {fix}")
+        table.leave_out(line, f"the row has {count} {'cell' if count == 1 else 'cells'}, not {least}. {fix}")
     elif (
         table.names
         and cells[0].strip() == table.names[0]

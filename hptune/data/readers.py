@@ -104,8 +104,12 @@ def _read_bytes(location: str, origin: str) -> bytes:
 
 def _decode(raw: bytes, origin: str) -> tuple[str, list[str]]:
     encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:4096]:
-        raise InputError(f"{origin}: this is not text that hptune reads. Save it as UTF-8 CSV, JSON Lines or xlsx.")
+    if encoding == "utf-8-sig" and (zero := raw.find(b"\0", 0, 4096)) >= 0:
+        line = raw.count(b"\n", 0, zero) + 1
+        raise InputError(
+            f"{origin}:{line}: it holds a NUL byte, so it is not text that hptune reads. "
+            "Save it as UTF-8 CSV, JSON Lines or xlsx."
+        )
     try:
         # Files that were joined keep their marks.
         return raw.decode(encoding).replace("\n\ufeff", "\n").lstrip("\ufeff"), []

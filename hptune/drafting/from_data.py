@@ -91,7 +91,8 @@ def _infer_roles(keys: dict[str, Any], task: str | None) -> tuple[str, str]:
         role: names[at] if names and names[at] and names.count(names[at]) == 1 else at
         for role, at in reading.positions.items()
     }
-    keys["columns"] = {**columns, **dict.fromkeys(spec.columns.keys() - given.keys())}
+    roles = {role for shape in TASKS[reading.task].shapes for role in shape.roles}
+    keys["columns"] = {**columns, **dict.fromkeys(sorted(roles & (spec.columns.keys() - given.keys())))}
     how = "the columns' names" if reading.by_name else "what the columns hold, and their order"
     return (
         reading.task,

@@ -93,6 +93,13 @@ def test_a_preset_trains_from_scratch_on_plain_text_and_every_token_is_scored_on
     assert recorded["loss"] < tiny.scores(values)["loss"] == pytest.approx(math.log(257), abs=0.1)
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_running_text_is_the_same_with_any_line_ending(ending):
+    wanted = tiny.column(values := prose("gpt-nano"), "text")
+    Path("book.txt").write_text(PROSE, newline=ending)
+    assert tiny.column(values, "text") == wanted
+
+
 def test_rows_of_a_table_are_joined_by_the_end_token(models):
     values = tiny.study(models("gpt2"), "texts", task="causal_lm")
     flat = tiny.training(values).learner.inputs("train").flat
