@@ -45,11 +45,8 @@ class _Model:
 
     def limit(self, embedding: bool) -> int:
         config = self.settings("config.json")
-        positions = (
-            config.get("max_position_embeddings") or config.get("n_positions")
-            if config.get("model_type") != "t5"
-            else None
-        )
+        relative = config.get("model_type") == "t5"
+        positions = None if relative else config.get("max_position_embeddings") or config.get("n_positions")
         if positions and config.get("model_type") in ("roberta", "xlm-roberta", "mpnet"):
             positions -= 2
         own = embedding and self.settings("sentence_bert_config.json").get("max_seq_length")

@@ -58,9 +58,9 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     rows = (
         f"{split} {len(own):,} ({keys.get(split, keys.get('beir', 'held out'))})" for split, own in data.splits.items()
     )
-    draft.said += [f"Task:    {task}, on {shape}", f"Columns: {', '.join(roles)}", f"Rows:    {', '.join(rows)}", how]
-    draft.said[-1:-1] = [f"Scores:  {low:g} to {high:g}"] * bool(scores)
-    draft.said += [f"Note: {_with_flags(notice)}" for notice in data.notices]
+    draft.said += [f"Task:    {task}, on {shape}", f"Columns: {', '.join(roles)}", f"Rows:    {', '.join(rows)}"]
+    draft.said += [f"Scores:  {low:g} to {high:g}"] * bool(scores)
+    draft.said += [how, *(f"Note: {_with_flags(notice)}" for notice in data.notices)]
     return data
 
 

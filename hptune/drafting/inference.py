@@ -55,14 +55,9 @@ def _shapes(task: str | None) -> list[Shape]:
 def _believed(name: str, kind: Kind, task: str | None) -> str:
     """A column's name, changed where its cells contradict it: a `source` of cnn or bbc is no text."""
     texts = ["text", "positive", "source", *["target"] * (task not in ("seq2seq", "causal_lm"))]
-    misnamed = (
-        any(is_named_for(role, name) for role in texts)
-        and not is_named_for("anchor", name)
-        and plain_name(name) != "completion"
-    )
-    return (
-        f"{name} (no texts)" if misnamed and kind in (*CLASSES, "number") and not is_named_for("label", name) else name
-    )
+    beyond_doubt = is_named_for("anchor", name) or is_named_for("label", name) or plain_name(name) == "completion"
+    misnamed = kind in (*CLASSES, "number") and any(is_named_for(role, name) for role in texts)
+    return f"{name} (no texts)" if misnamed and not beyond_doubt else name
 
 
 def _by_name(

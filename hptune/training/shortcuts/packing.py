@@ -52,10 +52,8 @@ def can_pack(stack: Any) -> bool:
         return False
     if not hasattr(stack, PACKABLE[config.model_type].layers.partition(".")[0]):
         return False
-    if getattr(config, "chunk_size_feed_forward", 0) or getattr(config, "is_causal", None) not in (
-        None,
-        is_causal(config),
-    ):
+    turned_around = getattr(config, "is_causal", None) not in (None, is_causal(config))
+    if turned_around or getattr(config, "chunk_size_feed_forward", 0):
         return False
     return config.model_type == "t5" or is_causal(config) or not getattr(config, "is_decoder", False)
 
@@ -118,7 +116,7 @@ class _Row:
         stack, config, arrays = self._stack, self._stack.config, self._batch.arrays
         causal = self._architecture.causal or getattr(config, "is_decoder", False)
         own = Layout(self._lengths, self._lengths, causal, self.device)
-        inputs = {name: self._packed(values) for name, values in arrays.items() if name != "asked"}
+        inputs = {name: self._packed(values) for name, values in arrays.items()}
         layouts: dict[nn.Module, Layout] = {}
 
         def layout_of(attention: nn.Module) -> Layout:
