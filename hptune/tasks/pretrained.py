@@ -58,8 +58,8 @@ def _bytes(tensor: torch.Tensor) -> memoryview:
 
 def keep_activations(model: Any) -> None:
     """A config may ask for layers to be run again in the backward pass, where hptune's shortcuts no longer apply."""
-    if model.is_gradient_checkpointing:
-        model.gradient_checkpointing_disable()
+    if model.is_activation_checkpointing:
+        model.activation_checkpointing_disable()
 
 
 def positions(backbone: Any) -> int | None:
