@@ -53,7 +53,7 @@ def can_pack(stack: Any) -> bool:
     if not hasattr(stack, PACKABLE[config.model_type].layers.partition(".")[0]):
         return False
     turned_around = getattr(config, "is_causal", None) not in (None, is_causal(config))
-    if turned_around or getattr(config, "chunk_size_feed_forward", 0):
+    if turned_around or getattr(config, "chunk_size_feed_forward", None):
         return False
     return config.model_type == "t5" or is_causal(config) or not getattr(config, "is_decoder", False)
 
