@@ -9,12 +9,13 @@ from hptune.config import yaml_text
 from hptune.config.document import Document
 from hptune.config.paths import local_path
 from hptune.core.errors import InputError, Problem
+from hptune.scaffold import reranker
 from hptune.scaffold.debeir import DEBEIR_KEYS, carry_debeir
 from hptune.scaffold.draft import Draft
 from hptune.scaffold.from_data import add_data
 from hptune.scaffold.spaces import add_search, drop_invalid_params
 from hptune.scaffold.sweeps import carry_command, carry_sweep, is_sweep
-from hptune.scaffold.task_lookup import COMMAND_TASK, RETRIEVERS
+from hptune.scaffold.task_lookup import COMMAND_TASK, RERANKER, RETRIEVERS
 from hptune.study.open import open_study
 
 
@@ -46,6 +47,9 @@ def init(
         data = add_data(location, task or (RETRIEVERS[0] if search else None), given, draft)
         if search:
             carry_debeir(search, draft)
+        if task == RERANKER:
+            model = model or reranker.base_model(data)
+            reranker.choose_metric(data, draft)
         add_search(data, draft, model)
         _relocate_paths(draft.values, to.parent)
     draft.comments["params",] = "a plain value is fixed; low/high or choices is searched"

@@ -15,6 +15,7 @@ import typer
 from hptune.cli import describing, printing
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting.tables import reuse_command
+from hptune.scaffold.task_lookup import RERANKER
 from hptune.tasks.registry import DEMO_TASKS, INIT_TASKS
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     DemoTask = str
     InitTask = str
 else:
-    DemoTask, InitTask = Literal[tuple(DEMO_TASKS)], Literal[tuple(INIT_TASKS)]
+    DemoTask, InitTask = Literal[tuple(DEMO_TASKS)], Literal[(*INIT_TASKS, RERANKER)]
 
 app = typer.Typer(
     help="Search the hyperparameters of a fine-tuning, and keep the best model.",
@@ -102,14 +103,15 @@ def init(
     ] = None,
     to: Annotated[Path, typer.Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
     columns: Annotated[
-        list[str] | None, typer.Option(metavar="ROLE=COLUMN,...", help="Each a name, or a position from 0.")
+        list[str] | None,
+        typer.Option(metavar="ROLE=COLUMN,...", help="Each a name or a position from 0. Repeat a role for several."),
     ] = None,
     header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
     validation: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that choose the best trial.")] = None,
     test: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that are scored at the end.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")] = None,
-    template: Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the source from {columns}.")] = None,
+    template: Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")] = None,
     label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Splits a cell into labels.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out invalid rows.")] = False,
 ) -> None:
@@ -132,15 +134,16 @@ def init(
     describing.init(init(data, task, config, to, data_keys, model), to)
 
 
-def _roles(flags: list[str] | None) -> dict[str, int | str | None]:
-    roles: dict[str, int | str | None] = {}
+def _roles(flags: list[str] | None) -> dict[str, object]:
+    roles: dict[str, list[int | str | None]] = {}
     for pair in re.split(r",\s*(?=\w+=)", ",".join(flags)) if flags else ():
         role, equals, column = map(str.strip, pair.partition("="))
         if not equals:
             cause = "expected ROLE=COLUMN."
             raise InputError(cause, "Write it as in --columns text=review,label=2.", place=f"--columns {pair}")
-        roles[role] = int(column) if column.isdecimal() else column or None
-    return roles
+        roles.setdefault(role, []).append(int(column) if column.isdecimal() else column or None)
+    # A role without a column has none.
+    return {role: names[-1] if len(set(names)) == 1 or None in names else names for role, names in roles.items()}
 
 
 @app.command()

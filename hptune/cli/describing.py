@@ -9,7 +9,7 @@ from pathlib import Path
 from hptune.cli.printing import table
 from hptune.core.metrics import as_list
 from hptune.reporting.tables import Data
-from hptune.scaffold.draft import Draft
+from hptune.scaffold.draft import Draft, shown_columns
 
 _MAX_LABELS_LISTED, _LINE_WIDTH = 6, 100
 
@@ -30,13 +30,12 @@ def check(data: Data) -> None:
         sizes = {**data["splits"], **({"corpus": data["corpus"]} if data["corpus"] else {})}
         print("Rows: " + ", ".join(f"{name} {split['rows']:,}" for name, split in sizes.items()))
     if columns := data["columns"]:
-        names = {role: f"column {name}" if isinstance(name, int) else name for role, name in columns.items()}
-        print("Columns: " + ", ".join(f"{role} = {name}" for role, name in names.items()))
+        print("Columns: " + ", ".join(f"{role} = {shown_columns(names)}" for role, names in columns.items()))
         head = data["splits"]["train"]["head"]
         table([list(columns), *([_shortened(row[role], len(columns)) for role in columns] for row in head)], "  ")
     splits, spread = data["splits"].items(), "{min:g} to {max:g}, mean {mean:.3g}"
     sections = {
-        "Labels": [[name, _balance(split)] for name, split in splits if split["labels"] is not None],
+        "Labels": [[name, _balance(split, "tags" in columns)] for name, split in splits if split["labels"] is not None],
         "Scores": [[name, spread.format(**split["scores"])] for name, split in splits if split["scores"]],
         "Cut, in tokens": list(_truncation(data)),
         "Base models to screen": [[model] for model in data.get("candidates", ())],
@@ -56,8 +55,9 @@ def _shortened(cell: object, columns: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def _balance(split: Data) -> str:
-    shares = [f"{label} {count:,} ({count / split['rows']:.1%})" for label, count in split["labels"].items()]
+def _balance(split: Data, by_token: bool) -> str:
+    total = sum(split["labels"].values()) if by_token else split["rows"]
+    shares = [f"{label} {count:,} ({count / total:.1%})" for label, count in split["labels"].items()]
     if len(shares) <= _MAX_LABELS_LISTED:
         return ", ".join(shares)
     return f"{len(shares)} classes, from {shares[0]} to {shares[-1]}"

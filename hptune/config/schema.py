@@ -80,7 +80,7 @@ class DataSpec(Section):
     header: bool | None = None
     sheet: str | dict[Split, str] | None = None
     skip_bad_rows: bool = False
-    columns: dict[str, int | str | None] = {}
+    columns: dict[str, int | str | Annotated[list[int | str], Field(min_length=1)] | None] = {}
     score_range: tuple[float, float] | None = None
     template: str | None = None
     label_separator: str | None = Field(None, min_length=1)
@@ -92,9 +92,16 @@ class DataSpec(Section):
     def _one_file(cls, value: Any) -> Any:
         return {"train": value} if isinstance(value, str) else value
 
+    @property
+    def named_columns(self) -> list[int | str]:
+        return [name for names in self.columns.values() if names is not None for name in as_list(names)]
+
     @model_validator(mode="after")
     def _consistent(self) -> "DataSpec":
-        if self.beir:
+        if self.beir and self.train:
+            if self.validation or self.test:
+                raise ValueError("takes its validation and test splits from `beir`", "Remove one of the two.")
+        elif self.beir:
             if given := [name for name in self.model_dump(exclude_defaults=True) if name not in _BEIR_KEYS]:
                 raise ValueError(f"reads a BEIR folder, so {given[0]} has no effect", "Remove one of the two.")
         elif not self.train:

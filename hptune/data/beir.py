@@ -1,5 +1,6 @@
 """A retrieval set in the BEIR layout: corpus.jsonl, queries.jsonl and qrels/SPLIT.tsv."""
 
+import os
 from pathlib import Path
 
 import fsspec
@@ -8,13 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.config.paths import local_path
-from hptune.core.errors import InputError, Problem, raise_problems
+from hptune.core.errors import Problem, raise_problems
 from hptune.data.cells import is_blank, parse_scores, reject_long
 from hptune.data.readers import read_table
 from hptune.data.table import TEXT, ReadOptions, Table
 
 _QRELS = {"train": ("train",), "validation": ("dev", "validation"), "test": ("test",)}
 _QRELS_COLUMNS = ("query-id", "corpus-id", "score")
+
+
+def is_beir(location: str, folder: Path) -> bool:
+    path = local_path(location, folder)
+    return path is not None and os.path.isfile(path / "corpus.jsonl")  # noqa: PTH113 - pathlib raises for a long name
 
 
 def read_beir(
@@ -57,9 +63,6 @@ def read_beir(
         anchors, positives = query_texts.take(query_rows), corpus["text"].take(document_rows)
         rows = pa.table({"anchor": anchors, "positive": positives, "query_id": query, "document_id": document})
         splits[split] = rows.filter(relevant & ~empty[document_rows])
-    if "train" not in splits:
-        cause = "there is no qrels/train.tsv to train on."
-        raise InputError(cause, "Move some queries' judgements there.", place=location)
     if count := empty.sum():
         notices.append(f"{documents.origin}: skipped {count} empty documents, and {lost} relevant judgements of them.")
     return splits, corpus.filter(~empty).sort_by("id"), notices

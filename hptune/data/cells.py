@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 
 from hptune.config.schema import DataSpec
 from hptune.core.errors import InputError, Problem, raise_problems
+from hptune.data.conversations import conversations
 from hptune.data.labels import label_sets
 from hptune.data.roles import columns_flag, columns_key
 from hptune.data.shapes import Shape
-from hptune.data.table import CHUNK, MAX_SHOWN, Table
+from hptune.data.table import CHUNK, MAX_SHOWN, TEXT, TEXT_LISTS, Table
+from hptune.data.tags import tagged_sentences
+from hptune.data.triplets import one_row_for_each, texts_in
 
 _MAX_CELL_LENGTH = 10_000_000
 _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
@@ -26,14 +29,11 @@ def is_blank(column: pa.Array) -> np.ndarray:
 
 def parse_rows(table: Table, shape: Shape, positions: Mapping[str, int], spec: DataSpec) -> pa.Table:
     """The valid rows. A bad row raises, unless the study file says to skip it."""
-    columns = {}
-    for role, position in positions.items():
-        if role == "label" and shape.labels == "set":
-            columns[role] = label_sets(table, position, spec.label_separator)
-        else:
-            columns[role] = table.text(position, class_numbers=role == shape.target and not shape.classed)
+    columns = _read_columns(table, shape, positions, spec.label_separator)
     for role, column in columns.items():
         what = f"the {role} (column {table.name(positions[role])})"
+        if column.type == TEXT_LISTS:
+            column = pc.binary_join(column, pa.scalar("", TEXT))
         table.reject(is_blank(column), f"{what} is blank.", "Fill it in.")
         reject_long(table, column, what)
     if "score" in columns:
@@ -52,7 +52,26 @@ def parse_rows(table: Table, shape: Shape, positions: Mapping[str, int], spec: D
             cause = f"the score {scores[row]:g} is outside score_range [{low:g}, {high:g}]."
             problems.append(Problem(table.place(row), cause, "Fix it, or widen the range."))
     raise_problems(problems)
-    return pa.table(columns).filter(valid) if table.rejected else pa.table(columns)
+    return one_row_for_each(table, pa.table(columns).filter(valid) if table.rejected else pa.table(columns))
+
+
+def _read_columns(
+    table: Table, shape: Shape, positions: Mapping[str, int], label_separator: str | None
+) -> dict[str, pa.Array]:
+    if shape.target == "tags":
+        return tagged_sentences(table, positions["tokens"], positions["tags"])
+    columns = {}
+    for role, position in positions.items():
+        is_nested = table.holds_lists(position) or table.holds_objects(position)
+        if role == "label" and shape.labels == "set":
+            columns[role] = label_sets(table, position, label_separator)
+        elif role == "messages":
+            columns[role] = conversations(table, position)
+        elif role in ("positive", "negative") and is_nested and not shape.target:
+            columns[role] = table.map_rows(texts_in, position, into=TEXT_LISTS)
+        else:
+            columns[role] = table.text(position, class_numbers=role == shape.target and not shape.classed)
+    return columns
 
 
 def reject_long(table: Table, column: pa.Array, what: str) -> None:

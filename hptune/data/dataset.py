@@ -1,11 +1,10 @@
-"""A study's data: read, given roles, split and checked."""
+"""A study's rows by split, and the checks of the splits against each other."""
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,12 @@ import pyarrow.compute as pc
 
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
-from hptune.core.errors import InputError, Problem, ProblemList, raise_problems, shortened, suggestion
-from hptune.data.beir import read_beir
-from hptune.data.cells import parse_rows
-from hptune.data.labels import check_classes, class_counts, holds_sets, merge_classes, sort_classes, unseen_classes
-from hptune.data.readers import read_table
-from hptune.data.roles import assign_roles, check_unused_columns, is_column_name, is_index
+from hptune.core.errors import InputError, Problem, raise_problems, shortened
+from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.shapes import DataTraits, Shape
 from hptune.data.splits import hold_out, sample, shared_rows
-from hptune.data.table import TEXT, ReadOptions, Table
-from hptune.data.templates import add_filled_template, placeholders
+from hptune.data.table import TEXT
+from hptune.data.tags import sort_tags
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
@@ -36,7 +31,7 @@ class Dataset:
     """Each split's rows, with columns named by role."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-    columns: dict[str, str | int] = field(default_factory=dict)
+    columns: dict[str, str | int | list[str | int]] = field(default_factory=dict)
     """The training file's column for each role."""
     notices: list[Problem | str] = field(default_factory=list)
     """Shown with `str`. A notice that advises on a key is a Problem, so that `init` can name the flag instead."""
@@ -58,7 +53,7 @@ class Dataset:
     def balance(self, split: str) -> dict[str, Any]:
         """A split's `labels` with their counts, most common first, and the spread of its `scores`."""
         rows, shape, labels, scores = self.splits[split], self.shapes[split], None, None
-        if shape.target == "label":
+        if shape.target in ("label", "tags"):
             labels = {str(label): count for label, count in class_counts(rows, shape).most_common()}
         elif shape.target == "score":
             scores = {name: float(getattr(rows["score"].to_numpy(), name)()) for name in ("min", "mean", "max")}
@@ -68,6 +63,10 @@ class Dataset:
         """What a score on this split is a mean over: its queries for retrieval, and otherwise its rows."""
         rows, shape = self.splits[split], self.shapes[split]
         return len(pc.unique(rows["anchor"])) if shape.roles == ("anchor", "positive") else len(rows)
+
+    def searches_corpus(self, split: str) -> bool:
+        """Whether the split's rows are the relevance judgements of a BEIR folder."""
+        return "document_id" in self.splits[split].column_names
 
     def sampled(self, limit: int) -> "Dataset":
         """Some of the training rows, which also stand in for the validation split."""
@@ -91,6 +90,8 @@ class Dataset:
     def classes(self) -> tuple[str, ...]:
         """The classes of the training rows, in the order of a new model's outputs."""
         shape = self.shapes["train"]
+        if shape.target == "tags":
+            return sort_tags(class_counts(self.splits["train"], shape))
         return sort_classes(class_counts(self.splits["train"], shape)) if shape.classed else ()
 
     @cached_property
@@ -114,31 +115,26 @@ def digest(rows: pa.Table) -> str:
     return total.hexdigest()[:32]
 
 
-def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
-    data = _read_beir(spec, shapes, document) if spec.beir else _read_files(spec, shapes, document)
-    return _split_and_check(data, spec, document)
-
-
 def listed_dataset(spec: DataSpec, shape: Shape, examples: Mapping[str, list[str]], document: Document) -> Dataset:
     """A stand-in for a user's own data sets, which holds each example's fingerprint and position."""
     for key in sorted(spec.model_dump(exclude_defaults=True).keys() - {*SPLITS, "max_rows", "seed"}):
-        raise _key_error(document, key, f"data.{key} has no effect on your own data sets.", "Remove it.")
+        raise key_error(document, key, f"data.{key} has no effect on your own data sets.", "Remove it.")
     data = Dataset()
     for split, fingerprints in examples.items():
         rows = pa.table({"example": pa.array(fingerprints, TEXT), "position": np.arange(len(fingerprints))})
         data.splits[split], data.shapes[split], data.origins[split] = rows, shape, getattr(spec, split)
-    return _split_and_check(data, spec, document)
+    return split_and_check(data, spec, document)
 
 
-def _key_error(document: Document, key: str, cause: str, fix: str) -> InputError:
+def key_error(document: Document, key: str, cause: str, fix: str) -> InputError:
     return InputError(cause, fix, place=document.place("data", key))
 
 
-def _split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
+def split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
     if spec.score_range and not any(shape.target == "score" for shape in data.shapes.values()):
-        raise _key_error(document, "score_range", "no column has the role score.", "Remove score_range.")
+        raise key_error(document, "score_range", "no column has the role score.", "Remove score_range.")
     if "test" in spec.max_rows and "test" not in data.splits:
-        raise _key_error(document, "max_rows", "there is no test split.", "Remove max_rows.test.")
+        raise key_error(document, "max_rows", "there is no test split.", "Remove max_rows.test.")
     data.notices += merge_classes(data.splits, data.shapes)
     shape = data.shapes["train"]
     if held_out := "validation" not in data.splits:
@@ -147,12 +143,12 @@ def _split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Datas
         data.splits["train"], data.splits["validation"] = hold_out(data.splits["train"], shape, spec.seed)
     full, data.splits = data.splits, {}
     for split in filter(full.__contains__, SPLITS):
-        by_query = bool(spec.beir) and split != "train"
+        by_query = "query_id" in full[split].column_names and split != "train"
         data.splits[split] = sample(full[split], data.shapes[split], spec.max_rows.get(split), spec.seed, by_query)
     raise_problems(filter(None, (_unusable(data, split, held_out and split == "validation") for split in data.splits)))
     if len(full["train"]) > len(data.splits["train"]) and shape.compared and not shape.target:
         data.also_relevant = _left_out_pairs(full["train"], data.splits["train"], shape)
-    if shape.classed and not shape.compared:
+    if (shape.classed and not shape.compared) or shape.target == "tags":
         for name in list(data.splits)[1:]:
             data.notices += unseen_classes(data.splits[name], data.shapes[name], data.classes, data.origins[name])
     data.overlaps = list(_overlaps(data))
@@ -174,6 +170,11 @@ def _overlaps(data: Dataset) -> Iterator[str]:
         elif data.shapes[first] == shape and (shared := shared_rows(data.splits[first], rows, shape)):
             count = f"{shared:,} of the {len(rows):,} {second} rows {'is' if shared == 1 else 'are'}"
             yield f"{count} also in the {first} split, so the {second} scores are optimistic."
+        elif data.searches_corpus(second) and not data.searches_corpus(first) and "anchor" in data.shapes[first].texts:
+            queries = pc.unique(rows["anchor"])
+            if shared := pc.sum(pc.is_in(queries, data.splits[first]["anchor"].combine_chunks())).as_py():
+                count = f"{shared:,} of the {len(queries):,} {second} queries {'is' if shared == 1 else 'are'}"
+                yield f"{count} also in the {first} split, so the {second} scores are optimistic."
 
 
 def _left_out_pairs(full: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table | None:
@@ -182,90 +183,6 @@ def _left_out_pairs(full: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table
     pairs = full.select(roles).filter(pc.and_(pc.is_in(full["anchor"], texts), pc.is_in(full["positive"], texts)))
     left_out = pairs.join(sampled.select(roles), roles, join_type="left anti")
     return left_out.sort_by([(role, "ascending") for role in roles]) if len(left_out) else None
-
-
-def _read_beir(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
-    assert spec.beir
-    shape = next((shape for shape in shapes if shape.roles == ("anchor", "positive")), None)
-    if shape is None:
-        raise _key_error(document, "beir", "this task does not read BEIR folders.", "Give `train`.")
-    splits, corpus, notices = read_beir(spec.beir, document.folder, spec.encoding)
-    origins = {split: f"{spec.beir} ({split} judgements)" for split in splits}
-    columns: dict[str, str | int] = {"anchor": "queries.jsonl", "positive": "corpus.jsonl"}
-    return Dataset(splits, dict.fromkeys(splits, shape), origins, columns, notices, corpus=corpus)
-
-
-def _read_files(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
-    roles = list(dict.fromkeys(role for shape in shapes for role in shape.roles))
-    cause, place = "is not a column role of this task.", partial(document.place, "data", "columns")
-    unknown = [role for role in spec.columns if role not in roles]
-    raise_problems(Problem(place(role), f"{role} {cause}", suggestion(role, roles)) for role in unknown)
-    if spec.template and ("source" not in roles or "source" in spec.columns):
-        why = "data.columns names it too" if "source" in roles else "this task has none"
-        raise _key_error(document, "template", f"a template makes the source, but {why}.", "Remove one.")
-    if spec.label_separator and not any(shape.labels == "set" for shape in shapes):
-        raise _key_error(document, "label_separator", "this task takes no label lists.", "Remove it.")
-    data, problems = Dataset(score_range=spec.score_range), ProblemList()
-    for split in SPLITS:
-        if getattr(spec, split):
-            with problems.collecting():
-                _add_split(data, split, spec, shapes, document.folder)
-    problems.raise_if_any()
-    return data
-
-
-def read_split(spec: DataSpec, split: Split, folder: Path, prose: bool | None) -> Table:
-    """A split's cells. It is never read as `prose` if the study file speaks of columns or a header."""
-    if spec.template or spec.header is not None or any(name is not None for name in spec.columns.values()):
-        prose = False
-    named = [name for name in (*spec.columns.values(), *placeholders(spec.template or "")) if isinstance(name, str)]
-    sheet = spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet
-    options = ReadOptions(lambda cell: is_column_name(cell, named), split, spec.header, sheet, prose, spec.encoding)
-    table = read_table(getattr(spec, split), folder, options)
-    if not table.columns:
-        raise table.no_rows_error()
-    return table
-
-
-def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path) -> None:
-    given = {role: name for role, name in spec.columns.items() if name is not None}
-    prose = next((shape for shape in shapes if shape.source == "text"), None)
-    table, in_template = read_split(spec, split, folder, bool(prose)), []
-    if spec.template:
-        in_template = add_filled_template(table, spec.template)
-        given["source"] = len(table.columns) - 1
-    shape, positions = (prose, {"text": 0}) if prose and table.prose else _roles(data, table, given, spec, shapes)
-    data.splits[split] = parse_rows(table, shape, positions, spec)
-    data.shapes[split], data.origins[split] = shape, table.origin
-    if split == "train":
-        data.columns = {role: table.name(position) for role, position in positions.items()}
-    data.notices += table.notices
-    if table.bad_rows:
-        data.skipped[split], first = table.bad_rows, table.problems()[0]
-        count = f"Skipped {table.bad_rows:,} of {table.bad_rows + len(data.splits[split]):,} rows."
-        data.notices.append(first._replace(place="", cause=f"{count} The first: {first.place}: {first.cause}"))
-    used = {*in_template, *positions.values()}
-    if unused := [name for n, name in enumerate(table.names or []) if n not in used and not is_index(name)]:
-        data.notices.append(f"{table.origin}: read as {shape.name}; not used: {', '.join(unused)}.")
-
-
-def _roles(
-    data: Dataset, table: Table, given: Mapping[str, int | str], spec: DataSpec, shapes: Sequence[Shape]
-) -> tuple[Shape, dict[str, int]]:
-    candidates = [shape for shape in shapes if shape.matched_by_columns]
-    ruled_out = spec.columns.keys() - given.keys()
-    allowed = [shape for shape in candidates if ruled_out.isdisjoint(shape.roles)]
-    shape, positions = assign_roles(table, given, allowed or candidates)
-    if "label" not in spec.columns:
-        check_unused_columns(table, shape, positions)
-    multi_label = next((other for other in shapes if other.labels == "set" and other.roles == shape.roles), None)
-    if multi_label and (spec.label_separator or holds_sets(table, positions["label"])):
-        return multi_label, positions
-    if multi_label:
-        data.notices += check_classes(table, positions["label"], declared="label" in spec.columns)
-    elif spec.label_separator:
-        raise table.error("no column has the role label.", "Remove data.label_separator.")
-    return shape, positions
 
 
 def _unusable(data: Dataset, split: str, held_out: bool) -> Problem | None:
@@ -284,14 +201,17 @@ def _unusable(data: Dataset, split: str, held_out: bool) -> Problem | None:
     if split != "train" and shape.name != data.shapes[other].name:
         cause = f"it holds {shape.name}, and the {other} split {data.shapes[other].name}."
         return Problem(origin, cause, "Give both one shape.")
-    if shape.target:
+    if shape.target == "tags":
+        if len(tags := class_counts(rows, shape)) < 2:
+            return Problem(origin, f"every token's tag is {next(iter(tags))}, so there is nothing to find.", *fixes)
+    elif shape.target:
         counts, first = pc.value_counts(rows[shape.target]).field("counts").to_numpy(), rows[shape.target][0]
         if len(counts) < 2:
             fixes = ["Give labelled rows."] if first.as_py() in (-1, "-1") else fixes
             return Problem(origin, f"every row's {shape.target} is {first}, so nothing tells rows apart.", *fixes)
         if shape.classed and shape.compared and counts.max() < 2:
             return Problem(origin, "no class has two rows, so no two texts belong together.", *fixes)
-    elif shape.compared and "negative" not in shape.roles and (split == "train" or data.corpus is None):
+    elif shape.compared and "negative" not in shape.roles and (split == "train" or not data.searches_corpus(split)):
         pairs = rows.group_by(["anchor", "positive"]).aggregate([])
         if len(pairs) == len(pc.unique(rows["anchor"])) * len(pc.unique(rows["positive"])):
             return Problem(origin, "every positive belongs to every anchor, so none can serve as a negative.", *fixes)

@@ -3,19 +3,19 @@
 import ast
 import json
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hptune.core.errors import InputError, Problem, brief
-from hptune.data.roles import columns_flag
+from hptune.core.errors import InputError, brief
 from hptune.data.shapes import Shape
 from hptune.data.table import CHUNK, MAX_SHOWN, TEXT, Table
+from hptune.data.tags import tag_counts
 
-_MANY_NUMBERS = 12
 _MAX_LIST_LENGTH = 100_000
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
@@ -74,7 +74,7 @@ def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
 def _label_cells(table: Table, position: int) -> pa.Array:
     """A column as text, with real lists written out."""
     column, names = table.columns[position], table.class_names.get(position)
-    if column is None or not table.holds_lists(position):
+    if not table.holds_lists(position):
         return table.text(position)
     rows = (items for start in range(0, len(column), CHUNK) for items in column[start : start + CHUNK].to_pylist())
     written = (
@@ -88,42 +88,9 @@ def _as_json(labels: Iterable[str]) -> str:
     return json.dumps(sorted(set(labels)), ensure_ascii=False)
 
 
-def check_classes(table: Table, position: int, declared: bool) -> list[Problem | str]:
-    """Notices for classes that look like something else. Fractions raise, unless the column is `declared` a label."""
-    cells = {cell.strip() for cell in pc.unique(table.text(position)).to_pylist()}
-    name = table.name(position)
-    numbers = all(re.fullmatch(r"[-+]?(\d++|\d*+[.,]\d++)([eE][-+]?\d++)?|", cell) for cell in cells)
-    if numbers and not declared and len(cells) > _MANY_NUMBERS and any(re.search(r"[.,]\d*[1-9]", c) for c in cells):
-        fix = "{} to predict the number, or {} if they are classes. For several labels in a cell, add {}."
-        score_flag, label_flag = (columns_flag(table, {role: position}) for role in ("score", "label"))
-        score_key, label_key = f"`score: {name}`", f"`label: {name}`"
-        by_key = fix.format(f"Under data.columns, add {score_key}", label_key, "`label_separator` under `data`")
-        by_flag = fix.format(f"Add {score_flag}", label_flag, "--label-separator")
-        raise table.error(f"column {name} holds {len(cells)} different numbers, with fractions.", by_key, by_flag)
-    for separator in "|;,":
-        parts = Counter(part.strip() for cell in cells for part in set(cell.split(separator)))
-        for cell in sorted(cells):
-            if separator in cell and any(parts[part.strip()] > 1 for part in cell.split(separator)):
-                fix = f'If it is several labels, add `label_separator: "{separator}"` under `data`.'
-                flag_fix = "If it is several labels, add --label-separator."
-                return [Problem(table.origin, f"{brief(cell)} is read as one class.", fix, flag_fix)]
-    return list(_stray_classes(table, position))
-
-
-def _stray_classes(table: Table, position: int) -> Iterator[str]:
-    """Notices for what may be a second header, a row of totals, or the marker of an unlabelled row."""
-    column = pc.utf8_lower(pc.utf8_trim_whitespace(table.text(position)))
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist() if entry["values"]}
-    repeated = [count for count in counts.values() if count > 1]
-    if {"-1", "0", "1", "2"} <= counts.keys() and "-2" not in counts:
-        yield f"{table.origin}: -1 is read as a class. If it marks rows without a label, remove them."
-    elif repeated and np.median(repeated) >= 10:
-        for label in [label for label, count in counts.items() if count == 1][:MAX_SHOWN]:
-            place = table.place(pc.index(column, label).as_py())
-            yield f"{place}: no other row has the class {brief(label)}. Check the row."
-
-
 def class_counts(rows: pa.Table, shape: Shape) -> Counter[str]:
+    if shape.target == "tags":
+        return tag_counts(rows)
     counts: Counter[str] = Counter()
     for entry in pc.value_counts(rows["label"]).to_pylist():
         labels = json.loads(entry["values"]) if shape.labels == "set" else [entry["values"]]
@@ -137,11 +104,11 @@ def sort_classes(classes: Iterable[str]) -> tuple[str, ...]:
 
 
 def _normalize(label: str) -> str:
-    return re.sub(r"^(-?\d+)\.0$", r"\1", label.strip().casefold())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
 
 
 def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> list[str]:
-    """Gives classes that differ only in case, spaces or a `.0` their most common spelling. Returns notices."""
+    """Gives classes that differ only in case, spaces, Unicode form or a `.0` their most common spelling."""
     with_classes = {name: rows for name, rows in splits.items() if shapes[name].classed}
     counts: Counter[str] = sum((class_counts(rows, shapes[name]) for name, rows in with_classes.items()), Counter())
     spellings: dict[str, str] = {}
@@ -164,11 +131,11 @@ def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin:
     """A notice of the classes that no training row has. If no class is known, it raises."""
     counts = class_counts(rows, shape)
     unseen = sort_classes(counts.keys() - set(trained))
-    shown = unseen[:MAX_SHOWN]
-    named = ", ".join(f"{brief(name)} ({counts[name]} {'row' if counts[name] == 1 else 'rows'})" for name in shown)
+    shown, unit = unseen[:MAX_SHOWN], "token" if shape.target == "tags" else "row"
+    named = ", ".join(f"{brief(name)} ({counts[name]} {unit}{'' if counts[name] == 1 else 's'})" for name in shown)
     if len(unseen) > MAX_SHOWN:
         named += f" and {len(unseen) - MAX_SHOWN} more"
     if unseen and len(unseen) == len(counts):
         cause = f"no training row has any of its classes: {named}."
         raise InputError(cause, "Spell the labels alike in both.", place=origin)
-    return [f"{origin}: no training row has the class {named}. No model can get those rows right."] if unseen else []
+    return [f"{origin}: no training row has the class {named}. No model can get those {unit}s right."] if unseen else []

@@ -14,6 +14,10 @@ _SHARED_WORDS = re.compile(r"\b(of|to|is|my)\b")
 _MIN_ENGLISH_TEXTS, _MIN_CLEARLY_ENGLISH_TEXTS, _MIN_FOREIGN_LETTERS = 0.65, 0.4, 0.005
 
 
+def is_english_function_word(word: str) -> bool:
+    return any(words.fullmatch(word.lower()) for words in (_ENGLISH_WORDS, _SHARED_WORDS))
+
+
 def guess_language(texts: Sequence[str]) -> Language:
     """Code, product names and languages without accents are `unclear`."""
     starts = [text[:300].lower() for text in texts]

@@ -29,4 +29,4 @@ def read_prose(text: str, origin: str) -> Table:
         starts.append(found.end())
     passages = [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]
     lines = np.cumsum([1, *(passage.count("\n") for passage in passages[:-1])])
-    return Table(origin, ["text"], [pa.array(passages, TEXT)], lines, prose=True)
+    return Table(origin, ["text"], [pa.array(passages, TEXT)], lines)

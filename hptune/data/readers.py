@@ -11,14 +11,16 @@ import fsspec
 from hptune.config.paths import local_path
 from hptune.core.errors import InputError, one_line
 from hptune.core.user_code import is_reference
+from hptune.data.conll import is_conll, read_conll
 from hptune.data.decoding import decode
 from hptune.data.delimited import is_header_line, is_tabular, read_delimited
 from hptune.data.json_rows import read_json
+from hptune.data.labelled_lines import is_fasttext, read_fasttext, read_labelled_lines, starts_with_labels
 from hptune.data.limits import ExpansionLimit
 from hptune.data.loaders import call_loader, read_hub
 from hptune.data.prose import read_prose
 from hptune.data.saved_datasets import is_saved_dataset, read_saved
-from hptune.data.table import ReadOptions, Table
+from hptune.data.table import Layout, ReadOptions, Table
 
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "xz"}
 """By first bytes, since a download may be unpacked and keep its name."""
@@ -66,14 +68,43 @@ def _read_file(location: str, origin: str, options: ReadOptions) -> Table:
 
 def _read_text(text: str, origin: str, options: ReadOptions) -> Table:
     suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", origin.lower())).suffix
-    if suffix not in (".csv", ".tsv"):
-        if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*+\[?\s*+\{\s*+"', text):
-            return read_json(text, origin)
-        prose = not is_tabular(text) if options.prose is None else options.prose
-        first_line = text[:1000].lstrip().partition("\n")[0].strip()
-        if prose and not is_header_line(first_line, options.is_column_name):
-            return read_prose(text, origin)
-    return read_delimited(text, origin, options)
+    starts_as_json = suffix not in (".csv", ".tsv") and re.match(r'\s*+\[?\s*+\{\s*+"', text)
+    if starts_as_json or suffix in (".json", ".jsonl", ".ndjson"):
+        return read_json(text, origin)
+    match layout := _layout(text, suffix, options):
+        case "prose":
+            table = read_prose(text, origin)
+        case "conll":
+            table = read_conll(text, origin, options)
+        case "fasttext":
+            table = read_fasttext(text, origin, options.several_labels)
+        case "labelled lines":
+            table = read_labelled_lines(text, origin)
+        case "table":
+            table = read_delimited(text, origin, options)
+    table.layout = layout
+    return table
+
+
+def _layout(text: str, suffix: str, options: ReadOptions) -> Layout:
+    possible, first_line = options.layouts, text[:1000].lstrip().partition("\n")[0].strip()
+    if "conll" in possible and is_conll(text):
+        return "conll"
+    if suffix == ".csv" or is_header_line(first_line, options.is_column_name):
+        return "table"
+    if "fasttext" in possible and is_fasttext(text):
+        return "fasttext"
+    if possible == ("conll",):
+        return "conll"
+    if suffix == ".tsv":
+        return "table"
+    if len(possible) == 1:
+        return possible[0]
+    if "table" in possible and is_tabular(text):
+        return "table"
+    if "labelled lines" in possible and starts_with_labels(text, expected="prose" not in possible):
+        return "labelled lines"
+    return "prose" if "prose" in possible else "table"
 
 
 def _read_bytes(location: str, origin: str) -> bytes:

@@ -3,10 +3,13 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow.compute as pc
 
+from hptune.config.yaml_text import inline
 from hptune.core.errors import InputError, suggestion
+from hptune.core.metrics import as_list
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
 
@@ -21,6 +24,12 @@ _USUAL_NAMES = {
     "source": "input prompt instruction question src article document text",
     "target": "output completion response answer tgt summary translation",
 }
+_LIST_NAMES = {
+    "messages": "conversations conversation turns chat dialog dialogue",
+    "tokens": "words token word",
+    "tags": "nertags ner labels nerlabels tag",
+}
+"""They do not help to find a header, so that a first row which holds one of these words stays a row."""
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
 _KNOWN_NAMES = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
 _MAX_NAME_LENGTH = 1000
@@ -37,7 +46,11 @@ def plain_name(name: object) -> str:
 
 
 def is_named_for(role: str, name: object) -> bool:
-    return plain_name(name) in (plain_name(role), *_USUAL_NAMES[role].split())
+    return plain_name(name) in (plain_name(role), *(_USUAL_NAMES | _LIST_NAMES)[role].split())
+
+
+def is_first_of_pair(name: object) -> bool:
+    return plain_name(name) in _FIRST_OF_PAIR.split()
 
 
 def is_index(name: object) -> bool:
@@ -52,12 +65,24 @@ def is_column_name(cell: str, given: Sequence[str]) -> bool:
     return plain in _KNOWN_NAMES and re.fullmatch(r"[\w\s-]+", cell) is not None
 
 
-def columns_key(table: Table, positions: Mapping[str, int]) -> str:
-    return f"`columns: {{{', '.join(f'{role}: {table.name(n)}' for role, n in positions.items())}}}`"
+def column_names(table: Table, position: int) -> str | int | list[str | int]:
+    """What `data.columns` calls a column: several names if it combines several columns."""
+    parts = table.parts.get(position)
+    return list(map(table.name, parts)) if parts else table.name(position)
 
 
-def columns_flag(table: Table, positions: Mapping[str, int]) -> str:
-    return "--columns " + shlex.quote(",".join(f"{role}={table.name(n)}" for role, n in positions.items()))
+def _names_by_role(table: Table, positions: Mapping[str, int | list[int]]) -> dict[str, Any]:
+    return {r: [*map(table.name, n)] if isinstance(n, list) else column_names(table, n) for r, n in positions.items()}
+
+
+def columns_key(table: Table, positions: Mapping[str, int | list[int]]) -> str:
+    return f"`columns: {inline(_names_by_role(table, positions))}`"
+
+
+def columns_flag(table: Table, positions: Mapping[str, int | list[int]]) -> str:
+    """A role that has several columns is repeated."""
+    pairs = (f"{role}={name}" for role, names in _names_by_role(table, positions).items() for name in as_list(names))
+    return "--columns " + shlex.quote(",".join(pairs))
 
 
 def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
@@ -73,20 +98,27 @@ def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[
         max_roles = max(len(positions) for _, positions in matches)
         widest = [(shape, positions) for shape, positions in matches if len(positions) == max_roles]
         if len(widest) > 1:
+            # A file of conversations often has them written out as `text` too. Release 1 read that column.
+            widest = [(shape, positions) for shape, positions in widest if "messages" not in positions]
+        if len(widest) > 1:
             raise _ambiguous(table, [positions for _, positions in widest])
         return widest[0]
     header = f"the columns are {', '.join(table.names)}" if table.names else "there is no header"
-    example = dict(zip(shapes[0].roles, range(len(table.columns)), strict=False))
     roles = f"The roles that go together: {'; '.join(', '.join(shape.roles) for shape in shapes)}."
-    fix = f"Name them under `data`, as in {columns_key(table, example)}. {roles}"
-    flag_fix = f"Name them, as in {columns_flag(table, example)}. {roles}"
+    fix = f"Name them under `data`, as in `columns: {{ROLE: COLUMN}}`, or let `hptune init` infer them. {roles}"
+    flag_fix = f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. {roles}"
     raise NoRoles(f"cannot tell the columns' roles: {header}.", fix, place=table.origin, flag_fix=flag_fix)
+
+
+def unused_columns(table: Table, positions: Mapping[str, int]) -> list[int]:
+    used = {*positions.values(), *table.parts, *(part for parts in table.parts.values() for part in parts)}
+    return [position for position in range(len(table.columns)) if position not in used]
 
 
 def check_unused_columns(table: Table, shape: Shape, positions: Mapping[str, int]) -> None:
     """Raises if a column without a role looks as if it changes the meaning of the rows."""
     has_query = shape.roles == ("text", "label") and plain_name(table.name(positions["text"])) in ("query", "question")
-    for position in sorted(set(range(len(table.columns))) - set(positions.values())):
+    for position in unused_columns(table, positions):
         try:
             cells = {cell.strip().lower() for cell in pc.unique(table.text(position))[:100].to_pylist()}
         except InputError:
@@ -99,7 +131,7 @@ def check_unused_columns(table: Table, shape: Shape, positions: Mapping[str, int
             raise table.error(f"column {name} looks like a {what}, and pairs labelled 0 are not positives.", fix, flags)
         if has_query and sum(" " in cell for cell in cells) > len(cells) / 2:
             as_pair = {"text": positions["text"], "text_pair": position, "label": positions["label"]}
-            raise _ambiguous(table, [positions, as_pair])
+            raise _ambiguous(table, [as_pair, positions])
 
 
 def _ambiguous(table: Table, options: Sequence[Mapping[str, int]]) -> InputError:
@@ -132,7 +164,8 @@ def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, in
     free = {n: plain_name(name) for n, name in enumerate(table.names or []) if n not in fixed.values()}
     candidates = {}
     for role in shape.roles:
-        usual = _FIRST_OF_PAIR if role == "text" and "text_pair" in shape.roles else _USUAL_NAMES.get(role, "")
+        opens_pair = role == "text" and "text_pair" in shape.roles
+        usual = _FIRST_OF_PAIR if opens_pair else (_USUAL_NAMES | _LIST_NAMES).get(role, "")
         exact = [fixed[role]] if role in fixed else [n for n, name in free.items() if name == plain_name(role)]
         candidates[role] = exact or [n for n, name in free.items() if name in usual.split()]
     if not all(candidates.values()):
@@ -141,6 +174,11 @@ def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, in
         if len(found) > 1:
             cause = f"{' and '.join(str(table.name(position)) for position in found)} could each be the {role}."
             key, flag = f"`data.columns.{role}`", f"--columns {role}=NAME"
+            if role == "text" and shape.target and len(shape.texts) == 1:
+                pair = {"text": found[0], "text_pair": found[1]}
+                fix = "If they are a pair, add {}. Otherwise choose with {}, or join them with {}."
+                by_key = fix.format(f"{columns_key(table, pair)} under `data`", key, "`data.template`")
+                raise table.error(cause, by_key, fix.format(columns_flag(table, pair), flag, "--template"))
             if role == "source":
                 key, flag = f"{key}, or join them with `data.template`", f"{flag}, or join them with --template"
             raise table.error(cause, f"Choose with {key}.", f"Choose with {flag}.")

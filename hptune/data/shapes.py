@@ -9,7 +9,7 @@ class Shape:
     name: str
     texts: tuple[str, ...]
     target: str | None = None
-    """`score` or `label`."""
+    """`score`, `label` or `tags`."""
     labels: Literal["class", "binary", "set"] = "class"
     """What a label is: one class, 0 or 1, or any number of classes."""
     compared: bool = False

@@ -1,11 +1,15 @@
 """A file's cells, before its columns are given roles."""
 
+import ast
 import heapq
 import itertools
 import json
-from collections.abc import Callable, Iterable, Mapping
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +18,21 @@ import pyarrow.compute as pc
 from hptune.core.errors import InputError, Problem
 
 TEXT = pa.large_string()
+TEXT_LISTS = pa.list_(TEXT)
+_OBJECTS = pa.json_(TEXT)
+"""Values that are nested more deeply than a list of texts."""
 MAX_SHOWN = 5
 """How many examples a message lists."""
 CHUNK = 20_000
 """How many rows are Python objects at one time."""
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = (*_LISTS, Mapping, bytes)
+_HALF_A_CHARACTER = "the text holds half of a character, such as a cut-off emoji.", "Remove it."
+_MAX_WRITTEN_OUT_LENGTH = 1_000_000
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+
+Layout = Literal["table", "prose", "conll", "fasttext", "labelled lines"]
+"""How a text file holds its rows. Every other source is a table."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +43,12 @@ class ReadOptions:
     split: str = "train"
     header: bool | None = None
     sheet: str | None = None
-    prose: bool | None = False
-    """Whether a text file with no known header is running text. With None, it is unless it looks like a table."""
     encoding: str | None = None
+    layouts: tuple[Layout, ...] = ("table",)
+    """What a text file may be. If `table` is among them, the others need clearer signs."""
+    has_columns: bool = False
+    several_labels: bool = False
+    """Whether the training split has several labels for a row."""
 
 
 @dataclass
@@ -40,8 +56,7 @@ class Table:
     origin: str
     names: list[str] | None
     """None when the file has no header."""
-    columns: list[pa.Array | pa.ChunkedArray | None]
-    """None for a column of objects, which is an error only if it is used."""
+    columns: list[pa.Array | pa.ChunkedArray]
     lines: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """Each row's line in a text file, or else its row number."""
     has_lines: bool = True
@@ -52,8 +67,9 @@ class Table:
     class_names: dict[int, list[str]] = field(default_factory=dict)
     """By position, what the numbers of a ClassLabel column stand for."""
     notices: list[Problem | str] = field(default_factory=list)
-    prose: bool = False
-    """Whether the rows are the passages of one running text."""
+    layout: Layout = "table"
+    parts: dict[int, list[int]] = field(default_factory=dict)
+    """By position, the columns that an added column was made from."""
 
     def place(self, row: int | np.integer) -> str:
         return self._line_place(self.lines[row])
@@ -87,11 +103,45 @@ class Table:
     def name(self, position: int) -> str | int:
         return position if self.names is None else self.names[position]
 
+    def add_column(self, column: pa.Array, name: str, parts: Sequence[int]) -> int:
+        self.columns.append(column)
+        if self.names is not None:
+            self.names = [*self.names, name]
+        self.parts[position := len(self.columns) - 1] = list(parts)
+        return position
+
+    def cells(self, position: int, plain: bool = False) -> Iterator[Any]:
+        """A column as Python values, which may be lists or dicts unless they are asked for as `plain` text."""
+        is_nested = not plain and (self.holds_lists(position) or self.holds_objects(position))
+        column = self.columns[position] if is_nested else self.text(position)
+        for start in range(0, len(column), CHUNK):
+            cells = column[start : start + CHUNK].to_pylist()
+            yield from (json.loads(cell or "null") for cell in cells) if column.type == _OBJECTS else cells
+
+    def map_rows(
+        self, convert: Callable[..., Any], *positions: int, plain: bool = False, into: pa.DataType = TEXT
+    ) -> pa.Array:
+        """A new column, from each row's cells at these positions. A row is rejected if `convert` raises InputError."""
+
+        def converted(row: int, cells: tuple[Any, ...]) -> Any:
+            try:
+                json.dumps(value := convert(*cells), ensure_ascii=False).encode()
+            except InputError as error:
+                self.rejected.setdefault(row, error.problems[0])
+            except UnicodeEncodeError:
+                self.rejected.setdefault(row, Problem("", *_HALF_A_CHARACTER))
+            else:
+                return value
+            return "" if into == TEXT else []
+
+        rows = zip(*(self.cells(position, plain) for position in positions), strict=True)
+        return pa.array(itertools.starmap(converted, enumerate(rows)), into, size=len(self.lines))
+
     def text(self, position: int, class_numbers: bool = False) -> pa.Array:
         """A column as text, with "" for a missing cell. A ClassLabel column gives its names, or its `class_numbers`."""
         column = self.columns[position]
         try:
-            if column is None:
+            if self.holds_objects(position):
                 raise pa.ArrowNotImplementedError
             if (names := self.class_names.get(position)) and not self.holds_lists(position):
                 # -1 marks a row without a label.
@@ -106,8 +156,12 @@ class Table:
         return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
     def holds_lists(self, position: int) -> bool:
-        column = self.columns[position]
-        return column is not None and "list" in type(column.type).__name__.lower()
+        """Whether the cells are lists of plain values."""
+        return _is_list(kind := self.columns[position].type) and not pa.types.is_nested(kind.value_type)
+
+    def holds_objects(self, position: int) -> bool:
+        kind = self.columns[position].type
+        return kind == _OBJECTS or (pa.types.is_nested(kind) and not self.holds_lists(position))
 
     @classmethod
     def from_arrow(cls, table: pa.Table, origin: str) -> "Table":
@@ -125,7 +179,7 @@ class Table:
     def from_records(cls, records: Iterable[tuple[int, Any]], origin: str, has_lines: bool = False) -> "Table":
         """Numbered rows that are all mappings or all sequences. A Problem stands for a row that did not parse."""
         table, named = cls(origin, None, [], has_lines=has_lines), None
-        columns: dict[Any, list[pa.Array | None]] = {}
+        columns: dict[Any, list[pa.Array]] = {}
         lines, records = [table.lines], iter(records)
         while chunk := list(itertools.islice(records, CHUNK)):
             rows = []
@@ -144,12 +198,29 @@ class Table:
                     chunks.append(_text_array([row.get(name) for _, row in rows]))
                 except UnicodeEncodeError as error:
                     line = next(line for line, row in rows if error.object in _as_list(row.get(name)))
-                    cause = "the text holds half of a character, such as a cut-off emoji."
-                    raise InputError(cause, "Remove it.", place=table._line_place(line)) from None
+                    raise InputError(*_HALF_A_CHARACTER, place=table._line_place(line)) from None
             lines.append(np.array([line for line, _ in rows], np.int64))
         table.names = list(map(str, columns)) if named else None
         table.columns, table.lines = list(map(_join_chunks, columns.values())), np.concatenate(lines)
         return table
+
+
+def parse_written_out(cell: str) -> Any:
+    """The list or the dict that a program wrote into one cell, as JSON, Python or numpy does. Otherwise None."""
+    cell = cell.strip()
+    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
+        return None
+    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
+    is_numpy = cell[0] == "[" and re.fullmatch(r"[\s\d.-]*", _QUOTED.sub("", cell[1:-1])) is not None
+    python = f"[{','.join(re.findall(rf'{_QUOTED.pattern}|[-0-9.]+', cell))}]" if is_numpy else cell
+    for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return parsed if isinstance(parsed := parse(text), list | dict) else None
+    return None
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return "list" in type(kind).__name__.lower()
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -160,24 +231,35 @@ def _as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
 
-def _text_array(values: list[Any]) -> pa.Array | None:
-    """A column of text or of lists of text. None if the values are nested more deeply."""
+def _text_array(values: list[Any]) -> pa.Array:
+    """A column of text, of lists of text, or of objects."""
     if any(isinstance(value, _NESTED) for value in values):
         lists = [None if value is None else _as_list(value) for value in values]
         if any(isinstance(item, _NESTED) for items in lists for item in items or ()):
-            return None
+            return _object_array(values)
         texts = [items and [None if item is None else _as_text(item) for item in items] for items in lists]
-        return pa.array(texts, pa.list_(TEXT))
+        return pa.array(texts, TEXT_LISTS)
     # A value that differs from itself is NaN, which is how pandas says "missing".
     return pa.array([None if value is None or value != value else _as_text(value) for value in values], TEXT)
 
 
-def _join_chunks(chunks: list[Any]) -> pa.ChunkedArray | None:
+def _object_array(values: list[Any]) -> pa.Array:
+    def plain(value: Any) -> Any:
+        """What JSON has no form for, such as an image's bytes, is dropped."""
+        if isinstance(value, Mapping):
+            return dict(value)
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else None
+
+    written = pa.array([json.dumps(value, skipkeys=True, default=plain) for value in values], TEXT)
+    return pa.ExtensionArray.from_storage(_OBJECTS, written)
+
+
+def _join_chunks(chunks: list[Any]) -> pa.ChunkedArray:
     """If any chunk holds lists, the plain texts of the others become lists of one."""
-    if any(chunk is None for chunk in chunks):
-        return None
+    if any(chunk.type == _OBJECTS for chunk in chunks):
+        return pa.chunked_array([c if c.type == _OBJECTS else _object_array(c.to_pylist()) for c in chunks])
     if any(chunk.type != TEXT for chunk in chunks):
         for index, chunk in enumerate(chunks):
             if chunk.type == TEXT:
-                chunks[index] = pa.array([[cell] if cell else None for cell in chunk.to_pylist()], pa.list_(TEXT))
+                chunks[index] = pa.array([[cell] if cell else None for cell in chunk.to_pylist()], TEXT_LISTS)
     return pa.chunked_array(chunks)

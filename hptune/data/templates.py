@@ -1,4 +1,4 @@
-"""Makes a row's source from its columns, as `data.template` says."""
+"""Makes a row's source or text from its columns, as `data.template` says."""
 
 import re
 
@@ -11,6 +11,7 @@ from hptune.data.cells import is_blank
 from hptune.data.roles import position_of
 from hptune.data.table import TEXT, Table
 
+TEMPLATE_COLUMN = "(template)"
 _PIECE = re.compile(r"(\{\{|\}\}|\{[^{}]+\})")
 
 
@@ -24,8 +25,8 @@ def placeholders(template: str) -> list[int | str]:
     return [name for piece in _PIECE.split(template) if (name := _column(piece)) is not None]
 
 
-def add_filled_template(table: Table, template: str) -> list[int]:
-    """Appends the filled template as a column, and returns the positions of the columns that it uses."""
+def add_filled_template(table: Table, template: str) -> int:
+    """Appends the filled template as a column, and returns its position."""
     positions = {name: position_of(table, "data.template", name) for name in placeholders(template)}
     if not positions:
         cause = f"data.template names no column of {table.origin}."
@@ -37,7 +38,5 @@ def add_filled_template(table: Table, template: str) -> list[int]:
         pa.scalar({"{{": "{", "}}": "}"}.get(piece, piece), TEXT) if (name := _column(piece)) is None else cells[name]
         for piece in _PIECE.split(template)
     ]
-    table.columns.append(pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT)))
-    if table.names is not None:
-        table.names = [*table.names, "(template)"]
-    return list(positions.values())
+    filled = pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))
+    return table.add_column(filled, TEMPLATE_COLUMN, list(positions.values()))

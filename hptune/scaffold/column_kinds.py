@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from hptune.core.errors import InputError
 from hptune.data.cells import as_binary, as_number
-from hptune.data.roles import is_index
+from hptune.data.roles import is_index, is_named_for
+from hptune.data.row_checks import sample_cells
 from hptune.data.table import Table
+from hptune.data.triplets import texts_in
 
 Kind = Literal["text", "class", "binary", "grade", "number", "nested", "other"]
 """A grade is one of a few whole numbers: a class, or a score."""
@@ -20,22 +22,38 @@ _SAMPLE_CELLS = 2000
 _ID = re.compile(r"(?i:(^|[\W_])(id|idx|uuid|guid))$|[a-z]I[dD]$")
 METADATA = ("year", "month", "day", "date", "time", "timestamp", "source", "split", "author", "user", "url", "length")
 """Names of columns that are seldom what a model should predict."""
-_CHAT_COLUMNS = ("messages", "conversation", "conversations", "turns")
 
 
-def column_kinds(table: Table) -> list[Kind]:
-    kinds = [_kind(table, position) for position in range(len(table.columns))]
+def column_kinds(table: Table, label_separator: str | None = None) -> list[Kind]:
+    """A column that an added one was made from counts as `other`."""
+    parts = {part for parts in table.parts.values() for part in parts}
+    kinds: list[Kind | Literal["word"]] = [
+        "other" if n in parts else _kind(table, n, label_separator) for n in range(len(table.columns))
+    ]
     # Beside sentences, a column of single words holds handles or codes.
     word_kind: Kind = "other" if "text" in kinds else "text"
     return [word_kind if kind == "word" else kind for kind in kinds]
 
 
-def _kind(table: Table, position: int) -> Kind | Literal["word"]:
+def median_length(table: Table, position: int) -> float:
+    return float(np.median([len(text) for text in _listed_texts(table, position)] or [0]))
+
+
+def _listed_texts(table: Table, position: int) -> list[str]:
+    try:
+        return [text for cell in sample_cells(table, position) for text in texts_in(cell)]
+    except InputError:
+        return []
+
+
+def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Literal["word"]:
     name = str(table.name(position))
-    if name in _CHAT_COLUMNS and (table.columns[position] is None or table.holds_lists(position)):
-        return "nested"
-    if table.holds_lists(position):
-        return "class"
+    if table.holds_lists(position) or table.holds_objects(position):
+        texts = _listed_texts(table, position)
+        are_documents = len({text for text in texts if " " in text or not text.isascii()}) > len(texts) / 2
+        if are_documents and position not in table.class_names and not is_named_for("label", name):
+            return "text"
+        return "class" if table.holds_lists(position) else "nested"
     try:
         column = pc.utf8_trim_whitespace(table.text(position))
     except InputError:
@@ -47,6 +65,10 @@ def _kind(table: Table, position: int) -> Kind | Literal["word"]:
         return "other"
     if not any(math.isnan(as_binary(cell)) for cell in cells):
         return "binary"
+    if label_separator and any(label_separator in cell for cell in cells):
+        labels = [label.strip() for cell in cells for label in cell.split(label_separator)]
+        if len(set(labels)) <= len(labels) / 2 and (label_separator.strip() or is_named_for("label", name)):
+            return "class"
     numbers = np.array([as_number(cell.replace(",", ".")) for cell in cells])
     if np.isfinite(numbers).mean() > 0.9:
         if np.nanmax(numbers % 1) > 0:

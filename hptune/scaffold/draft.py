@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hptune.config.yaml_text import inline
+from hptune.core.metrics import as_list
 
 _KEY_ORDER = ("name", "task", "folder", "command", "data", "params", "metric", "direction", "search", "output")
 _COMMENT_COLUMN = 44
@@ -35,6 +36,10 @@ class Draft:
 
     def _line(self, text: str, *key: str) -> str:
         return f"{text:{_COMMENT_COLUMN - 2}}  # {_one_line(self.comments[key])}" if key in self.comments else text
+
+
+def shown_columns(names: str | int | list[str | int]) -> str:
+    return " + ".join(f"column {name}" if isinstance(name, int) else name for name in as_list(names))
 
 
 def _one_line(text: str) -> str:

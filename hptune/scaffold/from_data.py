@@ -8,11 +8,12 @@ from typing import Any
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, text_encoding
 from hptune.core.errors import InputError, Problem
-from hptune.data.dataset import Dataset, load_dataset, read_split
-from hptune.scaffold.draft import Draft
-from hptune.scaffold.inference import infer
+from hptune.data.dataset import Dataset
+from hptune.data.loading import load_dataset
+from hptune.scaffold.draft import Draft, shown_columns
+from hptune.scaffold.roles import add_roles
 from hptune.scaffold.sources import locate
-from hptune.scaffold.task_lookup import GENERATORS, LANGUAGE_MODELS, RETRIEVERS
+from hptune.scaffold.task_lookup import RERANKER, RETRIEVERS
 from hptune.tasks.registry import TASKS
 
 
@@ -23,8 +24,11 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     except ValueError as error:
         raise InputError(f"--encoding {error}.") from None
     keys: dict[str, Any] = {**locate(location), **given}
+    if "beir" in keys and task == RERANKER:
+        cause = "a reranker needs rows of a query, an answer and a label, and this is a BEIR folder."
+        raise InputError(cause, "Remove --task to train a retriever on it.", place=location)
     try:
-        task, reason = (task or RETRIEVERS[0], "It is a BEIR folder.") if "beir" in keys else _infer_roles(keys, task)
+        task, reason = (task or RETRIEVERS[0], "It is a BEIR folder.") if "beir" in keys else add_roles(keys, task)
         data = _load(task, keys, [split for split in ("test", "validation") if split in keys and split not in given])
     except InputError as error:
         raise InputError.of(problem.with_flags() for problem in error.problems) from None
@@ -36,7 +40,7 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     draft.comments["data", "score_range"] = "training sees it as 0 to 1"
     if not keys.keys() & {"validation", "beir"}:
         draft.comments["data", "train"] = "a tenth is held out, unless you add `validation: FILE`"
-    roles = (f"{role} = {f'column {name}' if isinstance(name, int) else name}" for role, name in data.columns.items())
+    roles = (f"{role} = {shown_columns(names)}" for role, names in data.columns.items())
     default_source = keys.get("beir", "held out")
     sizes = (f"{split} {len(rows):,} ({keys.get(split, default_source)})" for split, rows in data.splits.items())
     draft.said += [f"Task:    {task}, on {shape}", f"Columns: {', '.join(roles)}", f"Rows:    {', '.join(sizes)}"]
@@ -49,30 +53,6 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     draft.said.append(reason)
     draft.said += [f"Note: {note.with_flags() if isinstance(note, Problem) else note}" for note in data.notices]
     return data
-
-
-def _infer_roles(keys: dict[str, Any], task: str | None) -> tuple[str, str]:
-    """Adds `columns` to the keys. Returns the task, and a sentence on how it was chosen."""
-    spec = DataSpec(**keys)
-    table = read_split(spec, "train", Path.cwd(), prose=task in LANGUAGE_MODELS if task else None)
-    if table.prose:
-        return task or LANGUAGE_MODELS[0], "It reads as running text. If it is a table, add --header or --no-header."
-    if not len(table.lines):
-        raise table.no_rows_error()
-    if spec.template:
-        return task or GENERATORS[0], "The template makes the source."
-    inferred, names = infer(table, task, spec.columns), table.names or []
-    columns = {
-        role: names[position] if names and names[position] and names.count(names[position]) == 1 else position
-        for role, position in inferred.positions.items()
-    }
-    roles = {role for shape in TASKS[inferred.task].shapes for role in shape.roles}
-    absent = {role for role, name in spec.columns.items() if name is None}
-    keys["columns"] = {**columns, **dict.fromkeys(sorted(roles & absent))}
-    basis = "the columns' names" if inferred.by_name else "what the columns hold, and their order"
-    if task or spec.columns.keys() - absent:
-        basis = f"your flags and {basis}"
-    return inferred.task, f"That goes by {basis}. To change it, add --task or --columns."
 
 
 def _load(task: str, keys: dict[str, Any], optional: list[str]) -> Dataset:

@@ -1,16 +1,14 @@
 """Infers a table's task and roles from its columns' names, or else from what the columns hold."""
 
-from collections.abc import Mapping, Set
+import shlex
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-import numpy as np
-import pyarrow.compute as pc
-
 from hptune.core.errors import InputError, Problem, raise_problems, suggestion
-from hptune.data.roles import NoRoles, assign_roles, columns_flag, is_named_for, plain_name, position_of
+from hptune.data.roles import NoRoles, assign_roles, columns_flag, is_first_of_pair, is_named_for, plain_name
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
-from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, column_kinds
+from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, median_length
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RETRIEVERS, TABLE_TASKS
 from hptune.tasks.registry import TASKS
 
@@ -19,7 +17,7 @@ _KIND_NAMES = {
     "text": "texts",
     "number": "numbers",
     "grade": "whole numbers",
-    "nested": "lists or objects, which are not read",
+    "nested": "objects, which are not read",
 }
 
 
@@ -30,18 +28,29 @@ class Inferred:
     by_name: bool = True
 
 
-def infer(table: Table, task: str | None, columns: Mapping[str, int | str | None]) -> Inferred:
-    """`columns` holds the roles that the user has given. None means that no column has the role."""
-    roles = dict.fromkeys(role for shape in _shapes(task) for role in shape.roles)
+def check_roles(task: str | None, roles: Iterable[str]) -> None:
+    known = dict.fromkeys(role for shape in _shapes(task) for role in shape.roles)
     cause = f"is not a role of {task}." if task else "is not a role."
-    unknown = [role for role in columns if role not in roles]
-    raise_problems(Problem("--columns", f"{role} {cause}", suggestion(role, roles)) for role in unknown)
-    fixed = {role: position_of(table, f"--columns {role}", name) for role, name in columns.items() if name is not None}
-    absent, kinds = columns.keys() - fixed.keys(), column_kinds(table)
-    names = table.names and [_checked_name(name, kind, task) for name, kind in zip(table.names, kinds, strict=True)]
+    unknown = [role for role in roles if role not in known]
+    raise_problems(Problem("--columns", f"{role} {cause}", suggestion(role, known)) for role in unknown)
+
+
+def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[str], kinds: list[Kind]) -> Inferred:
+    """`fixed` holds the roles that are settled, and `absent` those that no column has."""
+    parts = {part for parts in table.parts.values() for part in parts}
+    names = table.names and [
+        "" if position in parts else _checked_name(name, kinds[position], task)
+        for position, name in enumerate(table.names)
+    ]
     candidates = _by_name(replace(table, names=names), task, fixed, absent, kinds)
     # A text column by itself is a language model's data only if nothing else could be meant.
-    if candidates and (task or absent or len(candidates[0].positions) > 1 or len(kinds) - kinds.count("other") <= 1):
+    if candidates and (
+        task
+        or absent
+        or "messages" in fixed
+        or len(candidates[0].positions) > 1
+        or len(kinds) - kinds.count("other") <= 1
+    ):
         return _preferred(table, candidates)
     positions = _by_content(table, task, fixed, [k if k == "text" else "other" for k in kinds] if absent else kinds)
     if not (candidates := _by_name(table, task, positions, absent, kinds)):
@@ -62,6 +71,9 @@ def _checked_name(name: str, kind: Kind, task: str | None) -> str:
     """A column's name, changed where its cells contradict it: a `source` of cnn or bbc is not a text."""
     text_roles = ["text", "positive", "source"] if task in GENERATORS else ["text", "positive", "source", "target"]
     trusted = is_named_for("anchor", name) or is_named_for("label", name) or plain_name(name) == "completion"
+    if is_named_for("messages", name) or is_named_for("tokens", name):
+        # Their cells would have been recognized.
+        return "" if kind in ("text", *CLASS_KINDS) and not task else name
     misnamed = kind in (*CLASS_KINDS, "number") and any(is_named_for(role, name) for role in text_roles)
     return f"{name} (no texts)" if misnamed and not trusted else name
 
@@ -107,14 +119,11 @@ def _preferred(table: Table, candidates: list[Inferred]) -> Inferred:
     if tasks.intersection(RETRIEVERS):
         fix = f"Add {_task_flags(RETRIEVERS)} to find it, or {_task_flags(GENERATORS)} to write it."
         raise table.error("the second text could be one to find or one to write.", fix)
-    names = {plain_name(table.name(position)) for position in generators[0].positions.values()}
+    positions = (part for n in generators[0].positions.values() for part in table.parts.get(n, [n]))
+    names = {plain_name(table.name(position)) for position in positions}
     if names & {"prompt", "completion", "instruction"}:
         return next((candidate for candidate in generators if candidate.task in LANGUAGE_MODELS), generators[0])
     return generators[0]
-
-
-def _median_length(table: Table, position: int) -> float:
-    return float(np.median(pc.utf8_length(table.text(position))))
 
 
 def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds: list[Kind]) -> dict[str, int]:
@@ -122,16 +131,18 @@ def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds:
     free = [n for n in range(len(kinds)) if n not in fixed.values()]
     target = {role: n for role, n in fixed.items() if role in ("label", "score")}
     texts = [n for role, n in fixed.items() if role not in target] or [n for n in free if kinds[n] == "text"]
+    if "negative" in fixed:
+        task, texts = task or RETRIEVERS[0], sorted({*texts, *(n for n in free if kinds[n] == "text")})
     targets = [n for n in free if kinds[n] in (*CLASS_KINDS, "number")]
     targets = [n for n in targets if any(is_named_for(role, table.name(n)) for role in ("label", "score"))] or targets
-    if not texts or "nested" in kinds or (len(targets) > 1 and not target and task not in GENERATORS):
+    if not texts or (len(targets) > 1 and not target and task not in GENERATORS):
         raise _unclear(table, task, kinds)
     if task in GENERATORS:
         if task not in LANGUAGE_MODELS and len(texts) == len(targets) == 1:
             texts += targets
         roles = ["source", "target"] if len(texts) > 1 else ["text"]
     elif target or targets:
-        lengths = [_median_length(table, position) for position in texts]
+        lengths = [median_length(table, position) for position in texts]
         only_metadata = not target and plain_name(table.name(targets[0])) in METADATA
         # A title and its body are two texts, but not a pair to compare.
         if (max(lengths) > 2 * min(lengths) and not task) or only_metadata:
@@ -147,7 +158,8 @@ def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds:
     else:
         roles = ["anchor", "positive", "negative"][: len(texts)] if task else ["text"]
     positions = {**dict(zip(roles, texts, strict=False)), **target}
-    if len(roles) != len(texts) or not fixed.items() <= positions.items():
+    has_lists = any(table.holds_lists(n) or table.holds_objects(n) for n in texts)
+    if len(roles) != len(texts) or (has_lists and "anchor" not in roles) or not fixed.items() <= positions.items():
         raise _unclear(table, task, kinds)
     return positions
 
@@ -164,11 +176,30 @@ def _target_role(table: Table, task: str | None, position: int, kind: Kind, is_p
 
 def _unclear(table: Table, task: str | None, kinds: list[Kind]) -> InputError:
     columns = ", ".join(f"{table.name(n)} ({_KIND_NAMES[kind]})" for n, kind in enumerate(kinds) if kind != "other")
-    roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in _shapes(task)))
-    texts = [position for position, kind in enumerate(kinds) if kind == "text"]
-    labels = [position for position, kind in enumerate(kinds) if kind in CLASS_KINDS]
-    example = "--columns ROLE=COLUMN,ROLE=COLUMN"
-    if texts and labels and task in (None, *CLASSIFIERS):
-        example = columns_flag(table, {"text": max(texts, key=lambda n: _median_length(table, n)), "label": labels[0]})
     cause = f"cannot tell the roles of its columns: {columns or 'none holds texts'}."
-    return table.error(cause, f"Name them, as in {example}. The roles that go together: {roles}.")
+    texts = [n for n, kind in enumerate(kinds) if kind == "text" and not table.holds_lists(n)]
+    if not texts and ("nested" in kinds or "text" in kinds):
+        return table.error(cause, "Give each row's text a column of its own, with one plain value in each cell.")
+    labels = [position for position, kind in enumerate(kinds) if kind in CLASS_KINDS]
+    fix = "Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN."
+    if texts and labels and task in (None, *CLASSIFIERS):
+        label = min(labels, key=lambda n: (not is_named_for("label", table.name(n)), "label" not in str(table.name(n))))
+        fix = _classifier_fix(table, texts, label)
+    roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in _shapes(task)))
+    return table.error(cause, f"{fix} The roles that go together: {roles}.")
+
+
+def _classifier_fix(table: Table, texts: list[int], label: int) -> str:
+    """Where the names say that two texts are a pair, no way is offered that drops one."""
+    if len(texts) == 1:
+        return f"Name them, as in {columns_flag(table, {'text': texts[0], 'label': label})}."
+    named = [n for n in texts if is_first_of_pair(table.name(n)) or is_named_for("text_pair", table.name(n))]
+    longest = sorted(texts, key=lambda position: -median_length(table, position))
+    first, second = named if len(named) == 2 else sorted(longest[:2])
+    as_pair = f"For a pair, add {columns_flag(table, {'text': first, 'text_pair': second, 'label': label})}."
+    if len(named) == 2:
+        return as_pair
+    template = shlex.quote(f"{{{table.name(first)}}}. {{{table.name(second)}}}")
+    joined = f"To join them, add --template {template} {columns_flag(table, {'label': label})}."
+    alone = f"To use only the longest, add {columns_flag(table, {'text': longest[0], 'label': label})}."
+    return f"{as_pair} {joined} {alone}"

@@ -62,7 +62,7 @@ def _add_starting_values(dataset: Dataset, draft: Draft, model: str | None) -> N
     if task.has_auto_model and model in (None, AUTO):
         params = {"model": AUTO, **{name: value for name, value in params.items() if name != "head"}}
     draft.values["params"] = params
-    if metric:
+    if metric and "metric" not in draft.values:
         draft.values["metric"] = metric
         common, count = next(iter(labels.items()))
         share = f"{count / sum(labels.values()):.0%} of the rows are {common}"

@@ -84,7 +84,7 @@ class TaskSpec:
         return name in self.parameters or ("." in name and name.partition(".")[0] in self.components)
 
     def read_data(self, spec: DataSpec, document: Document) -> Dataset:
-        from hptune.data.dataset import load_dataset
+        from hptune.data.loading import load_dataset
 
         # One process loads all the splits, so that a loader which caches its random split stays consistent.
         loaders = [str(source) for source in (spec.train, spec.validation, spec.test) if is_reference(source)]

@@ -130,7 +130,7 @@ def test_a_column_is_judged_by_its_cells_too(names, edit, flags, expected):
         ("title body label", lambda at, cells: [f"a {at}", cells[0], at % 2], "--columns text=body,label=label"),
         ("year text", lambda at, cells: [2000 + at % 3, cells[0]], "cannot tell the roles"),
         ("query passage grade", lambda at, cells: [cells[0], cells[0][::-1], at % 4], "--columns score=grade"),
-        ("instruction input output", lambda at, cells: [cells[0]] * 3, "--template"),
+        ("prompt article output", lambda at, cells: [cells[0]] * 3, "--template"),
     ],
 )
 def test_a_doubtful_reading_is_not_guessed(names, edit, named):
@@ -145,7 +145,7 @@ def test_a_named_task_wins_over_the_one_that_the_column_names_suggest():
 def test_advice_becomes_a_flag_and_quoted_cells_stay_as_they_are():
     label = "a|b under `data`"
     printed = init(table("classes", edit=lambda at, cells: [cells[0], label if at % 2 else "a"]))
-    assert f"{label!r} is read as one class. If it is several labels, add --label-separator." in printed
+    assert f"{label!r} is read as one class. If it is several labels, add --label-separator '|'." in printed
 
 
 def test_nothing_is_overwritten():

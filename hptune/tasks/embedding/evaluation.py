@@ -84,7 +84,7 @@ def split_metrics(cache: EmbeddingCache, data: Dataset, split: str, goals: list[
     result = {}
     if "negative" in shape.texts:
         result["triplet_accuracy"] = Outcomes.mean(pairwise("anchor", "positive") > pairwise("anchor", "negative"))
-    if data.corpus is None:
+    if data.corpus is None or not data.searches_corpus(split):
         (queries, query), (documents, document) = distinct("anchor"), distinct("positive")
     else:
         _, (query,) = number_texts([rows["query_id"]])

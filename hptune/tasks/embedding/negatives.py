@@ -19,7 +19,7 @@ def _pairs_and_documents(data: Dataset) -> tuple[pa.Table, set[str]]:
     known = [rows for rows in (*data.splits.values(), data.also_relevant) if rows and "positive" in rows.column_names]
     pairs = pa.concat_tables(rows.select(["anchor", "positive"]) for rows in known)
     pairs = pairs.filter(pc.is_in(pairs["anchor"], train["anchor"].combine_chunks()))
-    if data.corpus is not None:
+    if data.corpus is not None and data.searches_corpus("train"):
         return pairs, set(data.corpus["text"].to_pylist())
     return pairs, {text for role in data.shapes["train"].texts[1:] for text in train[role].to_pylist()}
 

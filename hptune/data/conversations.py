@@ -1,0 +1,55 @@
+"""Chat rows. A conversation is kept as a JSON list of turns, each with a `role` and its `content`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from hptune.core.errors import InputError, brief
+from hptune.data.table import Table, parse_written_out
+
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
+}
+_FORMAT = 'Write it as [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}].'
+
+
+def conversations(table: Table, position: int) -> pa.Array:
+    """Reads `messages` with role and content, and ShareGPT's turns with from and value."""
+    return table.map_rows(lambda cell: json.dumps(_turns(cell), ensure_ascii=False), position)
+
+
+def _turns(cell: Any) -> list[dict[str, str]]:
+    written = parse_written_out(cell) if isinstance(cell, str) else cell
+    if not isinstance(written, list) or not all(isinstance(turn, Mapping) for turn in written):
+        raise InputError("the conversation is not a list of turns.", _FORMAT)
+    turns = [_turn(turn, number) for number, turn in enumerate(written, 1)]
+    roles = [turn["role"] for turn in turns]
+    if "user" not in roles or "assistant" not in roles[roles.index("user") :]:
+        raise InputError("no assistant turn follows a user turn, so there is nothing to learn.", "Add the answer.")
+    return turns
+
+
+def _turn(turn: Mapping[str, Any], number: int) -> dict[str, str]:
+    # Parquet gives every turn the keys that any turn has, with nulls.
+    turn = {key: value for key, value in turn.items() if value is not None}
+    speaker, content = turn.get("role", turn.get("from")), turn.get("content", turn.get("value"))
+    if turn.get("tool_calls") or turn.get("function_call"):
+        raise InputError(f"turn {number} calls a tool, which hptune does not train on.", "Write the call as content.")
+    if speaker is None or content is None:
+        raise InputError(f"turn {number} lacks a role or its content.", _FORMAT)
+    if not (role := _ROLES.get(str(speaker).strip().lower())):
+        raise InputError(f"turn {number} has the role {brief(speaker)}.", "Use system, user or assistant.")
+    if role == "assistant" and str(turn.get("weight")) in ("0", "0.0"):
+        cause = f"turn {number} has weight 0, but hptune trains on every assistant turn."
+        raise InputError(cause, "Remove the weight or the turn.")
+    if isinstance(content, list) and all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
+        content = "".join(part.get("text") or "" for part in content)
+    if not isinstance(content, str):
+        raise InputError(f"turn {number} holds more than text, such as an image.", "Keep only its text.")
+    if role != "system" and not content.strip():
+        raise InputError(f"turn {number} is blank.", "Fill it in.")
+    return {"role": role, "content": content}

@@ -1,0 +1,180 @@
+"""Reads a study's `data` section into a Dataset: each split's source, its columns' roles, and its cells."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from hptune.config.document import Document
+from hptune.config.schema import DataSpec, Split
+from hptune.core.errors import InputError, Problem, ProblemList, raise_problems, suggestion
+from hptune.data.beir import is_beir, read_beir
+from hptune.data.cells import parse_rows
+from hptune.data.column_lists import add_combined, alpaca_source
+from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
+from hptune.data.label_checks import check_classes
+from hptune.data.labels import holds_sets
+from hptune.data.readers import read_table
+from hptune.data.roles import assign_roles, check_unused_columns, column_names, is_column_name
+from hptune.data.row_checks import row_notices
+from hptune.data.shapes import Shape
+from hptune.data.table import Layout, ReadOptions, Table
+from hptune.data.templates import add_filled_template, placeholders
+
+
+def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
+    data, problems = Dataset(score_range=spec.score_range), ProblemList()
+    if spec.train:
+        _check_keys(spec, shapes, document)
+    sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
+    beir_folders = {split: sources[split] for split in SPLITS[1:] if is_beir(sources.get(split, ""), document.folder)}
+    beir_folders = {split: location for split, location in beir_folders.items() if location}
+    for split in sources:
+        if split not in beir_folders:
+            with problems.collecting():
+                _add_split(data, split, spec, shapes, document.folder)
+    problems.raise_if_any()
+    if spec.beir or beir_folders:
+        _add_beir(data, beir_folders, spec, shapes, document)
+    return split_and_check(data, spec, document)
+
+
+def _add_beir(
+    data: Dataset, named: Mapping[Split, str], spec: DataSpec, shapes: Sequence[Shape], document: Document
+) -> None:
+    """`named` holds the splits whose source is a BEIR folder. With `data.beir`, that is every split without a file."""
+    key = "beir" if spec.beir else next(iter(named))
+    location = spec.beir or next(iter(named.values()))
+    if not (shape := next((shape for shape in shapes if shape.roles == ("anchor", "positive")), None)):
+        raise key_error(document, key, "this task does not read BEIR folders.", "Name a file.")
+    if len(set(named.values())) > 1:
+        raise key_error(document, "test", "a study searches one corpus.", "Name one BEIR folder for both splits.")
+    judged, data.corpus, notices = read_beir(location, document.folder, spec.encoding)
+    wanted = list(named) or [split for split in SPLITS if split in judged and split not in data.splits]
+    qrels = {split: split for split in wanted}
+    if list(named) == ["validation"] and "validation" not in judged and "test" in judged:
+        qrels = {"validation": "test"}
+        notices.append(f"{location} has no dev judgements, so its test judgements rank the trials.")
+    if not spec.train and "train" not in judged:
+        fix = "Move some queries' judgements there, or train on a file and name this folder as `validation`."
+        raise InputError("there is no qrels/train.tsv to train on.", fix, place=location)
+    if spec.train and spec.beir and "validation" not in judged:
+        fix = "To rank the trials by its test judgements, name the folder as `validation` instead."
+        raise InputError("there is no qrels/dev.tsv to validate on.", fix, place=location)
+    for split, name in qrels.items():
+        if name not in judged:
+            raise InputError(f"it has no {name} judgements in qrels/.", "Add them.", place=location)
+        data.splits[split], data.shapes[split] = judged[name], shape
+        data.origins[split] = f"{location} ({name} judgements)"
+    data.columns = data.columns or {"anchor": "queries.jsonl", "positive": "corpus.jsonl"}
+    data.notices += notices
+
+
+def template_role(shapes: Sequence[Shape]) -> str | None:
+    """The role that `data.template` makes."""
+    return next((role for role in ("source", "text") if any(role in shape.roles for shape in shapes)), None)
+
+
+def _check_keys(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> None:
+    roles = list(dict.fromkeys(role for shape in shapes for role in shape.roles))
+    cause, place = "is not a column role of this task.", partial(document.place, "data", "columns")
+    unknown = [role for role in spec.columns if role not in roles]
+    raise_problems(Problem(place(role), f"{role} {cause}", suggestion(role, roles)) for role in unknown)
+    if spec.template and ((made := template_role(shapes)) is None or made in spec.columns):
+        why = "data.columns names it too" if made else "this task has none"
+        raise key_error(document, "template", f"a template makes the {made or 'text'}, but {why}.", "Remove one.")
+    if not any(shape.labels == "set" for shape in shapes):
+        if spec.label_separator:
+            raise key_error(document, "label_separator", "this task takes no label lists.", "Remove it.")
+        if isinstance(spec.columns.get("label"), list):
+            raise InputError("this task takes one label for each row.", "Name one column.", place=place("label"))
+
+
+def layouts_for(shapes: Sequence[Shape]) -> tuple[Layout, ...]:
+    """What a text file may be, for a task with these shapes."""
+    if any(shape.source == "text" for shape in shapes):
+        return ("prose",)
+    if any(shape.target == "tags" for shape in shapes):
+        return ("conll",)
+    if any(shape.roles == ("text", "label") for shape in shapes):
+        return "table", "fasttext", "labelled lines"
+    return ("table",)
+
+
+def read_split(
+    spec: DataSpec, split: Split, folder: Path, layouts: tuple[Layout, ...], several_labels: bool = False
+) -> Table:
+    """A split's cells. If the study file speaks of columns or a header, a text file has columns."""
+    if spec.template or spec.header is not None or spec.named_columns:
+        layouts = tuple(layout for layout in layouts if layout in ("table", "conll")) or ("table",)
+    named = [name for name in (*spec.named_columns, *placeholders(spec.template or "")) if isinstance(name, str)]
+    if layouts == ("conll",):
+        named += ["tokens", "words", "tags", "ner_tags"]
+    options = ReadOptions(
+        is_column_name=lambda cell: is_column_name(cell, named),
+        split=split,
+        header=spec.header,
+        sheet=spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet,
+        encoding=spec.encoding,
+        layouts=layouts,
+        has_columns=bool(spec.named_columns),
+        several_labels=several_labels,
+    )
+    table = read_table(getattr(spec, split), folder, options)
+    if not table.columns:
+        raise table.no_rows_error()
+    return table
+
+
+def given_columns(table: Table, spec: DataSpec, made_by_template: str | None) -> dict[str, int | str]:
+    """The column of each role that the study file settles. A template or a list of columns adds one to the table."""
+    given = {
+        role: add_combined(table, role, names) if isinstance(names, list) else names
+        for role, names in spec.columns.items()
+        if names is not None
+    }
+    if spec.template and made_by_template:
+        given[made_by_template] = add_filled_template(table, spec.template)
+    return given
+
+
+def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path) -> None:
+    several_labels = "train" in data.shapes and data.shapes["train"].labels == "set"
+    table = read_split(spec, split, folder, layouts_for(shapes), several_labels)
+    if table.layout == "prose":
+        shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
+    else:
+        shape, positions = _roles(data, table, spec, shapes)
+    data.splits[split] = parse_rows(table, shape, positions, spec)
+    data.shapes[split], data.origins[split] = shape, table.origin
+    if split == "train":
+        data.columns = {role: column_names(table, position) for role, position in positions.items()}
+        if spec.template and (made := template_role(shapes)):
+            data.columns[made] = table.name(positions[made])
+    data.notices += table.notices
+    if table.bad_rows:
+        data.skipped[split], first = table.bad_rows, table.problems()[0]
+        count = f"Skipped {table.bad_rows:,} of {len(table.unread) + len(table.lines):,} rows."
+        data.notices.append(first._replace(place="", cause=f"{count} The first: {first.place}: {first.cause}"))
+    if table.layout != "prose":
+        data.notices += row_notices(table, shape, positions, shapes)
+
+
+def _roles(data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
+    given = given_columns(table, spec, made := template_role(shapes))
+    parts = alpaca_source(table) if made == "source" and "source" not in spec.columns else None
+    if parts and given.keys() <= {"target"} and given.get("target") not in parts:
+        given["source"] = add_combined(table, "source", parts)
+    candidates = [shape for shape in shapes if shape.matched_by_columns]
+    ruled_out = spec.columns.keys() - given.keys()
+    allowed = [shape for shape in candidates if ruled_out.isdisjoint(shape.roles)]
+    shape, positions = assign_roles(table, given, allowed or candidates)
+    if "label" not in spec.columns:
+        check_unused_columns(table, shape, positions)
+    multi_label = next((other for other in shapes if other.labels == "set" and other.roles == shape.roles), None)
+    if multi_label and (spec.label_separator or holds_sets(table, positions["label"])):
+        return multi_label, positions
+    if multi_label:
+        data.notices += check_classes(table, positions["label"], declared="label" in spec.columns)
+    elif spec.label_separator:
+        raise table.error("no column has the role label.", "Remove data.label_separator.")
+    return shape, positions

@@ -1,0 +1,153 @@
+"""Notices for a table that reads without error, but may not mean what it is read as."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hptune.core.errors import InputError, Problem, brief
+from hptune.data.cells import as_binary, as_number
+from hptune.data.label_checks import id_list_example, separator_fixes
+from hptune.data.roles import columns_flag, columns_key, is_index, unused_columns
+from hptune.data.shapes import Shape
+from hptune.data.table import Table, parse_written_out
+
+MEDIA_SUFFIXES = {
+    "images": "jpg jpeg png gif bmp tif tiff webp heic dcm",
+    "audio": "wav mp3 flac ogg m4a opus aac",
+    "video": "mp4 avi mov mkv webm",
+}
+_SAMPLE_CELLS = 200
+_TOTAL = re.compile(r"\W*((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|average|mean|итого|всего|合计|合計)\W*")
+_NUMBERED_NEGATIVE = re.compile(r"(hard[\W_]?)?neg(ative)?[\W_]?\d+", re.IGNORECASE)
+
+
+def row_notices(
+    table: Table, shape: Shape, positions: Mapping[str, int], shapes: Sequence[Shape]
+) -> Iterator[Problem | str]:
+    """`shapes` are all that the task takes."""
+    for role in (role for role in shape.texts if role not in ("messages", "tokens")):
+        yield from filter(None, [not_prose(table, role, positions[role])])
+    if shape.target == "score" and (example := id_list_example(table, positions["score"])):
+        cause = f"{brief(example)} is read as the number {example.replace(',', '.')}."
+        key_fix = f"{separator_fixes(',')[0]} Then give the column the role label."
+        yield Problem(table.origin, cause, key_fix, separator_fixes(",")[1])
+    if shape.target in ("score", "label") and _ends_with_total(table, positions.get("score")):
+        yield f"{table.place(len(table.lines) - 1)}: the last row looks like a total, but is read as data. Remove it."
+    unused = [position for position in unused_columns(table, positions) if not is_index(table.name(position))]
+    if table.names and unused:
+        cause = f"read as {shape.name}; not used: {', '.join(table.names[position] for position in unused)}."
+        yield Problem(table.origin, cause, *_how_to_use(table, shape, positions, unused, shapes))
+
+
+def no_task_for(kind: str) -> tuple[str, str]:
+    """The cause and the fix for data that no built-in task trains on."""
+    fix = "Train your own model with `task: torch`, or run your own code with `task: function` or `task: command`."
+    return f"hptune has no built-in task for {kind}.", fix
+
+
+def media_kind(name: str) -> str | None:
+    """Whether a path or a URL names images, audio or video."""
+    match = re.fullmatch(r"(?:\S+|[^\n]*[/\\][^\n/\\]*)\.(\w+)(?:\?\S*)?", name.strip()) if len(name) < 2000 else None
+    return next((kind for kind, known in MEDIA_SUFFIXES.items() if match and match[1].lower() in known.split()), None)
+
+
+def sample_cells(table: Table, position: int) -> list[Any]:
+    """Some of a column's cells that are not blank, from all over the table."""
+    rows = np.unique(np.linspace(0, len(table.lines) - 1, min(_SAMPLE_CELLS, len(table.lines))).astype(int))
+    some = Table(table.origin, None, [table.columns[position].take(rows)], rows)
+    try:
+        return [cell for cell in some.cells(0) if cell]
+    except InputError:
+        return []
+
+
+def media_in(table: Table, position: int) -> str | None:
+    """The kind of the media files that most of a column's cells name, or hold as `datasets` stores them."""
+    cells = sample_cells(table, position)
+    if cells and all(isinstance(cell, dict) and cell.keys() & {"bytes", "array"} for cell in cells):
+        return media_kind(str(cells[0].get("path"))) or "images or audio"
+    kinds = [kind for cell in cells if isinstance(cell, str) and (kind := media_kind(cell))]
+    return kinds[0] if len(kinds) > 0.8 * len(cells) else None
+
+
+def not_prose(table: Table, role: str, position: int) -> Problem | None:
+    """A column of texts that are really file names, or lists and objects written out."""
+    what = f"the {role} (column {table.name(position)})"
+    if role != "target" and (kind := media_in(table, position)):
+        cause, fix = no_task_for(kind)
+        return Problem(table.origin, f"{what} names files, so a model would read only their names. {cause}", fix)
+    cells = [cell for cell in sample_cells(table, position) if isinstance(cell, str)]
+    written = [cell for cell in cells if parse_written_out(cell) is not None]
+    # A model may well be meant to write JSON.
+    if role == "target" or len(written) <= 0.8 * len(cells):
+        return None
+    cause = f"{what} holds lists or objects written out, such as {brief(written[0][:60])}, which are read as text."
+    fix = "Save real lists as JSON Lines or Parquet, or put only the text in each cell."
+    return Problem(table.origin, cause, fix)
+
+
+def _ends_with_total(table: Table, score: int | None) -> bool:
+    plain = [n for n in range(len(table.columns)) if not (table.holds_lists(n) or table.holds_objects(n))]
+    if len(table.lines) < 4 or len(table.lines) - 1 in table.rejected:
+        return False
+    for position in plain:
+        cells = table.columns[position]
+        last = cells[-1].as_py()
+        # A class may be called "average".
+        if (
+            isinstance(last, str)
+            and _TOTAL.fullmatch(last[:100].lower())
+            and cells.index(last).as_py() == len(cells) - 1
+        ):
+            return True
+    if score is None:
+        return False
+    *others, last = (as_number(cell.strip().replace(",", ".")) for cell in table.cells(score))
+    return abs(last) > 2 * max(map(abs, others)) and math.isclose(last, math.fsum(others), rel_tol=1e-3)
+
+
+def numbered_negatives(table: Table) -> list[int]:
+    return [position for position, name in enumerate(table.names or ()) if _NUMBERED_NEGATIVE.fullmatch(name)]
+
+
+def holds_flags(table: Table, position: int) -> bool:
+    cells = sample_cells(table, position)
+    return bool(cells) and all(isinstance(cell, str) and not math.isnan(as_binary(cell.strip())) for cell in cells)
+
+
+def _holds_sentences(table: Table, position: int) -> bool:
+    cells = [cell for cell in sample_cells(table, position) if isinstance(cell, str)]
+    return len({cell for cell in cells if re.search(r"[^\W\d]\S*\s+\S*[^\W\d]", cell[:200])}) > len(cells) / 2
+
+
+def _how_to_use(
+    table: Table, shape: Shape, positions: Mapping[str, int], unused: list[int], shapes: Sequence[Shape]
+) -> tuple[str, ...]:
+    """The fixes, as a key and as flags, where an unused column looks as if it belongs to the rows."""
+
+    def add(why: str, roles: Mapping[str, int | list[int]]) -> tuple[str, str]:
+        return f"{why}, add {columns_key(table, roles)} under `data`.", f"{why}, add {columns_flag(table, roles)}."
+
+    if table.parts:
+        return ()
+    negatives = [position for position in numbered_negatives(table) if position in unused]
+    if negatives and shape.compared and "anchor" in shape.roles and not shape.target:
+        named = [positions["negative"]] if "negative" in positions else []
+        return add("To train on the negatives", {"negative": [*named, *negatives]})
+    if shape.roles == ("text", "label") and any(other.labels == "set" for other in shapes):
+        flags = [position for position in unused if holds_flags(table, position)]
+        if flags and holds_flags(table, positions["label"]):
+            return add("If each is a label", {"label": [positions["label"], *flags]})
+    texts = [position for position in unused if _holds_sentences(table, position)]
+    if texts and shape.texts == ("text",) and shape.target:
+        first, second = sorted([positions["text"], texts[0]])
+        as_pair = add("If the texts are a pair", {"text": first, "text_pair": second})
+        template = f"'{{{table.name(first)}}}. {{{table.name(second)}}}'"
+        return (
+            f"{as_pair[0]} To join them, add `template: {template}`.",
+            f"{as_pair[1]} To join them, add --template {template}.",
+        )
+    return ()

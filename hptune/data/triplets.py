@@ -1,0 +1,45 @@
+"""Retrieval rows with several positives or negatives, which become a row for each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hptune.core.errors import InputError
+from hptune.data.limits import ALWAYS_ALLOWED, LARGEST_RATIO
+from hptune.data.table import Table
+
+
+def texts_in(cell: Any) -> list[str]:
+    """A cell's texts that are not blank. It may hold one, a list, or passages with a `text` and a `title`."""
+    texts = []
+    for item in cell if isinstance(cell, list) else [cell]:
+        if isinstance(item, Mapping) and isinstance(item.get("text"), str):
+            item = f"{item.get('title') or ''} {item['text']}".strip()
+        if isinstance(item, Mapping | list):
+            raise InputError("a document is an object without a `text`.", "Give each document as text.")
+        if item is not None and str(item).strip():
+            texts.append(str(item))
+    return texts
+
+
+def one_row_for_each(table: Table, rows: pa.Table) -> pa.Table:
+    """A row becomes as many as its longest list has texts. A shorter list starts over, so every text is used."""
+    lists = {name: rows[name].combine_chunks() for name in rows.column_names if pa.types.is_list(rows[name].type)}
+    if not lists or not len(rows):
+        return rows
+    lengths = {name: pc.list_value_length(column).to_numpy() for name, column in lists.items()}
+    counts = np.max(list(lengths.values()), axis=0)
+    row = np.repeat(np.arange(len(rows)), counts)
+    rank = np.arange(len(row)) - np.repeat(counts.cumsum() - counts, counts)
+    sources = {name: (rows[name].combine_chunks(), row) for name in rows.column_names}
+    for name, column in lists.items():
+        starts = lengths[name].cumsum() - lengths[name]
+        sources[name] = column.flatten(), starts[row] + rank % lengths[name][row]
+    size = sum(pc.binary_length(texts).to_numpy()[indices].sum() for texts, indices in sources.values())
+    if size > (limit := max(ALWAYS_ALLOWED, LARGEST_RATIO * rows.nbytes)):
+        cause = f"a row for each positive and negative would take over {limit >> 20:,} MiB."
+        raise table.error(cause, "Keep fewer of them for each anchor.")
+    return pa.table({name: texts.take(indices) for name, (texts, indices) in sources.items()})

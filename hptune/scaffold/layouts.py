@@ -1,0 +1,113 @@
+"""Recognizes the well-known layouts in which a role is not one column of plain cells."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hptune.core.errors import InputError
+from hptune.data.column_lists import alpaca_source
+from hptune.data.roles import is_named_for, plain_name
+from hptune.data.row_checks import holds_flags, media_in, no_task_for, numbered_negatives, sample_cells
+from hptune.data.table import Table, parse_written_out
+from hptune.data.tags import items
+from hptune.scaffold.column_kinds import METADATA, Kind
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, has_role
+
+Columns = dict[str, int | list[int]]
+
+_DOCUMENT_LISTS = {
+    "positive": re.compile(r"pos(itive)?(s|passages|ctxs|docs|documents)"),
+    "negative": re.compile(r"(hard)?neg(ative)?(s|passages|ctxs|docs|documents)"),
+}
+
+
+def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> None:
+    """Raises for data that no built-in task trains on."""
+    media = {position: kind for position in range(len(kinds)) if (kind := media_in(table, position))}
+    if media and all(position in media for position, kind in enumerate(kinds) if kind == "text"):
+        position, kind = next(iter(media.items()))
+        cause, fix = no_task_for(kind)
+        raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)
+    names = set(map(plain_name, table.names or ()))
+    if {"chosen", "rejected"} <= names and "messages" not in names and task not in RETRIEVERS:
+        cause, fix = no_task_for("preference pairs")
+        fix += " To train on the chosen answers alone, name them with --columns."
+        raise table.error(f"its rows are chosen and rejected answers, and {cause}", fix)
+
+
+def recognize(table: Table, task: str | None, kinds: list[Kind], given: Mapping[str, Any]) -> Columns:
+    """The columns of the roles that such a layout settles, other than those that are `given`."""
+    if not given and has_role(task, "messages") and (chat := _conversations(table)):
+        return chat
+    if not given and has_role(task, "tags") and (tagged := _tagged_sentences(table, expected=bool(task))):
+        return tagged
+    found: Columns = {}
+    if task in (None, *GENERATORS) and given.keys() <= {"target"}:
+        found = _instructions(table)
+    if not found and task in (None, *RETRIEVERS):
+        found = _documents(table)
+    if not found and task in (None, *CLASSIFIERS) and not given.keys() & {"label", "score", "target"}:
+        found = _label_columns(table, kinds)
+    return {role: columns for role, columns in found.items() if role not in given}
+
+
+def _conversations(table: Table) -> Columns:
+    def is_conversation(cell: Any) -> bool:
+        turns = parse_written_out(cell) if isinstance(cell, str) else cell
+        return isinstance(turns, list) and any(isinstance(t, dict) and t.keys() & {"role", "from"} for t in turns)
+
+    positions = range(len(table.columns))
+    found = [position for position in positions if any(map(is_conversation, sample_cells(table, position)[:20]))]
+    found = [position for position in found if is_named_for("messages", table.name(position))] or found
+    return {"messages": found[0]} if len(found) == 1 else {}
+
+
+def _tagged_sentences(table: Table, expected: bool) -> Columns:
+    """Words beside tags, with as many tags as words in most rows."""
+
+    def lengths(position: int) -> list[int]:
+        try:
+            return [len(items(cell)) for cell in sample_cells(table, position)]
+        except InputError:
+            return []
+
+    positions = range(len(table.columns))
+    counts = {position: lengths(position) for position in positions}
+    for tokens in sorted(positions, key=lambda position: not is_named_for("tokens", table.name(position))):
+        if max(counts[tokens], default=0) < 2 or not (expected or is_named_for("tokens", table.name(tokens))):
+            continue
+        equal = {n: sum(a == b for a, b in zip(counts[n], counts[tokens], strict=False)) for n in positions}
+        tags = [n for n in positions if n != tokens and equal[n] > 0.8 * len(counts[tokens])]
+        tags = [n for n in tags if is_named_for("tags", table.name(n))] or tags
+        if len(tags) == 1:
+            return {"tokens": tokens, "tags": tags[0]}
+    return {}
+
+
+def _instructions(table: Table) -> Columns:
+    """Alpaca's instruction and input, or Dolly's instruction and context."""
+    names = table.names or []
+    parts = alpaca_source(table) or [name for name in ("instruction", "context") if name in names]
+    return {"source": list(map(names.index, parts))} if len(parts) == 2 else {}
+
+
+def _documents(table: Table) -> Columns:
+    """Numbered columns of negatives, and lists with names such as `negatives`."""
+    names, found = list(map(plain_name, table.names or ())), Columns()
+    for role, pattern in _DOCUMENT_LISTS.items():
+        positions = [n for n, name in enumerate(names) if pattern.fullmatch(name)]
+        if role == "negative":
+            positions += numbered_negatives(table)
+        if positions:
+            positions = sorted({*positions, *(n for n, name in enumerate(names) if name == role)})
+            found[role] = positions if len(positions) > 1 else positions[0]
+    return found if any(is_named_for("anchor", name) for name in names) else {}
+
+
+def _label_columns(table: Table, kinds: list[Kind]) -> Columns:
+    """Several columns of 0 and 1, where no column is named as the one to predict."""
+    names = table.names or []
+    if any(is_named_for(role, name) for name in names for role in ("label", "score", "target")):
+        return {}
+    flags = [n for n, name in enumerate(names) if holds_flags(table, n) and plain_name(name) not in METADATA]
+    return {"label": flags} if sum(kinds[position] == "binary" for position in flags) > 1 else {}

@@ -1,0 +1,110 @@
+"""Works out a data file's task and `columns`, from the user's flags, known layouts, names and cells."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from hptune.config.schema import DataSpec
+from hptune.core.errors import InputError
+from hptune.data.column_lists import add_combined
+from hptune.data.label_checks import id_list_example
+from hptune.data.loading import layouts_for, read_split, template_role
+from hptune.data.roles import check_unused_columns, columns_flag, is_named_for, position_of
+from hptune.data.row_checks import not_prose
+from hptune.data.table import Layout, Table
+from hptune.data.templates import add_filled_template
+from hptune.scaffold import layouts, reranker
+from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
+from hptune.scaffold.inference import Inferred, check_roles, infer
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS
+from hptune.tasks.registry import TASKS
+
+_LINE_LAYOUTS = {
+    "prose": (LANGUAGE_MODELS, "It reads as running text. If it is a table, add --header or --no-header."),
+    "conll": (TAGGERS, "It reads as CoNLL columns, with a word on each line."),
+    "fasttext": (CLASSIFIERS, "Its lines have fastText's __label__ marks."),
+    "labelled lines": (CLASSIFIERS, "The first word of each line reads as its label. If not, add --task causal_lm."),
+}
+
+
+def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
+    """Adds `columns` to the keys of `data`. Returns the task, and a sentence on how it was chosen."""
+    spec, task = DataSpec(**keys), CLASSIFIERS[0] if asked == RERANKER else asked
+    check_roles(task, spec.columns)
+    table = read_split(spec, "train", Path.cwd(), layouts_for(TASKS[task].shapes) if task else get_args(Layout))
+    if table.layout != "table" and asked != RERANKER:
+        tasks, reason = _LINE_LAYOUTS[table.layout]
+        return task or tasks[0], reason
+    if not len(table.lines):
+        raise table.no_rows_error()
+    flags = {role: names for role, names in spec.columns.items() if names is not None}
+    absent, fixed = spec.columns.keys() - flags.keys(), _positions(table, flags)
+    if spec.template:
+        filled = add_filled_template(table, spec.template)
+        if not _is_for_classifier(table, task, fixed):
+            return task or GENERATORS[0], "The template makes the source."
+        task, fixed["text"] = task or CLASSIFIERS[0], filled
+    if not fixed:
+        layouts.refuse_unsupported(table, task, column_kinds(table))
+    if asked != RERANKER:
+        found = layouts.recognize(table, task, column_kinds(table), {**fixed, **dict.fromkeys(absent)})
+        fixed |= _positions(table, found)
+    kinds = column_kinds(table, spec.label_separator)
+    if asked == RERANKER:
+        inferred = Inferred(CLASSIFIERS[0], reranker.find_roles(table, kinds, fixed), by_name=False)
+    else:
+        inferred = infer(table, task, fixed, absent, kinds)
+    _refuse_doubts(table, inferred, spec)
+
+    roles = {role for shape in TASKS[inferred.task].shapes for role in shape.roles}
+    columns = {role: _written(table, position) for role, position in inferred.positions.items()}
+    if spec.template:
+        del columns["text"]
+    keys["columns"] = {**columns, **dict.fromkeys(sorted(roles & absent))}
+    basis = "the columns' names" if inferred.by_name else "what the columns hold, and their order"
+    if asked or flags:
+        basis = f"your flags and {basis}"
+    return inferred.task, f"That goes by {basis}. To change it, add --task or --columns."
+
+
+def _positions(table: Table, columns: Mapping[str, Any]) -> dict[str, int]:
+    return {
+        role: add_combined(table, role, n) if isinstance(n, list) else position_of(table, f"--columns {role}", n)
+        for role, n in columns.items()
+    }
+
+
+def _is_for_classifier(table: Table, task: str | None, fixed: Mapping[str, int]) -> bool:
+    """Whether a template makes the text to classify, and not the source of a text to write."""
+    if task:
+        return template_role(TASKS[task].shapes) == "text"
+    if fixed.keys() & {"label", "score", "target"}:
+        return "target" not in fixed
+    names = table.names or []
+    if any(is_named_for("target", name) and not is_named_for("label", name) for name in names):
+        return False
+    return any(kind in (*CLASS_KINDS, "number") for kind in column_kinds(table))
+
+
+def _refuse_doubts(table: Table, inferred: Inferred, spec: DataSpec) -> None:
+    """A study file that names its columns gets only notices, so what `init` would guess is asked here."""
+    positions = inferred.positions
+    shape = next(shape for shape in TASKS[inferred.task].shapes if set(shape.roles) == positions.keys())
+    for role in set(shape.texts) - {"messages", "tokens", *spec.columns}:
+        if problem := not_prose(table, role, positions[role]):
+            fix = f"{problem.fix} To read it as text anyway, add {columns_flag(table, {role: positions[role]})}."
+            raise InputError(problem.cause, fix, place=problem.place)
+    if "score" in positions and "score" not in spec.columns and (example := id_list_example(table, positions["score"])):
+        as_score = columns_flag(table, {"score": positions["score"]})
+        fix = f"For label ids, add --label-separator ','. For numbers, add {as_score}."
+        raise table.error(f"{example} could be several label ids, or a number with a decimal comma.", fix)
+    if "label" not in spec.columns and "text" in spec.columns:
+        check_unused_columns(table, shape, positions)
+
+
+def _written(table: Table, position: int) -> Any:
+    """A column's name where that is enough to find it, and otherwise its position."""
+    if position in table.parts:
+        return [_written(table, part) for part in table.parts[position]]
+    names = table.names or []
+    return names[position] if names and names[position] and names.count(names[position]) == 1 else position
