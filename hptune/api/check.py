@@ -7,6 +7,7 @@ from hptune.config.sources import named_files
 from hptune.config.space import Branch, Choices, Space
 from hptune.core.errors import InputError, one_line
 from hptune.study.auto_model import candidates
+from hptune.study.model_checks import model_notices
 from hptune.study.open import Target
 from hptune.tasks.base import Study, StudyData
 from hptune.worker.child_process import Child
@@ -57,7 +58,7 @@ def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
         return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": []}
     from hptune.tasks.truncation import cuts
 
-    counted, notices = [], [str(notice) for notice in data.notices]
+    counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]
     try:
         counted = list(cuts(study, data))
     except Exception as error:

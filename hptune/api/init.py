@@ -16,6 +16,7 @@ from hptune.scaffold.from_data import add_data
 from hptune.scaffold.spaces import add_search, drop_invalid_params
 from hptune.scaffold.sweeps import carry_command, carry_sweep, is_sweep
 from hptune.scaffold.task_lookup import COMMAND_TASK, RERANKER, RETRIEVERS
+from hptune.study.model_checks import model_notices
 from hptune.study.open import open_study
 
 
@@ -55,7 +56,9 @@ def init(
     draft.comments["params",] = "a plain value is fixed; low/high or choices is searched"
     draft.comments["search", "trials"] = "raise it and run again to search on"
     name = shlex.quote(str(to))
-    _write(draft.text(f"`hptune check {name}` shows how this is read, and `hptune run {name}` searches."), to)
+    draft.said += _write(
+        draft.text(f"`hptune check {name}` shows how this is read, and `hptune run {name}` searches."), to
+    )
     return draft
 
 
@@ -101,7 +104,8 @@ def _relocate_paths(values: dict[str, Any], folder: Path) -> None:
     values["params"]["model"] = models if isinstance(models, dict) else choices[0]
 
 
-def _write(text: str, to: Path) -> None:
+def _write(text: str, to: Path) -> list[str]:
+    """Returns notes on how the model suits the data."""
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -109,7 +113,7 @@ def _write(text: str, to: Path) -> None:
             document.move_to_its_folder()
             # There is no file yet whose lines a message could point to.
             document.origin, document.places = "", {}
-            open_study(document)
+            notes = [f"Note: {notice}" for notice in model_notices(*open_study(document))]
         except InputError as error:
             heading = Problem("", "Nothing was written, because the study would be refused:")
             raise InputError.of([heading, *error.problems]) from None
@@ -117,3 +121,4 @@ def _write(text: str, to: Path) -> None:
             file.write(text)
     except OSError as error:
         raise InputError(f"cannot write it: {error.strerror}.", "Name another file with --to.", place=str(to)) from None
+    return notes

@@ -89,7 +89,7 @@ def _columns(sentences: list[list[Row]]) -> list[tuple[str, ...]]:
 
 
 def _counts_words(column: tuple[str, ...]) -> bool:
-    return sum(map(str.isdecimal, column)) > 0.8 * len(column)
+    return sum(bool(re.fullmatch(r"\d+([-.]\d+)?", cell)) for cell in column) > 0.8 * len(column)
 
 
 def _entity_columns(columns: list[tuple[str, ...]]) -> list[int]:

@@ -167,14 +167,14 @@ def _overlaps(data: Dataset) -> Iterator[str]:
         rows, shape = data.splits[second], data.shapes[second]
         if data.summary[first] == data.summary[second]:
             yield f"The {second} split holds the same rows as the {first} split, so its scores are optimistic."
-        elif data.shapes[first] == shape and (shared := shared_rows(data.splits[first], rows, shape)):
-            count = f"{shared:,} of the {len(rows):,} {second} rows {'is' if shared == 1 else 'are'}"
-            yield f"{count} also in the {first} split, so the {second} scores are optimistic."
         elif data.searches_corpus(second) and not data.searches_corpus(first) and "anchor" in data.shapes[first].texts:
             queries = pc.unique(rows["anchor"])
             if shared := pc.sum(pc.is_in(queries, data.splits[first]["anchor"].combine_chunks())).as_py():
                 count = f"{shared:,} of the {len(queries):,} {second} queries {'is' if shared == 1 else 'are'}"
                 yield f"{count} also in the {first} split, so the {second} scores are optimistic."
+        elif data.shapes[first] == shape and (shared := shared_rows(data.splits[first], rows, shape)):
+            count = f"{shared:,} of the {len(rows):,} {second} rows {'is' if shared == 1 else 'are'}"
+            yield f"{count} also in the {first} split, so the {second} scores are optimistic."
 
 
 def _left_out_pairs(full: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table | None:

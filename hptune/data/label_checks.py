@@ -63,11 +63,14 @@ def id_list_example(table: Table, position: int) -> str | None:
     if not lists or not all(re.fullmatch(r"\d+(, ?\d+)*", cell) for cell in cells):
         return None
     ids = [[part.strip() for part in cell.split(",")] for cell in lists]
-    # A list repeats no id, and half steps all end in 5.
-    if any(len(set(parts)) < len(parts) for parts in ids) or all(parts[1:] == ["5"] for parts in ids):
+    if any(len(parts) > 2 for parts in ids):
+        return lists[0]
+    firsts, seconds = zip(*ids, strict=True)
+    # A list repeats no id, and its ids share one range. Decimals may be half steps, or begin with a zero.
+    if any(first == second or second[0] == "0" != second for first, second in ids) or set(seconds) <= {"0", "5"}:
         return None
-    known = sum(cells.issuperset(parts) for parts in ids)
-    return lists[0] if known >= len(lists) / 2 or any(len(parts) > 2 for parts in ids) else None
+    highest = max(map(float, [*firsts, *(cells - set(lists))]))
+    return lists[0] if max(map(float, seconds)) <= 1.5 * highest else None
 
 
 def _odd_classes(table: Table, position: int) -> Iterator[str]:

@@ -20,6 +20,8 @@ from hptune.data.shapes import Shape
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import add_filled_template, placeholders
 
+_LIST_COLUMNS = {"conll": ("tokens", "words", "ner_tags"), "prose": ("messages", "conversations", "conversation")}
+
 
 def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
     data, problems = Dataset(score_range=spec.score_range), ProblemList()
@@ -104,11 +106,12 @@ def read_split(
     spec: DataSpec, split: Split, folder: Path, layouts: tuple[Layout, ...], several_labels: bool = False
 ) -> Table:
     """A split's cells. If the study file speaks of columns or a header, a text file has columns."""
+    # Only for the tasks that read them, so that for any other a first row with one of these words stays a row.
+    list_names = [name for layout in layouts for name in _LIST_COLUMNS.get(layout, ())]
     if spec.template or spec.header is not None or spec.named_columns:
         layouts = tuple(layout for layout in layouts if layout in ("table", "conll")) or ("table",)
     named = [name for name in (*spec.named_columns, *placeholders(spec.template or "")) if isinstance(name, str)]
-    if layouts == ("conll",):
-        named += ["tokens", "words", "tags", "ner_tags"]
+    named += list_names
     options = ReadOptions(
         is_column_name=lambda cell: is_column_name(cell, named),
         split=split,

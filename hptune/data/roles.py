@@ -29,7 +29,6 @@ _LIST_NAMES = {
     "tokens": "words token word",
     "tags": "nertags ner labels nerlabels tag",
 }
-"""They do not help to find a header, so that a first row which holds one of these words stays a row."""
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
 _KNOWN_NAMES = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
 _MAX_NAME_LENGTH = 1000

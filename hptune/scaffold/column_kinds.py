@@ -66,8 +66,9 @@ def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Li
     if not any(math.isnan(as_binary(cell)) for cell in cells):
         return "binary"
     if label_separator and any(label_separator in cell for cell in cells):
-        labels = [label.strip() for cell in cells for label in cell.split(label_separator)]
-        if len(set(labels)) <= len(labels) / 2 and (label_separator.strip() or is_named_for("label", name)):
+        labels = [label.strip() for cell in column[:_SAMPLE_CELLS].to_pylist() for label in cell.split(label_separator)]
+        are_names = np.median([len(label.split()) for label in labels]) <= 4 and len(set(labels)) <= len(labels) / 2
+        if are_names and (label_separator.strip() or is_named_for("label", name)):
             return "class"
     numbers = np.array([as_number(cell.replace(",", ".")) for cell in cells])
     if np.isfinite(numbers).mean() > 0.9:

@@ -24,7 +24,9 @@ _DOCUMENT_LISTS = {
 def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> None:
     """Raises for data that no built-in task trains on."""
     media = {position: kind for position in range(len(kinds)) if (kind := media_in(table, position))}
-    if media and all(position in media for position, kind in enumerate(kinds) if kind == "text"):
+    others = [kind for position, kind in enumerate(kinds) if position not in media and kind != "other"]
+    # One text beside a file is its caption or its transcript.
+    if media and ("text" not in others or (others == ["text"] and not task)):
         position, kind = next(iter(media.items()))
         cause, fix = no_task_for(kind)
         raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)

@@ -18,8 +18,11 @@ def flatten(parameters: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[s
             yield f"{prefix}{name}", written
 
 
-def convert(written: Any, notes: list[str]) -> Any:
-    """A parameter in hptune's form. Adds any difference to `notes`, and raises ValueError if it cannot convert."""
+def convert(written: Any, notes: list[str], as_json: bool) -> Any:
+    """A parameter in hptune's form. Adds any difference to `notes`, and raises ValueError if it cannot convert.
+
+    With `as_json`, the program reads its values as JSON and not as arguments.
+    """
     if not isinstance(written, dict):
         raise ValueError("it has no value, values or distribution")
     notes += [f"its {key} is not used" for key in written if key not in ("distribution", *_used_keys(written))]
@@ -30,11 +33,13 @@ def convert(written: Any, notes: list[str]) -> Any:
         elif "${" in text:
             notes.append(f"hptune fills {text} in from the environment")
     if "value" in written:
-        return _as_passed(written["value"])
+        value = written["value"] if as_json else _as_passed(written["value"])
+        return {"value": value} if isinstance(value, list | dict) else value
     if "values" in written:
         if not isinstance(written["values"], list):
             raise ValueError("its values are not a list")
-        choices = list({repr(value): value for value in map(_as_passed, written["values"])}.values())
+        values = written["values"] if as_json else map(_as_passed, written["values"])
+        choices = list({repr(value): value for value in values}.values())
         if "probabilities" in written or len(choices) < len(written["values"]):
             notes.append("its values are not weighted")
         return {"choices": choices}

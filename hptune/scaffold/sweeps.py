@@ -11,6 +11,7 @@ from hptune.core.errors import InputError
 from hptune.scaffold.draft import Draft
 from hptune.scaffold.sweep_parameters import convert, flatten
 from hptune.scaffold.task_lookup import COMMAND_TASK
+from hptune.tasks.command.spec import PARAMS_FILE, PARAMS_JSON
 
 _CARRIED_KEYS = ("program", "command", "method", "metric", "parameters", "early_terminate", "run_cap", "name")
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
@@ -21,6 +22,7 @@ _PREFIXES = {
     "${args_append_hydra}": "+",
     "${args_override_hydra}": "++",
 }
+_JSON_MACROS = {"${args_json}": f"{{{PARAMS_JSON}}}", "${args_json_file}": f"{{{PARAMS_FILE}}}"}
 _SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 
 
@@ -38,7 +40,7 @@ def carry_sweep(config: Mapping[str, Any], draft: Draft) -> None:
     for name, written in flatten(config["parameters"]):
         notes: list[str] = []
         try:
-            draft.values["params"][name] = convert(written, notes)
+            draft.values["params"][name] = convert(written, notes, as_json=_takes_json(config))
         except ValueError as error:
             notes = [f"{error}. It is left out"]
         draft.not_carried += [f"parameters.{name}: {note}." for note in notes]
@@ -77,7 +79,7 @@ def _budget(config: Mapping[str, Any], draft: Draft) -> dict[str, Any]:
 
 
 def _grid_points(written: Any) -> int:
-    if not isinstance(written, dict):
+    if not isinstance(written, dict) or "value" in written:
         return 1
     if "choices" in written:
         return max(1, len(written["choices"]))
@@ -101,27 +103,40 @@ def _pruner(written: Any, draft: Draft) -> Any:
     if eta != numbers.get("eta", 3):
         note += f" eta is rounded to {eta}."
     draft.not_carried.append(note)
-    limits = {"min_resource": int(min_iter), **({"max_resource": int(max_iter)} if max_iter else {})}
+    # W&B counts reports. The program's own `epochs` need not be their number, so the first trial's length is used.
+    limits = {"min_resource": int(min_iter), "max_resource": int(max_iter) if max_iter else "auto"}
     return {"name": "hyperband", **limits, "reduction_factor": eta}
 
 
-def carry_command(config: Mapping[str, Any], draft: Draft, origin: str) -> None:
+def _command_words(config: Mapping[str, Any]) -> list[str]:
     written = config.get("command") or _DEFAULT_COMMAND
-    written = [str(word) for word in written] if isinstance(written, list) else str(written).split()
+    return [str(word) for word in written] if isinstance(written, list) else str(written).split()
+
+
+def _takes_json(config: Mapping[str, Any]) -> bool:
+    return any(macro in word for word in _command_words(config) for macro in _JSON_MACROS)
+
+
+def carry_command(config: Mapping[str, Any], draft: Draft, origin: str) -> None:
+    written = _command_words(config)
     if "program" not in config and any("${program}" in word for word in written):
         raise InputError("the sweep names no program.", "Add `program: train.py`.", place=origin)
     words: list[str] = []
     for word in written:
         if word in _PREFIXES:
             words += _arguments(word, draft)
-        elif word == "${args_json}" and (as_json := _json(draft.values["params"])):
-            words.append(as_json)
-        elif word.startswith("${args"):
-            draft.not_carried.append(f"command: {word} is left out. HPTUNE_PARAMS holds the settings as JSON.")
+        elif word.startswith("${args") and word not in _JSON_MACROS:
+            # A flag would be left without its value.
+            flag = words.pop() if words and re.fullmatch(r"--?[\w-]+", words[-1]) else None
+            left_out = f"{flag} {word}" if flag else word
+            draft.not_carried.append(f"command: {left_out} is left out. HPTUNE_PARAMS holds the settings as JSON.")
         elif word != "${env}":
             word = word.replace("${interpreter}", "python").replace("${program}", str(config.get("program")))
+            for macro, placeholder in _JSON_MACROS.items():
+                word = word.replace(macro, placeholder)
             words.append(re.sub(r"\$\{envvar:(\w+)\}", r"${\1:-}", word))
-    if unplaced := [name for name in draft.values["params"] if not any(f"{{{name}}}" in word for word in words)]:
+    unplaced = [name for name in draft.values["params"] if not any(f"{{{name}}}" in word for word in words)]
+    if unplaced and not _takes_json(config):
         draft.not_carried.append(f"command: hptune adds {', '.join(unplaced)} at its end, as --name=value.")
     draft.values["command"] = words
 
@@ -142,16 +157,3 @@ def _arguments(macro: str, draft: Draft) -> list[str]:
 
 def _choices(written: Any) -> list[Any]:
     return written.get("choices", [0]) if isinstance(written, dict) else [written]
-
-
-def _json(params: Mapping[str, Any]) -> str | None:
-    """One JSON object with placeholders, where each parameter is always a number or always a plain word."""
-    members = []
-    for name, written in params.items():
-        texts = [value for value in _choices(written) if isinstance(value, str)]
-        plain = all(re.fullmatch(r"[\w./+ -]*", text) and text not in ("True", "False", "None") for text in texts)
-        one_type = len(texts) in (0, len(_choices(written)))
-        if "." in name or not (PLACEHOLDER.fullmatch(f"{{{name}}}") and plain and one_type):
-            return None
-        members.append(f'"{name}": "{{{name}}}"' if texts else f'"{name}": {{{name}}}')
-    return f"{{{', '.join(members)}}}"

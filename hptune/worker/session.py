@@ -52,6 +52,7 @@ class Session:
         database.end_frozen_transactions(study.spec.search.lease)
         database.read(self._history.refresh)
         self._failures = FailureWatch(self._history)
+        self._noted_reports = False
 
     @property
     def _store(self) -> ArtifactStore:
@@ -112,7 +113,24 @@ class Session:
         elif trial.stored.value is not None:
             self._failures.reset()
             self._scorer.after_trial(trial.stored)
+            self._note_undeclared_reports(trial.stored)
         return None
+
+    def _note_undeclared_reports(self, trial: TrialRecord) -> None:
+        """The pruner plans by `epochs`, so it would leave alone code that reports several times in an epoch."""
+        pruner, declared = self._study.spec.search.pruner, trial.settings.get("epochs", trial.epochs)
+        plans_by_epochs = pruner.name == "promote" or (
+            pruner.name == "hyperband" and "max_resource" not in pruner.arguments
+        )
+        if (
+            plans_by_epochs
+            and trial.epochs > declared
+            and not (self._study.task.uses_training_loop or self._noted_reports)
+        ):
+            self._noted_reports = True
+            cause = f"Trial {trial.number} reported {trial.epochs:g} times, but `epochs` is {declared}"
+            fix = "Report once for each epoch, or use `pruner: {name: hyperband, max_resource: auto}`."
+            self._tracker.notice(f"{cause}, so trials may not be pruned. {fix}")
 
     def _request(self, trial: Trial) -> Train:
         return Train.resuming(trial.stored, self._study, trial.artifacts)

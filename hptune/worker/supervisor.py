@@ -11,6 +11,7 @@ from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import NoTrial
 from hptune.storage.database import Database
+from hptune.study.model_checks import model_notices
 from hptune.study.open import Target, as_stored
 from hptune.study.register import register
 from hptune.tasks.base import Study, StudyData
@@ -57,6 +58,8 @@ class Supervisor:
             self.study = screened(self.study, self.data, self.child, self.progress, workers)
         elif task.has_auto_model and "model" not in (self.study.spec.params or {}):
             self.progress.notice("Add `model: auto` under `params` to search among base models, which usually gains.")
+        for notice in model_notices(self.study, self.data):
+            self.progress.notice(notice)
         try:
             record = self._enter(fresh)
         except InputError:

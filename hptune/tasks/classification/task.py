@@ -71,7 +71,8 @@ class ClassificationTask(TransformerTask):
     def load_classifier(self, config: RunConfig, weights: Path | None) -> tuple[Any, Any, Head]:
         """The tokenizer, and the model with a head for this data."""
         model, tokenizer, missing = self.load_pretrained(AutoModelForSequenceClassification, config, weights)
-        model.config.pad_token_id = tokenizer.pad_token_id
+        # A model that also reads images looks for it in the config of its text part.
+        model.config.pad_token_id = model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
         # XLNet's head reads the last position whatever the mask says, so that must never be padding.
         if getattr(getattr(model, "sequence_summary", None), "summary_type", None) == "last":
             set_padding_side(tokenizer, "left")

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -20,7 +21,7 @@ from hptune.config.space import Settings
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
 from hptune.tasks.base import Study
-from hptune.tasks.command.spec import TRIAL_FIELDS, command_line
+from hptune.tasks.command.spec import PARAMS_FILE, PARAMS_JSON, TRIAL_FIELDS, command_line, nested
 from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
@@ -52,11 +53,18 @@ class CommandTask(OwnCodeTask):
         return InputError(cause, "Name the program, as in [python, train.py].", place=place)
 
     def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
+        # Not in the trial's directory, which is kept as its model.
+        with tempfile.NamedTemporaryFile("w", suffix=".json", prefix="params-") as file:
+            file.write(as_json := json.dumps(nested(settings)))
+            file.flush()
+            yield from self._run(settings, trial, {PARAMS_JSON: as_json, PARAMS_FILE: file.name})
+
+    def _run(self, settings: Settings, trial: Trial, all_params: dict[str, str]) -> Generator[Report, None, None]:
         values = ("" if trial.number is None else trial.number, trial.seed, trial.epoch, trial.directory)
         fields = dict(zip(TRIAL_FIELDS, map(str, values), strict=True))
         environment = {f"HPTUNE_{name.upper().replace('.', '_')}": value for name, value in fields.items()}
         environment["HPTUNE_PARAMS"] = json.dumps(settings)
-        words = command_line(self._words, settings, fields)
+        words = command_line(self._words, settings, fields | all_params)
         try:
             program = Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=os.environ | environment, errors="replace")
         except OSError as error:

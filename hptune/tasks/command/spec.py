@@ -12,6 +12,8 @@ from hptune.tasks.base import Study, TaskSpec
 from hptune.training.parameters import LOOP_PARAMETERS
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")
+PARAMS_JSON, PARAMS_FILE = "trial.params", "trial.params_file"
+"""They stand for all the parameters: as a JSON object, and as the path of a file that holds it."""
 
 
 def _text(value: Any) -> str:
@@ -23,13 +25,28 @@ def command_line(words: Sequence[str], settings: Mapping[str, Any], trial: Mappi
     values = {**settings, **trial}
     filled = [PLACEHOLDER.sub(lambda match: _text(values.get(match[1], match[0])), word) for word in words]
     placed = {name for word in words for name in PLACEHOLDER.findall(word)}
+    if placed & {PARAMS_JSON, PARAMS_FILE}:
+        return filled
     return [*filled, *(f"--{name}={_text(value)}" for name, value in settings.items() if name not in placed)]
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`net.size` becomes `size` inside `net`, unless `net` has a value of its own."""
+    result: dict[str, Any] = {}
+    groups: dict[str, dict[str, Any]] = {}
+    for name, value in settings.items():
+        group, dot, rest = name.partition(".")
+        if dot and group not in settings:
+            groups.setdefault(group, {})[rest] = value
+        else:
+            result[name] = value
+    return result | {group: nested(members) for group, members in groups.items()}
 
 
 class Command(TaskSpec):
     def study_problems(self, study: Study) -> Iterator[Problem]:
         parameters = list(dict.fromkeys(branch.name for branch in study.space.branches))
-        place, valid = study.document.place("command"), [*parameters, *TRIAL_FIELDS]
+        place, valid = study.document.place("command"), [*parameters, *TRIAL_FIELDS, PARAMS_JSON, PARAMS_FILE]
         for word in study.spec.command or ():
             for name in PLACEHOLDER.findall(word):
                 found = f"command has the placeholder {{{name}}}"

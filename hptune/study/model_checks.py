@@ -1,0 +1,92 @@
+"""Checks, without torch, that a study's tokenizers can read its texts and fit their models."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hptune.core.errors import BadParameter, InputError, brief
+from hptune.tasks.auto_model.base_models import AUTO
+from hptune.tasks.base import Study, StudyData
+
+# A study of the user's own code must not pay for pyarrow or tokenizers.
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+    from hptune.tasks.truncation import TokenCounter
+
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2000
+_MAX_UNKNOWN_SHARE = 0.1
+
+
+def model_notices(study: Study, data: StudyData) -> Iterator[str]:
+    """Raises InputError if a text has a token that the model has no embedding for."""
+    if data is None or not study.task.has_base_model or (study.recipe and study.space.defaults()["model"] == AUTO):
+        return
+    from hptune.tasks.truncation import TokenCounter
+
+    texts = _sample(data)
+    # The built-in candidates all read English, and a large tokenizer takes a second to load.
+    if study.recipe and not study.spec.search.models and sum(map(str.isascii, texts)) > 0.9 * len(texts):
+        return
+    cases = (case for case in study.space.cases("model", "pretrained") if not study.task.trains_from_scratch(case))
+    for model in dict.fromkeys(case["model"] for case in cases):
+        try:
+            counter = TokenCounter(model, study.folder)
+            config = counter.config("config.json")
+        except Exception:
+            # Loading the model says best what is wrong with it.
+            continue
+        embeddings = config.get("vocab_size") or config.get("text_config", {}).get("vocab_size")
+        try:
+            problems = [_too_many_tokens(counter, embeddings, model, texts), _unknown(counter, study, model, texts)]
+        except BadParameter as problem:
+            raise InputError.of([study.locate(problem)]) from None
+        yield from (str(study.locate(problem)) for problem in problems if problem)
+
+
+def _sample(data: Dataset) -> list[str]:
+    rows, texts = data.splits["train"], []
+    rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(int)))
+    for role in data.shapes["train"].texts:
+        for cell in rows[role].to_pylist():
+            if role == "messages":
+                cell = " ".join(turn["content"] for turn in json.loads(cell))
+            elif role == "tokens":
+                cell = " ".join(json.loads(cell))
+            texts.append(cell[:_SAMPLE_CHARACTERS])
+    return texts
+
+
+def _too_many_tokens(
+    counter: TokenCounter, embeddings: int | None, model: str, texts: list[str]
+) -> BadParameter | None:
+    if not embeddings or (size := counter.tokenizer.get_vocab_size()) <= embeddings:
+        return None
+    cause = f"names {model}, whose tokenizer has {size:,} tokens, but whose model has embeddings for {embeddings:,}."
+    fix = "Call model.resize_token_embeddings(len(tokenizer)) and save it again, or use the model's own tokenizer."
+    for encoding in counter.tokenizer.encode_batch_fast(texts):
+        if (highest := max(encoding.ids, default=0)) >= embeddings:
+            token = brief(counter.tokenizer.id_to_token(highest))
+            raise BadParameter("model", f"{cause} The data has the token {token}, which has none.", fix)
+    return BadParameter("model", f"{cause} A text with one of the other tokens will fail.", fix)
+
+
+def _unknown(counter: TokenCounter, study: Study, model: str, texts: list[str]) -> BadParameter | None:
+    """Goes by characters, because one unknown token can stand for a whole sentence of a script without spaces."""
+    # A SentencePiece model does not name its unknown token.
+    unknown = counter.tokenizer.token_to_id(getattr(counter.tokenizer.model, "unk_token", None) or "<unk>")
+    lost = total = 0
+    for encoding in counter.tokenizer.encode_batch(texts, add_special_tokens=False):
+        for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            total += end - start
+            if token == unknown:
+                lost += end - start
+    if lost <= _MAX_UNKNOWN_SHARE * total:
+        return None
+    cause = f"names {model}, whose tokenizer turns {lost / total:.0%} of the training text into unknown tokens."
+    fix = "The model cannot learn from those. Choose a multilingual model, or one for this language"
+    suggests_auto = study.task.has_auto_model and not study.recipe
+    return BadParameter("model", cause, f"{fix}, or write `model: {AUTO}`." if suggests_auto else f"{fix}.")
