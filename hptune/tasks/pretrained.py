@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
+from hptune.tasks.hub_access import access_advice
 from hptune.training.randomness import isolated
 
 
@@ -24,7 +26,7 @@ def loading(name: str, parameter: str = "model") -> Iterator[None]:
     except BadParameter:
         raise
     except Exception as error:
-        fix = "Check the name or the folder."
+        fix = access_advice(name, error) or "Check the name or the folder."
         if "trust_remote_code" in str(error):
             fix = "It brings its own code: if you trust that, add `trust_remote_code: true`."
         elif "Unrecognized configuration class" in str(error):
@@ -68,6 +70,20 @@ def set_padding_side(tokenizer: Any, side: str) -> None:
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = side
     if (backend := getattr(tokenizer, "backend_tokenizer", None)) and backend.padding:
         backend.enable_padding(**{**backend.padding, "direction": side})
+
+
+def fills_masks(config: Any, tokenizer: Any) -> bool:
+    """Whether it is a masked language model. A mask token alone does not tell, since Gemma's tokenizer has one."""
+    has_head = type(config) in MODEL_FOR_MASKED_LM_MAPPING or "AutoModelForMaskedLM" in getattr(config, "auto_map", {})
+    return has_head and tokenizer.mask_token is not None
+
+
+def sees_next_token(config: Any) -> bool:
+    """Whether a decoder's architecture is set up as an encoder, as in EmbeddingGemma."""
+    config = config.get_text_config()
+    return getattr(config, "use_bidirectional_attention", None) in (True, "all") or not getattr(
+        config, "is_causal", True
+    )
 
 
 def max_positions(backbone: Any) -> int | None:

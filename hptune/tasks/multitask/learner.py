@@ -13,6 +13,7 @@ from hptune.core.errors import BadParameter
 from hptune.core.protocols import RunConfig
 from hptune.tasks.classification.learner import ClassificationLearner
 from hptune.tasks.classification.task import ClassificationTask
+from hptune.tasks.pretrained import fills_masks, sees_next_token
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
@@ -35,7 +36,10 @@ class MultitaskTask(ClassificationTask):
         # An export keeps its language-model head in a folder of its own.
         if (head_folder := self.study.folder / Path(source).expanduser() / _LM_FOLDER).is_dir():
             source = head_folder if weights else str(head_folder)
-        masked = tokenizer.mask_token is not None
+        masked = fills_masks(model.config, tokenizer)
+        if not masked and sees_next_token(model.config):
+            cause = f"names {source}, which sees the next token and cannot fill in masked ones."
+            raise BadParameter("model", cause, "Choose a masked language model or a GPT.")
         language, _ = self.load_model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, settings)
         tied = language.get_output_embeddings().weight is language.get_input_embeddings().weight
         setattr(language, language.base_model_prefix, model.base_model)
@@ -52,7 +56,7 @@ class MultitaskLearner(ClassificationLearner):
 
     def __init__(self, *classifier_arguments: Any, language: Any) -> None:
         super().__init__(*classifier_arguments, language_model=language)
-        self.language, self._masked = language, self.tokenizer.mask_token is not None
+        self.language, self._masked = language, fills_masks(self.model.config, self.tokenizer)
         settings = self.settings
         self.terms = {"classification_loss": settings["classification_weight"], "lm_loss": settings["lm_weight"]}
         self.facts["language_model"] = "masked" if self._masked else "causal"
