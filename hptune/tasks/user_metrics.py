@@ -3,6 +3,7 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hptune.core.errors import InputError
@@ -21,6 +22,17 @@ def check_user_metrics(study: Study, available: Sequence[str]) -> None:
         metric = load_object(reference, study.folder)
         if not _is_metric_object(metric):
             argument_roles(metric, reference, available)
+
+
+def takes_predictions(study: Study, available: Sequence[str]) -> bool:
+    """Whether the names of some function's arguments ask for the predictions among `available`."""
+    for reference in study.user_metrics.values():
+        metric = load_object(reference, study.folder)
+        # `check_user_metrics` reports a function whose arguments cannot be told.
+        with suppress(InputError):
+            if not _is_metric_object(metric) and "predictions" in argument_roles(metric, reference, available).values():
+                return True
+    return False
 
 
 def with_user_metrics(
