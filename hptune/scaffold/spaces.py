@@ -61,6 +61,8 @@ def _add_starting_values(dataset: Dataset, draft: Draft, model: str | None) -> N
     params, metric = task.for_new_study(list(labels.values()), dataset.shapes["train"])
     if task.has_auto_model and model in (None, AUTO):
         params = {"model": AUTO, **{name: value for name, value in params.items() if name != "head"}}
+    elif model:
+        params = task.for_chosen_model(params, model, dataset.shapes["train"])
     draft.values["params"] = params
     if metric and "metric" not in draft.values:
         draft.values["metric"] = metric

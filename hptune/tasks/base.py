@@ -24,13 +24,14 @@ if TYPE_CHECKING:
     from hptune.config.schema import DataSpec, StudySpec
     from hptune.config.secrets import Secrets
     from hptune.data.dataset import Dataset
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.tasks.truncation import ModelFiles, TokenCounter
 
 Problems = Iterator[BadParameter]
 StudyData: TypeAlias = "Dataset | None"
 """None for a task that runs the user's own code, which must not pay for pyarrow."""
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
 
+REVISION = "the revision of the task in hptune"
 LOOP_COMPONENTS = ("optimizer", "scheduler", "regularizer")
 _OTHER_METRIC_NAMES = {
     **dict.fromkeys(("total_parameters", "parameter_count"), "parameters"),
@@ -65,6 +66,8 @@ class TaskSpec:
     """Whether it can give TensorBoard embeddings."""
     costs: tuple[str, ...] = tuple(COSTS)
     """The metrics that do not measure quality, and so cannot pick a trial's best epoch."""
+    revision: int = 1
+    """Goes up when the task starts to give other scores for the same study file. A stored study keeps its own."""
 
     @property
     def uses_training_loop(self) -> bool:
@@ -111,6 +114,10 @@ class TaskSpec:
     def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
         """The parameters that `init` adds, and a metric to replace the main one. `counts` are the classes' sizes."""
         return {}, None
+
+    def for_chosen_model(self, params: dict[str, Any], model: str, shape: Shape) -> dict[str, Any]:
+        """The parameters of `for_new_study`, adjusted to the model that `init --model` names."""
+        return params
 
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         """What an evaluation records on this data. The main metric comes first."""
@@ -165,6 +172,10 @@ class TaskSpec:
         """Checks the complete study, also for a task without data."""
         return ()
 
+    def extra_identity(self, study: Study) -> dict[str, Any]:
+        """What else may not change once trials exist, beside the study file, the data and the model's weights."""
+        return {REVISION: study.revision} if study.revision > 1 else {}
+
     def truncates(self, settings: Settings, shape: Shape) -> bool:
         """Whether long texts are truncated, so that `check` should count them."""
         return "max_length" in self.parameters
@@ -177,6 +188,10 @@ class TaskSpec:
         lengths = counter.lengths(list(zip(*columns, strict=True)))
         # A tokenizer that puts nothing between the texts of a pair is given an end token there.
         return {"max_length": lengths if counter.tokenizer.num_special_tokens_to_add(True) else lengths + 1}
+
+    def model_notices(self, files: ModelFiles, settings: Settings, shape: Shape) -> list[str]:
+        """What `check` has to say about the default model's files."""
+        return []
 
     def default_limit(self, counter: TokenCounter, parameter: str) -> int:
         """The length limit when the study does not set this parameter."""
@@ -209,6 +224,12 @@ class Study:
     recipe: Recipe | None = None
     """Set under `model: auto`."""
     shortlist: Shortlist | None = None
+    older_revision: int | None = None
+    """Set for a stored study that began before the task's current revision."""
+
+    @property
+    def revision(self) -> int:
+        return self.older_revision or self.task.revision
 
     @property
     def awaits_screening(self) -> bool:

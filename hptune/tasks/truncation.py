@@ -1,32 +1,29 @@
 """Counts the texts that a model's length limit cuts, with its tokenizer and without torch."""
 
+import importlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
 from tokenizers import Tokenizer
 
 from hptune.config.paths import model_folder
 from hptune.data.dataset import Dataset
 from hptune.tasks.base import Study
+from hptune.tasks.hub_access import access_advice
 
 _MAX_ROWS = 20_000
 
 
-class TokenCounter:
-    """A model's tokenizer and configuration files, from its folder or from the Hub."""
+class ModelFiles:
+    """A model's configuration files, from its folder or from the Hub."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, model_folder(name, folder)
-        if not (file := self._file("tokenizer.json")):
-            raise FileNotFoundError("it has no tokenizer.json")
-        self.tokenizer = Tokenizer.from_file(file)
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
 
     def _file(self, name: str) -> str | None:
         if self._folder:
@@ -37,10 +34,32 @@ class TokenCounter:
             return hf_hub_download(self._name, name, etag_timeout=5)
         except RemoteEntryNotFoundError:
             return None
+        except RepositoryNotFoundError as error:
+            raise PermissionError(access_advice(self._name, error)) from error
 
     def config(self, name: str) -> dict[str, Any]:
         """The content of one of the model's JSON files, or nothing if it has no such file."""
         return json.loads(Path(file).read_bytes()) if (file := self._file(name)) else {}
+
+    def has_chat_template(self) -> bool:
+        return bool(self.config("tokenizer_config.json").get("chat_template") or self._file("chat_template.jinja"))
+
+
+class TokenCounter(ModelFiles):
+    """A model's files with its tokenizer. `settings` are those of the trial that it counts for."""
+
+    def __init__(self, name: str, folder: Path, settings: Mapping[str, Any] | None = None) -> None:
+        super().__init__(name, folder)
+        if not (file := self._file("tokenizer.json")):
+            raise FileNotFoundError("it has no tokenizer.json")
+        self.settings, self.tokenizer = settings or {}, Tokenizer.from_file(file)
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+
+    def chat_tokenizer(self) -> Any:
+        """transformers' own tokenizer. It takes seconds to import, but nothing else renders every chat template."""
+        auto_tokenizer = importlib.import_module("transformers").AutoTokenizer
+        return auto_tokenizer.from_pretrained(str(self._folder or self._name), trust_remote_code=False)
 
     def model_limit(self, declared: int | None = None) -> int:
         """The model's maximum length. `declared` replaces the tokenizer's."""
@@ -57,12 +76,19 @@ class TokenCounter:
         return np.array(list(map(len, encodings)))
 
 
+def task_notices(study: Study, data: Dataset) -> list[str]:
+    if not study.task.has_base_model:
+        return []
+    defaults = study.space.defaults()
+    return study.task.model_notices(ModelFiles(defaults["model"], study.folder), defaults, data.shapes["train"])
+
+
 def cuts(study: Study, data: Dataset) -> Iterator[dict[str, Any]]:
     """Counts with the default model, for each limit that the study tries and each split. A large split is sampled."""
     task, defaults = study.task, study.space.defaults()
     if not task.truncates(defaults, data.shapes["train"]):
         return
-    counter = TokenCounter(defaults["model"], study.folder)
+    counter = TokenCounter(defaults["model"], study.folder, defaults)
     tables = data.splits if data.corpus is None else {**data.splits, "corpus": data.corpus}
     for split, rows in tables.items():
         sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).astype(int)))

@@ -1,11 +1,12 @@
-"""The causal_lm task: a GPT-style model, pretrained or from scratch, on running text or on prompts and completions."""
+"""The causal_lm task: a GPT-style model, pretrained or from scratch, on running text, prompts or conversations."""
 
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tokenizers
@@ -18,11 +19,18 @@ from hptune.config.space import Range, Settings, arguments
 from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.protocols import RunConfig
-from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch
+from hptune.tasks.causal_lm import generation
+from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
+from hptune.tasks.causal_lm.examples import Examples, Limit, answered_prompts, blocks
+from hptune.tasks.causal_lm.prompts import Turn, completion_turns, release_1_turns, start_tokens
+from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
 from hptune.tasks.loop_task import Check
-from hptune.tasks.pretrained import set_dropout
+from hptune.tasks.pretrained import fills_masks, sees_next_token, set_dropout
+from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
+from hptune.tasks.text_generation.parameters import TEXT_METRICS
+from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_options, set_options
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
-from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
+from hptune.tasks.user_metrics import check_user_metrics, takes_predictions, with_user_metrics
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
@@ -31,6 +39,9 @@ from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_o
 
 _BLOCK_LENGTH = 256
 _END_TOKEN = "<|endoftext|>"
+_CHUNK_ROWS = 2048
+_METRIC_ARGUMENTS = ("model", "rows", "tokenizer")
+_TEXT_METRIC_ARGUMENTS = (*_METRIC_ARGUMENTS, "predictions", "targets")
 
 
 def _byte_tokenizer() -> Any:
@@ -45,10 +56,28 @@ def _byte_tokenizer() -> Any:
 class CausalLMTask(TransformerTask):
     token_metrics = ("loss", "perplexity", "token_accuracy")
 
+    @cached_property
+    def generates(self) -> bool:
+        """Whether an evaluation generates answers. That is slow, so it is done only for a metric that reads them."""
+        if is_running_text(self.data.shapes["validation"]):
+            return False
+        return bool(self.study.compares_by(*TEXT_METRICS)) or takes_predictions(self.study, _TEXT_METRIC_ARGUMENTS)
+
     def checks(self) -> Iterator[Check]:
-        check_user_metrics(self.study, ("model", "rows", "tokenizer"))
+        space = self.study.space
+        check_user_metrics(self.study, _TEXT_METRIC_ARGUMENTS if self.generates else _METRIC_ARGUMENTS)
         yield from super().checks()
         yield self.build_for_check, self._inner_sizes()
+        if any(branch.name.partition(".")[0] in ("generation", "postprocess") for branch in space.branches):
+            yield self.build_for_check, space.cases("generation", "postprocess", ends=True)
+        chat_cases = (case for case in space.cases("model", "tokenizer", "chat_template") if case.get("chat_template"))
+        yield self._render_every_split, chat_cases
+
+    def _render_every_split(self, settings: Settings) -> None:
+        """A chat template may refuse any conversation."""
+        learner = self.build_for_check(settings)
+        for split in self.data.splits:
+            learner.inputs(split)
 
     def _inner_sizes(self) -> Iterator[Settings]:
         """A width must suit the number of heads at every step of its range, and not only at the ends."""
@@ -66,13 +95,15 @@ class CausalLMTask(TransformerTask):
         else:
             model, _ = self.load_model(AutoModelForCausalLM, weights or name, settings)
             tokenizer = self.load_tokenizer(weights or name)
-        if getattr(model.config, "is_decoder", None) is False and tokenizer.mask_token is not None:
+        is_encoder = fills_masks(model.config, tokenizer) and getattr(model.config, "is_decoder", None) is False
+        if is_encoder or sees_next_token(model.config):
             raise BadParameter("model", f"names {name}, an encoder, which sees the next token.", "Use a GPT.")
         if tokenizer.eos_token is None:
             raise BadParameter("model", f"names {name}, whose tokenizer has no end token.", "Choose another.")
-        running_text = self.data.shapes["train"].texts == ("text",)
+        running_text = is_running_text(self.data.shapes["train"])
         self.set_max_length(model, tokenizer, settings, bool(weights), _BLOCK_LENGTH if running_text else 0)
-        learner = CausalLMLearner(self, settings, hardware, tokenizer, model=model)
+        learner = CausalLMLearner(self, settings, hardware, tokenizer, model)
+        learner.set_generation(generation_options(settings, self.study.space, bool(weights)), saved=bool(weights))
         learner.facts["from_scratch"] = from_scratch(settings)
         return learner
 
@@ -102,50 +133,96 @@ class CausalLMTask(TransformerTask):
         return model.float(), tokenizer
 
 
+def _truncation_notice(examples: Examples, rows: int, limit: int) -> str:
+    notice = f"{examples.too_long} of {rows} training rows are longer than the max_length of {limit} tokens. "
+    notice += f"A prompt is cut first, but to no fewer than {limit // 2}. "
+    if examples.unfinished:
+        notice += (
+            f"In {examples.unfinished} rows an answer is cut too, and loses the end token that teaches it to stop. "
+        )
+    return f"{notice}Raise max_length to keep more."
+
+
 class CausalLMLearner(TransformerLearner):
-    """Beside `input_ids`, a sequence has `is_target`: whether the model is to predict that token."""
+    def __init__(self, task: CausalLMTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
+        super().__init__(task, settings, hardware, tokenizer, model=model)
+        self._generates, self._postprocess = task.generates, Postprocess(settings, task.study.folder)
+        self._chat = ChatTemplate(tokenizer, settings["model"]) if settings.get("chat_template") else None
+        self._start = [] if self.study.revision == 1 else start_tokens(tokenizer)
+        self._limit = Limit(tokenizer.model_max_length, None if self._chat else len(self._start))
 
-    def encode(self, split: str) -> Sequences:
-        if self.data.shapes[split].texts == ("text",):
+    def set_generation(self, options: dict[str, Any], saved: bool) -> None:
+        config = self.model.generation_config
+        if self._chat or not is_running_text(self.data.shapes["train"]):
+            generation.stop_at(config, self._chat.end_token if self._chat else self.tokenizer.eos_token_id)
+        if self._generates:
+            if not (options.get("do_sample") or (saved and self.study.space.varies("generation.do_sample"))):
+                generation.turn_off_sampling(config)
+            if not (saved and config.max_new_tokens):
+                split = "validation" if is_running_text(self.data.shapes["train"]) else "train"
+                config.max_new_tokens = min(self.inputs(split).longest_answer + SPARE_TOKENS, self._limit.tokens)
+            config.max_length = None
+        if self._generates or options:
+            set_options(config, options)
+            self.facts["max_new_tokens"] = config.max_new_tokens
+
+    def inputs(self, split: str) -> Examples:
+        return cast(Examples, self.cached_tokens(lambda: self.encode(split), split, bool(self._chat)))
+
+    def encode(self, split: str) -> Examples:
+        if is_running_text(self.data.shapes[split]):
             return self._blocks(split)
-        return self.tokenize(split, ("source", "target"), self._completions)
+        return answered_prompts(self._turns(split), self._limit, self.tokenizer.pad_token_id)
 
-    def _blocks(self, split: str) -> Sequences:
-        """Each block starts with the last token of the one before, so every token but the first is predicted once."""
-        separator = [] if self.data.shapes[split].source == "text" else [self.tokenizer.eos_token_id]
+    def _blocks(self, split: str) -> Examples:
+        """A table's row is a document, with the start and end tokens. A text file's passages are all one."""
+        is_file, start = self.data.shapes[split].source == "text", self._start
+        before, after = ([], []) if is_file else (start, [self.tokenizer.eos_token_id])
 
         def tokenize(texts: list[str]) -> dict[str, list[list[int]]]:
             rows = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
-            return {"input_ids": [ids + separator for ids in rows]}
+            is_target = [[0] * len(before) + [1] * (len(ids) + len(after)) for ids in rows]
+            return {"input_ids": [before + ids + after for ids in rows], "is_target": is_target}
 
-        stream = self.tokenize(split, ["text"], tokenize).flat["input_ids"]
-        if len(stream) < 2:
+        flat = self.tokenize(split, ["text"], tokenize).flat
+        stream, is_target = flat["input_ids"], flat["is_target"] > 0
+        if is_file:
+            stream, is_target = np.insert(stream, 0, start), np.insert(is_target, 0, [False] * len(start))
+        if not is_target[1:].any():
             raise TrialFailed(f"the {split} split has fewer than two tokens; add text")
-        size = self.tokenizer.model_max_length
-        blocks = [stream[start : start + size] for start in range(0, len(stream) - 1, size - 1)]
-        is_target = np.concatenate([np.arange(len(block)) > 0 for block in blocks])
-        flat = {"input_ids": np.concatenate(blocks), "is_target": is_target}
-        return Sequences(flat, np.array(list(map(len, blocks))), self.tokenizer.pad_token_id)
+        return blocks(stream, is_target, start, self._limit.tokens, self.tokenizer.pad_token_id)
 
-    def _completions(self, sources: list[str], targets: list[str]) -> dict[str, list[list[int]]]:
-        """A row that is too long loses the start of its prompt, and only then the end of its completion."""
-        size, chunk = self.tokenizer.model_max_length, dict[str, list[list[int]]](input_ids=[], is_target=[])
-        prompts = self.tokenizer(sources)["input_ids"]
-        completions = self.tokenizer(targets, add_special_tokens=False)["input_ids"]
-        for prompt, completion in zip(prompts, completions, strict=True):
-            completion = [*completion, self.tokenizer.eos_token_id][: size - 1]
-            prompt = prompt[len(completion) - size :]
-            chunk["input_ids"].append(prompt + completion)
-            chunk["is_target"].append([0] * len(prompt) + [1] * len(completion))
-        return chunk
+    def _turns(self, split: str) -> Iterator[list[Turn]]:
+        """The answers in each row, with their prompts."""
+        for chunk in self.data.splits[split].select(self.data.shapes[split].texts).to_batches(_CHUNK_ROWS):
+            columns = chunk.to_pydict()
+            if self._chat:
+                yield from map(self._chat.turns, conversations(columns))
+            elif chunk.num_rows:
+                tokenize = release_1_turns if self.study.revision == 1 else completion_turns
+                yield from tokenize(self.tokenizer, columns["source"], columns["target"])
 
     def predicted_tokens(self) -> np.ndarray:
         flat = self.inputs("validation").flat
         return flat["input_ids"][flat["is_target"] > 0]
 
     def add_data_notices(self) -> None:
-        if "source" in self.data.shapes["train"].texts:
-            super().add_data_notices()
+        shape, examples, rows = self.data.shapes["train"], self.inputs("train"), self.data.splits["train"]
+        if self.tokenizer.chat_template:
+            self.notices += unused_template_notice(self.settings, shape)
+        if self._chat and not self._chat.takes_system and "messages" in shape.texts:
+            roles = {message["role"] for messages in conversations(rows.to_pydict()) for message in messages}
+            if "system" in roles:
+                cause = f"The chat template of {self.settings['model']} takes no system turn"
+                self.notices.append(f"{cause}, so each is put before the next user turn's text. Prompt the export so.")
+        if examples.too_long:
+            self.notices.append(_truncation_notice(examples, len(rows), self._limit.tokens))
+        if self.study.revision == 1 and (not is_running_text(shape) or start_tokens(self.tokenizer)):
+            self.notices.append(
+                "This study keeps the tokenization of release 1, so that its trials stay comparable. That can cut a "
+                "prompt to one token, add a space before a completion, or leave out the start token. "
+                "--fresh starts over without these faults."
+            )
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         tokens = self.inputs(split).batch(rows)
@@ -175,16 +252,35 @@ class CausalLMLearner(TransformerLearner):
             logits, targets = self._logits_and_targets(tokens, is_target)
             losses, hits = cross_entropy(logits, targets, reduction="none"), logits.argmax(1) == targets
             sums.append(torch.stack([sum_by_row(term, is_target) for term in (losses, hits, torch.ones_like(hits))], 1))
-        total, correct, count = in_row_order(sums, batches).numpy().T
+        by_sequence = in_row_order(sums, batches).numpy().T
+        total, correct, count = (np.bincount(self.inputs(split).rows, term) for term in by_sequence)
         if not total.sum() / count.sum() < math.log(1e300):
             raise TrialFailed("the model's outputs became NaN or infinite")
         self.outcomes = {"loss": Outcomes.of("ratio", total, count)}
         self.outcomes["perplexity"] = Outcomes.of("perplexity", total, count)
         self.outcomes["token_accuracy"] = Outcomes.of("ratio", correct, count)
-        if not self.study.user_metrics:
+        if not (self._generates or self.study.user_metrics):
             return values(self.outcomes)
-        available = {"model": self.model, "rows": self.data.splits[split].to_pydict(), "tokenizer": self.tokenizer}
+        rows = self.data.splits[split].to_pydict()
+        available = {"model": self.model, "rows": rows, "tokenizer": self.tokenizer}
+        if self._generates:
+            predictions = self._postprocess(self._generate(split))
+            references = self._postprocess([messages[-1]["content"] for messages in conversations(rows)])
+            self.outcomes |= text_metrics(predictions, references)
+            available |= {"predictions": predictions, "targets": references}
         return with_user_metrics(self.study, values(self.outcomes), available)
+
+    def _generate(self, split: str) -> list[str]:
+        """Each row's last answer, as the model writes it."""
+        length = generation.prompt_limit(self.model, self._limit.tokens)
+
+        def encode() -> Sequences:
+            prompts = [self._limit.shortened(turns[-1].prompt, length) for turns in self._turns(split)]
+            return Sequences.of([{"input_ids": prompts}], self.tokenizer.pad_token_id)
+
+        prompts = self.cached_tokens(encode, split, bool(self._chat), "prompts", length)
+        with self.computing():
+            return generation.generate_answers(self.model, self.tokenizer, prompts, self.settings)
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]

@@ -1,19 +1,29 @@
 """The columns, parameters and metrics of the causal_lm task."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import xxhash
+
 from hptune.config.parameters import Parameter, only_when
+from hptune.config.paths import model_folder
 from hptune.config.space import Settings, Space
-from hptune.core.errors import BadParameter
+from hptune.core.errors import BadParameter, Problem
 from hptune.core.metrics import Direction, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
+from hptune.tasks.base import LOOP_COMPONENTS, Problems, Study, TaskSpec, TokenLengths
+from hptune.tasks.text_generation.parameters import (
+    GENERATION_PARAMETERS,
+    TEXT_METRICS,
+    is_real_valued,
+    postprocess_problems,
+)
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.tasks.truncation import ModelFiles, TokenCounter
 
 BYTES = "bytes"
 PRESETS = {
@@ -24,6 +34,14 @@ PRESETS = {
     "gpt2": {"n_layer": 12, "n_head": 12, "n_embd": 768},
 }
 """The sizes and their names are minGPT's."""
+_INSTRUCTION_TUNING = {
+    "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "chat_template": True,
+    "adaptation": "lora",
+    "lora.r": {"choices": [8, 16, 32]},
+    "epochs": 2,
+    "lr": {"low": 1e-4, "high": 2e-3, "log": True},
+}
 
 
 def from_scratch(settings: Mapping[str, Any]) -> bool:
@@ -31,12 +49,63 @@ def from_scratch(settings: Mapping[str, Any]) -> bool:
     return settings.get("pretrained") is False or (model in PRESETS and model != "gpt2")
 
 
+def is_running_text(shape: Shape) -> bool:
+    return shape.texts == ("text",)
+
+
+def unused_template_notice(settings: Mapping[str, Any], shape: Shape) -> list[str]:
+    """For a model that has a chat template. A study that sets `chat_template` has made its choice."""
+    if "chat_template" in settings or from_scratch(settings):
+        return []
+    unused = f"{settings['model']} has a chat template, but is trained here without it"
+    if is_running_text(shape):
+        fix = "For a chat model, train on conversations."
+    else:
+        fix = "Add `chat_template: true` under `params` to train sources and targets as user and assistant turns."
+    return [f"{unused}, so the export is tuned for plain text. {fix} `chat_template: false` turns this notice off."]
+
+
 class CausalLM(TaskSpec):
+    def recommended(self, data: DataTraits) -> dict[str, Any]:
+        return super().recommended(data) | ({"chat_template": True} if "messages" in data.shape.texts else {})
+
+    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
+        return {} if is_running_text(shape) else dict(_INSTRUCTION_TUNING), None
+
+    def for_chosen_model(self, params: dict[str, Any], model: str, shape: Shape) -> dict[str, Any]:
+        from hptune.tasks.truncation import ModelFiles
+
+        if from_scratch({"model": model}):
+            return {}
+        try:
+            lacks_template = "source" in shape.texts and not ModelFiles(model, Path.cwd()).has_chat_template()
+        except Exception:
+            # The Hub is out of reach. `check` and `run` refuse a model without a template, and say what to do.
+            lacks_template = False
+        return {name: value for name, value in params.items() if not (lacks_template and name == "chat_template")}
+
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
-        return {"loss": "minimize", "perplexity": "minimize", "token_accuracy": "maximize"}
+        text_metrics = () if is_running_text(data.held_out) else TEXT_METRICS
+        return {
+            "loss": "minimize",
+            "perplexity": "minimize",
+            **dict.fromkeys(("token_accuracy", *text_metrics), "maximize"),
+        }
+
+    def range_type(self, name: str, params: Mapping[str, Any]) -> str | None:
+        return "float" if is_real_valued(name) else super().range_type(name, params)
 
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
+        yield from postprocess_problems(space, metric)
+        for settings in space.cases("chat_template"):
+            texts = {*data.shape.texts, *data.held_out.texts}
+            if settings.get("chat_template") and texts == {"text"}:
+                cause = "has no effect on running text, which has no turns."
+                yield BadParameter("chat_template", cause, "Remove it, or train on conversations.")
+            if "messages" in texts and not settings.get("chat_template"):
+                cause = "must be true for conversations, which have no form without a template."
+                yield BadParameter("chat_template", cause, "Set it to true.")
         for settings in space.cases("model", "pretrained", "tokenizer", "dropout"):
             model, model_keys = settings["model"], [key for key in settings if key.startswith("model.")]
             if from_scratch(settings) and settings.get("pretrained"):
@@ -49,16 +118,42 @@ class CausalLM(TaskSpec):
                     fix = only_when(key, "model", "gpt-nano") if space.varies("model") else "Add `pretrained: false`."
                     yield BadParameter(key, f"cannot change {model}, whose weights are trained already.", fix)
 
+    def study_problems(self, study: Study) -> Iterator[Problem]:
+        """Finds the settings of generation that would change nothing, or would depend on a batch's padding."""
+        may_generate = study.compares_by(*TEXT_METRICS) or study.user_metrics
+        for name in dict.fromkeys(branch.name for branch in study.space.branches):
+            if name in ("generation.max_length", "generation.min_length"):
+                fix = f"Use {name.replace('length', 'new_tokens')}."
+                yield study.locate(BadParameter(name, "counts the prompt's tokens too.", fix))
+            elif not may_generate and (
+                name == "postprocess" or (name.startswith("generation.") and study.space.varies(name))
+            ):
+                cause = "changes no score, because no metric of this study reads generated text."
+                yield study.locate(BadParameter(name, cause, "Use a metric such as chrf, or remove it."))
+
+    def extra_identity(self, study: Study) -> dict[str, Any]:
+        """The digest of a model's folder leaves out its chat template, which release 1 did not read."""
+        cases = [case for case in study.space.cases("model", "tokenizer", "chat_template") if case.get("chat_template")]
+        folders = [model_folder(case.get("tokenizer") or case["model"], study.folder) for case in cases]
+        files = [file for folder in folders if folder for file in folder.glob("chat_template.jinja")]
+        digests = sorted({xxhash.xxh3_64_hexdigest(file.read_bytes()) for file in files})
+        return super().extra_identity(study) | ({"the digest of the chat template": digests} if digests else {})
+
     def trains_from_scratch(self, settings: Settings) -> bool:
         return from_scratch(settings)
 
     def truncates(self, settings: Settings, shape: Shape) -> bool:
         # Running text is split into blocks, which loses nothing.
-        return "source" in shape.texts and not from_scratch(settings)
+        return not (is_running_text(shape) or from_scratch(settings))
 
     def token_lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
-        prompt, completion = counter.lengths(texts["source"]), counter.lengths(texts["target"], special=False)
-        return {"max_length": prompt + completion + 1}  # The end token follows.
+        from hptune.tasks.causal_lm.lengths import row_lengths
+
+        return {"max_length": row_lengths(counter, texts)}
+
+    def model_notices(self, files: "ModelFiles", settings: Settings, shape: Shape) -> list[str]:
+        notices = unused_template_notice(settings, shape)
+        return notices if notices and files.has_chat_template() else []
 
 
 CAUSAL_LM = CausalLM(
@@ -67,6 +162,7 @@ CAUSAL_LM = CausalLM(
     shapes=(
         Shape("texts", ("text",)),
         Shape("prompts and completions", ("source", "target")),
+        Shape("conversations", ("messages",)),
         Shape("plain text", ("text",), source="text"),
     ),
     parameters={
@@ -81,13 +177,22 @@ CAUSAL_LM = CausalLM(
             help=f"A name on the Hub, a folder, or a size to train from scratch: {', '.join(PRESETS)}.",
         ),
         "pretrained": Parameter(bool, changes_tokens=True, help="False trains `model` from random weights."),
+        "chat_template": Parameter(
+            bool,
+            changes_tokens=True,
+            needs_libraries=True,
+            help="True trains sources and targets as user and assistant turns, through the model's chat template. "
+            "Conversations always are.",
+        ),
         **LOOP_PARAMETERS,
         "lr": LOOP_PARAMETERS["lr"].with_default(5e-5),
         "batch_size": LOOP_PARAMETERS["batch_size"].with_default(8),
+        **GENERATION_PARAMETERS,
         **TRANSFORMER_PARAMETERS,
     },
     has_base_model=True,
     demo="hptune.tasks.causal_lm.demo",
     has_init=True,
-    components=(*LOOP_COMPONENTS, "model"),
+    components=(*LOOP_COMPONENTS, "model", "generation"),
+    revision=2,
 )

@@ -1,6 +1,5 @@
 """The seq2seq task: an encoder-decoder model, evaluated on the text that it generates."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,30 +7,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from rouge_score.rouge_scorer import RougeScorer
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+from transformers import AutoModelForSeq2SeqLM
 
-from hptune.config.space import Settings, arguments
-from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
-from hptune.core.outcomes import Outcomes, corpus_metric, values
+from hptune.config.space import Settings
+from hptune.core.errors import TrialFailed
+from hptune.core.outcomes import Outcomes, values
 from hptune.core.protocols import RunConfig
-from hptune.core.user_code import bind_arguments, load_object
 from hptune.tasks.loop_task import Check
 from hptune.tasks.pretrained import check_length, max_positions
-from hptune.tasks.seq2seq.spec import SEQ2SEQ, TARGET_LIMIT
+from hptune.tasks.seq2seq.spec import TARGET_LIMIT
+from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
+from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_batches, generation_options, set_options
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
 from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
-
-_ROUGE = ("rouge1", "rouge2", "rougeL")
-_SPARE_TOKENS = 8
-_UNSUPPORTED_OPTIONS = ("num_return_sequences", "return_dict_in_generate")
-"""With these, `generate` would not return one text for each row."""
 
 
 class Seq2SeqTask(TransformerTask):
@@ -45,20 +39,9 @@ class Seq2SeqTask(TransformerTask):
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
         model, tokenizer, _ = self.load_pretrained(AutoModelForSeq2SeqLM, config, weights)
         learner = Seq2SeqLearner(self, config.settings, hardware, tokenizer, model)
-        options = arguments(config.settings, "generation")
-        options.pop("batch_size", None)
-        if weights:
-            # Where an option is searched, saved weights bring their own value.
-            options = {key: value for key, value in options.items() if not self.study.space.varies(f"generation.{key}")}
+        options = generation_options(config.settings, self.study.space, saved=bool(weights))
         learner.set_generation(options, keep_length=bool(weights))
         return learner
-
-
-class _UnicodeTokenizer:
-    """Like rouge_score's tokenizer, but it keeps the letters outside ASCII."""
-
-    def tokenize(self, text: str) -> list[str]:
-        return re.findall(r"[^\W_]+", text.lower())
 
 
 class Seq2SeqLearner(TransformerLearner):
@@ -67,30 +50,16 @@ class Seq2SeqLearner(TransformerLearner):
         default_limit = min(max_positions(model) or TARGET_LIMIT, TARGET_LIMIT)
         self._target_limit = settings.get("max_target_length") or default_limit
         check_length(model, self._target_limit, settings["model"], "max_target_length")
-        self._postprocess = None
-        if reference := settings.get("postprocess"):
-            function = load_object(reference, task.study.folder)
-            self._postprocess = bind_arguments(function, "postprocess", reference, {}, ["text"])
+        self._postprocess = Postprocess(settings, task.study.folder)
 
     def set_generation(self, options: dict[str, Any], keep_length: bool) -> None:
-        """The settings go into the model, so that its export generates as it was scored."""
         config = self.model.generation_config
-        valid = [name for name in vars(GenerationConfig()) if name[0] != "_" and name not in _UNSUPPORTED_OPTIONS]
-        for name in options.keys() - set(valid):
-            raise BadParameter(f"generation.{name}", "is not a setting of generation.", suggestion(name, valid))
         if "max_length" in options:
             config.max_new_tokens = None
         elif not (keep_length and (config.max_new_tokens or config.max_length)):
-            config.max_new_tokens = min(int(self.targets("train").lengths.max()) + _SPARE_TOKENS, self._target_limit)
+            config.max_new_tokens = min(int(self.targets("train").lengths.max()) + SPARE_TOKENS, self._target_limit)
             config.max_length = None
-        for name, value in options.items():
-            setattr(config, name, value)
-        try:
-            config.validate(strict=True)
-        except (ValueError, TypeError) as error:
-            why = next((line.strip("- ") for line in str(error).splitlines() if line.startswith("-")), one_line(error))
-            key = next((name for name in options if f"`{name}`" in why), next(iter(options), None))
-            raise BadParameter(f"generation.{key}" if key else "model", f"is refused by transformers: {why}") from error
+        set_options(config, options)
         self.facts["max_new_tokens"] = config.max_new_tokens
 
     def encode(self, split: str) -> Sequences:
@@ -159,16 +128,9 @@ class Seq2SeqLearner(TransformerLearner):
     def _generate(self, split: str) -> list[str]:
         sources, texts = self.inputs(split), []
         order = np.argsort(-sources.lengths, kind="stable")
-        size = self.settings.get("generation.batch_size") or SEQ2SEQ.parameters["generation.batch_size"].implied
-        for rows in np.split(order, range(size, len(order), size)):
+        for rows in generation_batches(order, self.settings):
             texts += self.tokenizer.batch_decode(self._generate_tokens(sources.batch(rows)), skip_special_tokens=True)
         return [texts[index] for index in np.argsort(order)]
-
-    def _postprocessed(self, texts: list[str]) -> list[str]:
-        cleaned = [self._postprocess(text.strip()) if self._postprocess else text.strip() for text in texts]
-        if not all(isinstance(text, str) for text in cleaned):
-            raise TrialFailed(f"{self.settings['postprocess']} must return text")
-        return cleaned
 
     def evaluate(self, split: str) -> dict[str, float]:
         lengths = self.targets(split).lengths
@@ -178,19 +140,8 @@ class Seq2SeqLearner(TransformerLearner):
         if not losses.isfinite().all():
             raise TrialFailed("the model's outputs became NaN or infinite")
         generated, rows = self._generate(split), self.data.splits[split].to_pydict()
-        predictions, references = self._postprocessed(generated), self._postprocessed(rows["target"])
-        self.outcomes = _text_metrics(predictions, references)
+        predictions, references = self._postprocess(generated), self._postprocess(rows["target"])
+        self.outcomes = text_metrics(predictions, references)
         self.outcomes["loss"] = Outcomes.of("ratio", losses.numpy(), lengths)
         available = {"predictions": predictions, "targets": references, "rows": rows}
         return with_user_metrics(self.study, values(self.outcomes), available)
-
-
-def _text_metrics(predictions: list[str], references: list[str]) -> dict[str, Outcomes]:
-    pairs = list(zip(references, predictions, strict=True))
-    outcomes = {"exact_match": Outcomes.mean([reference == prediction for reference, prediction in pairs])}
-    for name in ("chrf", "bleu"):
-        statistics = corpus_metric(name)._extract_corpus_statistics(predictions, [references])
-        outcomes[name] = Outcomes(name, np.array(statistics))
-    scorer = RougeScorer(_ROUGE, tokenizer=_UnicodeTokenizer())
-    scores = [scorer.score(*pair) for pair in pairs]
-    return outcomes | {name: Outcomes.mean([score[name].fmeasure for score in scores]) for name in _ROUGE}

@@ -1,0 +1,23 @@
+"""The lengths of rows as training tokenizes them, for `check`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
+from hptune.tasks.causal_lm.prompts import Encoder, Ids
+from hptune.tasks.truncation import TokenCounter
+
+
+def row_lengths(counter: TokenCounter, texts: Mapping[str, list[str]]) -> np.ndarray:
+    if counter.settings.get("chat_template"):
+        template = ChatTemplate(counter.chat_tokenizer(), counter.settings["model"])
+        return np.array([max(map(len, template.turns(messages))) for messages in conversations(texts)])
+
+    def encode(batch: list[str]) -> list[Ids]:
+        return [encoding.ids for encoding in counter.tokenizer.encode_batch_fast(batch, add_special_tokens=False)]
+
+    unknown = getattr(counter.tokenizer.model, "unk_token", None)
+    encoder = Encoder(encode, counter.tokenizer.token_to_id(unknown) if unknown else None)
+    answers = encoder.continuations(texts["source"], texts["target"])
+    return counter.lengths(texts["source"]) + np.array(list(map(len, answers))) + 1  # The end token follows.

@@ -1,0 +1,33 @@
+"""The parameters and the names of the metrics for generated text. This module imports no torch."""
+
+import re
+
+from hptune.config.parameters import Parameter, code
+from hptune.config.space import Space
+from hptune.core.metrics import Metric
+from hptune.tasks.base import Problems, scale_problems
+
+TEXT_METRICS = ("chrf", "exact_match", "bleu", "rouge1", "rouge2", "rougeL")
+GENERATION_PARAMETERS = {
+    "generation.batch_size": Parameter(int, implied=64, low=1, searchable=False, help="Texts generated at once."),
+    "generation.num_beams": Parameter(
+        int, low=1, aliases=("generation_num_beams",), help="The beam width. By default the model's."
+    ),
+    "generation.max_new_tokens": Parameter(
+        int, low=1, help="Limits a generated text. By default the longest training target plus 8."
+    ),
+    "postprocess": Parameter(
+        str, optional=True, read=code, help="A function from text to text, applied to predictions and targets."
+    ),
+}
+
+
+def is_real_valued(name: str) -> bool:
+    """Whether the parameter is a setting of generation that takes fractions."""
+    component, _, argument = name.rpartition(".")
+    return component == "generation" and bool(re.search("temperature|penalty|_p$", argument))
+
+
+def postprocess_problems(space: Space, metric: Metric) -> Problems:
+    if not metric.function and metric.name in TEXT_METRICS:
+        yield from scale_problems(space, ["postprocess"], metric.name, None)
