@@ -56,11 +56,12 @@ def _with_model(study: Study, model: str) -> Study:
 def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
     if data is None:
         return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": []}
-    from hptune.tasks.truncation import cuts
+    from hptune.tasks.truncation import cuts, task_notices
 
     counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]
     try:
         counted = list(cuts(study, data))
+        notices += task_notices(study, data)
     except Exception as error:
         why = f"{study.space.defaults()['model']} gives no tokenizer ({one_line(error)})"
         notices.append(f"The texts that max_length cuts are not counted, because {why}.")

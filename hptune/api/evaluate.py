@@ -8,7 +8,7 @@ from hptune.api.trials import kept_model, stored_trial
 from hptune.core.errors import InputError
 from hptune.core.protocols import RunConfig
 from hptune.storage import catalog, queries
-from hptune.study.open import Target, as_stored
+from hptune.study.open import Target, as_stored, with_stored_revision
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score
@@ -39,6 +39,8 @@ def evaluate(target: Target, weights: str = "best", split: str = "validation") -
         elif not (folder := Path(weights).expanduser().absolute()).is_dir():
             cause = "no such folder."
             raise InputError(cause, "Use best, pretrained, trial:N or a model's folder.", place=f"--weights {weights}")
+        else:
+            study = with_stored_revision(study, catalog.find(database, target.name))
     with Progress() as progress, Child(study, data) as child:
         if weights == "pretrained":
             study = screened(study, data, child, progress)

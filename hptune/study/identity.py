@@ -35,6 +35,7 @@ def identity(study: Study, data: StudyData) -> Identity:
         "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
         "data.score_range": spec.data and spec.data.score_range,
         **{f"data.{name}": f"{split['rows']} rows with digest {split['digest']}" for name, split in splits.items()},
+        **study.task.extra_identity(study),
     }
     if spec.search.models:
         values["search.models"] = spec.search.models

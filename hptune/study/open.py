@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from hptune.study.build import build_study, parse_params, rebuild
 from hptune.study.bundles import unpack
 from hptune.study.identity import identity, refuse_changes
 from hptune.study.validate import apply_changes, parse_valid_keys
-from hptune.tasks.base import Study, StudyData
+from hptune.tasks.base import REVISION, Study, StudyData
 from hptune.tracking.tensorboard_logs import check_tensorboard
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -65,10 +65,15 @@ def open_bundle(
     return study, data
 
 
+def with_stored_revision(study: Study, record: StudyRecord | None) -> Study:
+    revision = record.identity.get(REVISION, 1) if record and record.identity["task"] == study.task.name else None
+    return replace(study, older_revision=revision) if revision and revision < study.revision else study
+
+
 def as_stored(study: Study, record: StudyRecord | None) -> Study:
-    """A stored study keeps the shortlist and the defaults that it began with."""
+    """A stored study keeps the shortlist, the defaults and the revision of its task that it began with."""
     if record is None or not study.task.has_auto_model:
-        return study
+        return with_stored_revision(study, record)
     if study.recipe and record.shortlist:
         return rebuild(study, record.shortlist)
     stored_names = {key.removeprefix("params.").partition(" ")[0] for key in record.identity}

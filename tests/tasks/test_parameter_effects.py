@@ -6,7 +6,7 @@ import pytest
 
 from hptune.core.events import Evaluation
 from hptune.tasks.registry import TASKS
-from tests import tiny
+from tests import tiny, tiny_chat
 
 CODE = """
 import torch
@@ -91,7 +91,15 @@ CASES = {
         "generation.max_new_tokens": (1, {"epochs": 8}),
         "postprocess": ("code.py:constant", {}),
     },
-    "causal_lm": {"model": ("@llama", {}), "pretrained": (False, {}), "tokenizer": ("@gpt2", SCRATCH)},
+    "causal_lm": {
+        "model": ("@llama", {}),
+        "pretrained": (False, {}),
+        "tokenizer": ("@gpt2", SCRATCH),
+        "chat_template": (True, {"model": "./chat"}),
+        "generation.num_beams": (4, {"lr": 1e-4}),
+        "generation.max_new_tokens": (1, {"lr": 2e-4}),
+        "postprocess": ("code.py:constant", {"epochs": 1}),
+    },
     "torch": {
         "model": ("code.py:deep", {}),
         "loss": ("MultiMarginLoss", {}),
@@ -136,6 +144,9 @@ def test_a_parameter_changes_the_run(models, unchanged_curves, task, name):
             return tiny.study("code.py:net", params=params, task=task) | {"data": {"train": "code.py:rows"}}
         kind, shape = INPUTS[task]
         shape = "pairs" if name in ("document_prompt", "hard_negatives") else shape
+        if task == "causal_lm" and name not in ("model", "pretrained", "tokenizer"):
+            tiny_chat.model("chat", "chatml")
+            return tiny.study(models(kind), "generated", params, task=task, metric="chrf")
         values = tiny.study(models(kind), shape, params, task=task)
         return values | {"metric": "loss"} if task == "classification" else values
 
