@@ -21,6 +21,8 @@ class RunConfig:
     number: int | None = None
     trains: bool = False
     """Set by the task while it builds a model to train, and not one to score or to check."""
+    saves_merged: bool = False
+    """Whether a LoRA run must save a whole model, because no export will follow."""
 
 
 class Artifacts(Protocol):
