@@ -1,5 +1,7 @@
 """Writes a kept model to a folder, ready to load without hptune."""
 
+import json
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from hptune.api.trials import kept_model, stored_trial
-from hptune.core.errors import Damaged, HptuneError, InputError
-from hptune.core.files import copy_files
+from hptune.config.paths import model_folder
+from hptune.core.errors import Damaged, HptuneError, InputError, one_line
+from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, copy_files, is_adapter
+from hptune.core.isolation import call_in_new_process
+from hptune.core.user_code import load_object
 from hptune.reporting.model_card import fixed_study, model_card, untuned_card, weights_notes
 from hptune.reporting.status import status
-from hptune.search.records import trial_subject
+from hptune.search.records import TrialRecord, trial_subject
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.staging import staged
@@ -35,7 +40,7 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
     project = projects.project_document(record, database.file).folder
     project = project if project.is_dir() else target.document.folder
     documents = {
-        "README.md": model_card(record, trial, study_status, test, project),
+        "README.md": model_card(record, trial, study_status, test, project, as_adapter=format == "adapter"),
         "study.yaml": fixed_study(record, trial, project),
     }
     result: dict[str, Any] = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
@@ -50,14 +55,66 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
                 study, data = _open(target, record, format)
                 with Child(study, data) as child:
                     result["difference"] = child.ask(Convert(run_config(trial, study), folder, staging))
+            elif format == "adapter":
+                _copy_adapter(folder, staging, trial, _base_folder(target, trial, project))
+            elif is_adapter(folder):
+                call_in_new_process(key, _merge, folder, staging, _base_folder(target, trial, project))
             else:
-                copy_files(folder, staging)
+                copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
             for name, text in documents.items():
                 # A user's own code may have saved a file of that name.
                 (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
     except Damaged as error:
         raise HptuneError(f"{error}.", f"`hptune train STUDY --trial {trial.number}` makes the model again.") from None
     return {**result, "folder": str(to.expanduser().absolute())}
+
+
+def _base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | None:
+    """Where the trial's base model is now, if it is a folder. A fixed path may have moved since the trial ran."""
+    params = target.document.values.get("params") or {}
+    written = params.get("model") if "model" not in trial.params else None
+    if isinstance(written, str) and "${" not in written:
+        return model_folder(written, target.document.folder)
+    return model_folder(trial.settings.get("model"), project)
+
+
+def _merge(folder: Path, to: Path, base: Path | None) -> None:
+    """Runs in a process of its own, because it imports torch. It needs none of the study's data."""
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        load_object("hptune.tasks.lora_adapter:merge", None)(folder, to, base)
+    except HptuneError:
+        raise
+    except Exception as error:
+        raise HptuneError(f"cannot write the merged model ({one_line(error)}).", "Choose another --to.") from None
+
+
+def _copy_adapter(folder: Path, to: Path, trial: TrialRecord, base: Path | None) -> None:
+    if is_adapter(folder):
+        copy_files(folder, to)
+    elif is_adapter(folder / ADAPTER_FOLDER):
+        merged = [path.name for path in folder.glob("model*.safetensors*")]
+        copy_files(folder, to, [*merged, "config.json", "language_model", ADAPTER_FOLDER])
+        copy_files(folder / ADAPTER_FOLDER, to)
+    else:
+        raise _no_adapter(trial)
+    config = json.loads((to / ADAPTER_CONFIG).read_text())
+    recorded = Path(config["base_model_name_or_path"])
+    if recorded.is_absolute() and not recorded.is_dir() and base and base.is_dir():
+        (to / ADAPTER_CONFIG).write_text(json.dumps({**config, "base_model_name_or_path": str(base)}, indent=2))
+
+
+def _no_adapter(trial: TrialRecord) -> InputError:
+    fix = "Leave --format out to export the whole model."
+    if "total_steps" not in trial.facts or trial.settings.get("adaptation") != "lora":
+        cause = f"trial {trial.number} was not trained with hptune's `adaptation: lora`."
+    elif reason := trial.facts.get("no_adapter"):
+        cause = f"trial {trial.number} cannot be written as an adapter, because {reason}."
+    else:
+        cause = f"an earlier release merged trial {trial.number}'s adapter into its model, and kept only that."
+        fix = f"`hptune train STUDY --trial {trial.number}` makes it again, in the model's folder `{ADAPTER_FOLDER}`."
+    return InputError(cause, fix, place="--format adapter")
 
 
 def export_untuned(target: Target, to: Path, format: str = "hf") -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 import uuid
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from hptune.api.trials import stored_trial
@@ -48,6 +49,7 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
             progress.notice(notice)
         study = screened(study, data, child, progress)
         config = run_config(original, study) if original else RunConfig(study.space.defaults(), study.spec.search.seed)
+        config = replace(config, saves_merged=True)
         trial = _UnstoredTrial(study, config, TrialArtifacts(store, folder))
         progress.activity("Checking the study")
         child.ask(Inspect())

@@ -326,7 +326,10 @@ def export(
     study: StudyName,
     to: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     trial: Trial = None,
-    format: Annotated[Literal["hf", "onnx"], typer.Option(help="hf is the model's own format.")] = "hf",
+    format: Annotated[
+        Literal["hf", "onnx", "adapter"],
+        typer.Option(help="hf is the model's own format. adapter is a LoRA adapter alone, for peft."),
+    ] = "hf",
     weights: Annotated[Literal["best", "pretrained"], typer.Option(help="pretrained is the untuned model.")] = "best",
     storage: Storage = None,
     changes: Set = None,
@@ -336,6 +339,8 @@ def export(
 
     if weights == "pretrained" and trial is not None:
         raise InputError("--trial and --weights pretrained name two different models.", "Keep one.")
+    if weights == "pretrained" and format == "adapter":
+        raise InputError("The untuned model has no adapter.", "Leave out --weights pretrained or --format adapter.")
     target = _target(study, storage, changes)
     printing.export(export(target, to, trial, format) if weights == "best" else export_untuned(target, to, format))
 

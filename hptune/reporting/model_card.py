@@ -95,20 +95,28 @@ def weights_notes(trial: TrialRecord) -> list[str]:
 
 
 def model_card(
-    study: StudyRecord, trial: TrialRecord, status: Mapping[str, Any], test: float | None, folder: Path
+    study: StudyRecord,
+    trial: TrialRecord,
+    status: Mapping[str, Any],
+    test: float | None,
+    folder: Path,
+    as_adapter: bool = False,
 ) -> str:
     task, facts = study.identity["task"], trial.facts
     is_best = bool(status["best"]) and status["best"]["number"] == trial.number
     # A task class of the user's is not in the registry.
     has_base_model = "total_steps" in facts and (task not in TASKS or TASKS[task].has_base_model)
     base = trial.settings.get("model") if has_base_model else None
-    metadata, origin = {"tags": ["hptune"]}, ""
+    metadata: dict[str, Any] = {"tags": ["hptune"]}
+    origin = ""
     if facts.get("from_scratch"):
         origin = f", trained from scratch as {_public(base)}"
     elif base:
         origin = f", fine-tuned from {_public(base)}" if trial.trains else f": {_untuned(base, facts)}"
         if not model_folder(base, folder):
             metadata = {"base_model": base, **metadata}
+    if as_adapter:
+        metadata |= {"library_name": "peft", "tags": ["hptune", "lora"]}
     rank = "the best" if is_best else "not the best"
     if not trial.feasible:
         rank = "outside the constraints, and so not the best,"
@@ -117,7 +125,8 @@ def model_card(
     parts = [
         f"---\n{_yaml(metadata)}---",
         f"# {_escaped(study.name)}",
-        _escaped(f"A model for the {_public(task)} task{origin}. {which}"),
+        _escaped(f"A {'LoRA adapter' if as_adapter else 'model'} for the {_public(task)} task{origin}. {which}"),
+        *_loading_notes(trial, as_adapter),
         *map(_escaped, weights_notes(trial)),
         *_scores_section(study, trial, status["verdict"], test, is_best),
     ]
@@ -134,6 +143,17 @@ def model_card(
     versions = facts.get("versions") or {"hptune": version("hptune")}
     parts += ["## Versions", _escaped(", ".join(f"{name} {number}" for name, number in versions.items()))]
     return "\n\n".join(parts) + "\n"
+
+
+def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
+    if trial.settings.get("chat_template"):
+        yield "It was trained through its tokenizer's chat template, so give it messages, and not plain text."
+    if as_adapter:
+        yield (
+            "Load it with peft, on top of the base model. `model_config.json` is the config that it was trained with, "
+            "and `generation_config.json`, if there is one, has its settings of generation. peft reads neither, so "
+            "pass them to the base model's `from_pretrained` as `config` and `generation_config`."
+        )
 
 
 def _untuned(base: str, facts: Mapping[str, Any]) -> str:

@@ -19,9 +19,10 @@ import fsspec
 import xxhash
 
 from hptune.core.errors import CannotRead, CannotWrite, Damaged, HptuneError, InputError, missing_extra, one_line
-from hptune.core.files import MANIFEST
+from hptune.core.files import MANIFEST, is_adapter
 
-FORMAT = 1
+FORMAT = 2
+"""Only a LoRA adapter has format 2, which release 1 would export as if it were a model. Other folders have 1."""
 
 
 def new_key(parent: str, label: str) -> str:
@@ -43,7 +44,9 @@ class ArtifactStore:
             scratch.mkdir(parents=True)
             yield scratch
             files = {path.relative_to(scratch).as_posix(): _checksum(path) for path in _files(scratch)}
-            (scratch / MANIFEST).write_text(json.dumps({"format": FORMAT, "files": files}))
+            (scratch / MANIFEST).write_text(
+                json.dumps({"format": FORMAT if is_adapter(scratch) else 1, "files": files})
+            )
             if remote:
                 _upload(scratch, [*files, MANIFEST], target)
             else:

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -15,15 +16,18 @@ import numpy as np
 import torch
 from torch import nn
 
+from hptune.config.paths import model_folder
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import BadParameter, CannotLoad, CannotWrite, HptuneError, InputError
 from hptune.core.events import Checkpoint, Finished
+from hptune.core.files import ADAPTER_FOLDER, MANIFEST
 from hptune.core.outcomes import Scores
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
 from hptune.tasks.auto_model.shortlist import Measurement
 from hptune.tasks.base import Study
+from hptune.tasks.lora_adapter import LoraAdapter, NoAdapter, plain_model
 from hptune.tasks.onnx_export import export_onnx
 from hptune.training.adaptation import Adaptation, asked_for
 from hptune.training.anatomy import transformers_in
@@ -52,9 +56,19 @@ class LoopRun(Training):
     """The training loop as a `Run`, which stores its models and checkpoints as artifacts."""
 
     suspendable = pausable = True
+    adapter: LoraAdapter | None = None
+    adapter_alone = False
+
+    def _save_to_keep(self, folder: Path) -> None:
+        if self.adapter and self.adapter_alone:
+            self.adapter.save_with_model_files(folder)
+            return
+        self.save_model(folder)
+        if self.adapter:
+            self.adapter.save(folder / ADAPTER_FOLDER)
 
     def save(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
-        model_key = artifacts.put("model", self.save_model) if model else None
+        model_key = artifacts.put("model", self._save_to_keep) if model else None
         try:
             return model_key, artifacts.put("checkpoint", self.save_checkpoint) if checkpoint else None
         except CannotWrite:
@@ -171,16 +185,36 @@ class LoopTask:
             self.initialize(learner, config)
         if notice:
             learner.notices.insert(0, notice)
+        if config.settings.get("adaptation") == "lora" and self.study.task.has_base_model:
+            self._keep_adapter(run, config)
         run.facts |= {"fast_path": learner.fast_path, "device": str(hardware.device), "precision": hardware.precision}
         run.facts |= {"threads": threads, "onednn": hardware.onednn and learner.known_code}
         run.facts["versions"] = {name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules}
         return run
 
+    def _keep_adapter(self, run: LoopRun, config: RunConfig) -> None:
+        """A run keeps only its adapter, unless a reader of its model may be unable to reach the base model."""
+        try:
+            run.adapter = adapter = LoraAdapter(run.learner, run.adaptation.adapters)
+        except NoAdapter as reason:
+            run.facts["no_adapter"] = str(reason)
+            return
+        spec = self.study.spec
+        # A submitted study's folder is a temporary copy of its bundle.
+        is_shared = (self.study.folder / MANIFEST).exists() or "://" in (spec.output or "")
+        is_uploaded = bool(spec.tracking.wandb and spec.tracking.wandb.log_model)
+        needs_whole_model = config.saves_merged or is_uploaded or (is_shared and adapter.has_local_base)
+        run.adapter_alone = adapter.replaces_model and not needs_whole_model
+
+    def _plain(self, config: RunConfig, weights: Path) -> AbstractContextManager[Path]:
+        return plain_model(weights, model_folder(config.settings.get("model"), self.study.folder))
+
     def _ready_to_score(self, config: RunConfig, weights: Path | None, initialize: bool = True) -> Learner:
         torch.set_num_threads(self._threads)
         hardware = Hardware.resolve(self.study.spec.device, "fp32", fast_path=self.study.spec.fast_path)
         try:
-            learner, notice = self._build_with_fallback(config, hardware, weights)
+            with self._plain(config, weights) if weights else nullcontext() as plain:
+                learner, notice = self._build_with_fallback(config, hardware, plain)
         except BadParameter as problem:
             raise InputError(f"{problem.parameter} {problem.cause}", problem.fix) from None
         if notice:
@@ -230,7 +264,8 @@ class LoopTask:
         return Measurement(config.settings["model"], score, row_seconds, len(anatomies[0].layers), width, cached_rows)
 
     def convert(self, config: RunConfig, weights: Path, to: Path) -> float:
-        # The fast path's layout depends on the batch, and would be frozen into the graph.
-        learner: Any = self.build(config, Hardware.resolve("cpu", "fp32", fast_path=False), weights)
-        with learner.evaluating():
-            return export_onnx(learner.graph(), weights, to)
+        with self._plain(config, weights) as plain:
+            # The fast path's layout depends on the batch, and would be frozen into the graph.
+            learner: Any = self.build(config, Hardware.resolve("cpu", "fp32", fast_path=False), plain)
+            with learner.evaluating():
+                return export_onnx(learner.graph(), plain, to)

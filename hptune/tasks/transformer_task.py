@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from hptune.data.dataset import Dataset
 from hptune.tasks import pretrained
 from hptune.tasks.base import Study
 from hptune.tasks.loop_task import Check, LoopTask
+from hptune.tasks.lora_adapter import plain_model
 from hptune.training import batching
 from hptune.training.fastpath.packing import without_padding
 from hptune.training.fastpath.patching import patch_attribute
@@ -62,9 +63,12 @@ class TransformerTask(LoopTask):
         yield check_same_tokens, self.study.space.cases(*names, ends=True)
 
     def _read(self, auto_class: Any, source: str | Path, parameter: str = "model", **options: Any) -> Any:
-        with pretrained.loading(str(source), parameter):
-            location = str(model_folder(source, self.study.folder) or source)
-            return auto_class.from_pretrained(location, trust_remote_code=self.study.spec.trust_remote_code, **options)
+        with pretrained.loading(str(source), parameter), ExitStack() as stack:
+            location = model_folder(source, self.study.folder) or source
+            if isinstance(location, Path) and auto_class is not AutoTokenizer:
+                location = stack.enter_context(plain_model(location))
+            trust = self.study.spec.trust_remote_code
+            return auto_class.from_pretrained(str(location), trust_remote_code=trust, **options)
 
     def load(self, auto_class: Any, source: str | Path, parameter: str = "model") -> Any:
         """A tokenizer or a config. A name is read once; a Path holds saved weights, and is not cached."""
@@ -90,6 +94,8 @@ class TransformerTask(LoopTask):
             if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
                 init_linear(module, model.config)
         pretrained.set_dropout(model, settings.get("dropout"), str(source))
+        # A LoRA adapter has to bring these along.
+        model.missing_weights = missing
         return model, missing
 
     def load_pretrained(self, auto_class: Any, config: RunConfig, weights: Path | None) -> tuple[Any, Any, set[str]]:

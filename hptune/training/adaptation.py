@@ -25,12 +25,13 @@ class Adaptation:
     Attributes:
         trained: Every weight that trains at some step, by name.
         lr_multipliers: By the weight's id. A weight that is not listed trains at the full rate.
+        adapters: What was added to each transformer.
         bottoms: Each backbone whose embeddings and first layers never train, with those layers' count and weights.
     """
 
     def __init__(self, module: nn.Module, settings: Mapping[str, Any]) -> None:
         self._settings, self._method = settings, setting(settings, "adaptation")
-        self._adapters: list[Adapters] = []
+        self.adapters: list[Adapters] = []
         self._gradual_weights: dict[int, list[nn.Parameter]] = defaultdict(list)
         self.lr_multipliers: dict[int, float] = {}
         self.bottoms: list[tuple[nn.Module, int, list[nn.Parameter]]] = []
@@ -92,7 +93,7 @@ class Adaptation:
             self.bottoms.append((anatomy.backbone, depth, [weight for _, weight, level in levels if level <= depth]))
 
     def _add_adapters(self, anatomy: Anatomy, levels: list[int]) -> None:
-        self._adapters.append(adapters := Adapters(anatomy))
+        self.adapters.append(adapters := Adapters(anatomy))
         if self._method == "lora":
             adapters.add_lora(levels, self._settings)
         else:
@@ -115,6 +116,6 @@ class Adaptation:
     def merged(self) -> Iterator[None]:
         """Inside, the adapters are merged into the model's weights, as they are in an export."""
         with ExitStack() as stack:
-            for adapters in self._adapters:
+            for adapters in self.adapters:
                 stack.enter_context(adapters.merged())
             yield

@@ -78,7 +78,8 @@ class Adapters:
     """The adapters of one transformer."""
 
     def __init__(self, anatomy: Anatomy) -> None:
-        self._anatomy, self._backbone = anatomy, anatomy.backbone
+        self.anatomy, self._backbone = anatomy, anatomy.backbone
+        self.lora_config: Any = None
         self._mergers: dict[str, Callable[[Any], nn.Module]] = {}
         self._merged_config: dict[str, int] = {}
 
@@ -93,7 +94,7 @@ class Adapters:
             raise missing_extra("adaptation: lora", "lora") from None
         linears: dict[str, nn.Module] = {}
         for level in levels:
-            linears |= self._linears(self._anatomy.layers[level - 1])
+            linears |= self._linears(self.anatomy.layers[level - 1])
         targets = set() if "lora.target_modules" in settings else set(linears)
         for suffix in settings.get("lora.target_modules", ()):
             if not (matches := {name for name in linears if f".{name}".endswith(f".{suffix}")}):
@@ -102,25 +103,25 @@ class Adapters:
                 raise BadParameter("lora.target_modules", cause, fix)
             targets |= matches
         rank = setting(settings, "lora.r")
-        config = peft.LoraConfig(
+        self.lora_config = peft.LoraConfig(
             r=rank,
             lora_alpha=setting(settings, "lora.alpha") or 2 * rank,
             lora_dropout=setting(settings, "lora.dropout"),
             target_modules=sorted(targets),
             fan_in_fan_out=not isinstance(linears[min(targets)], nn.Linear),
         )
-        peft.inject_adapter_in_model(config, self._backbone)
+        peft.inject_adapter_in_model(self.lora_config, self._backbone)
         # With it, the libraries would save an adapter instead of the merged model.
         del self._backbone.peft_config
         self._mergers = dict.fromkeys(targets, _merge_lora)
 
     def add_bottlenecks(self, size: int) -> None:
         """Every layer gets one, since a config has one width. Until it is trained, an adapter changes nothing."""
-        config = vars(self._anatomy.models[0].config)
+        config = vars(self.anatomy.models[0].config)
         width_keys = [key for key in _WIDTH_KEYS if key in config]
         attentions = [module for module in self._backbone.modules() if "Attention" in type(module).__name__]
         in_attention = {module for attention in attentions for module in attention.modules()}
-        for layer in self._anatomy.layers:
+        for layer in self.anatomy.layers:
             block = {name: linear for name, linear in self._linears(layer).items() if linear not in in_attention}
             *ups, down = block or [""]
             widths = {_matrix(block[name]).shape[0] for name in ups} | {config[key] for key in width_keys} - {None}
@@ -141,7 +142,7 @@ class Adapters:
                 undo.callback(self._backbone.set_submodule, name, adapted)
                 with torch.no_grad():
                     self._backbone.set_submodule(name, merge(adapted))
-            for model in self._anatomy.models:
+            for model in self.anatomy.models:
                 for key, width in self._merged_config.items():
                     undo.callback(setattr, model.config, key, getattr(model.config, key))
                     setattr(model.config, key, width)

@@ -46,7 +46,7 @@ def test_changed_bytes_are_noticed(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     store = stored(str(tmp_path))
-    Path("trial-0/model", MANIFEST).write_text(json.dumps({"format": 2, "files": {}}))
+    Path("trial-0/model", MANIFEST).write_text(json.dumps({"format": 3, "files": {}}))
     with pytest.raises(HptuneError, match="Upgrade hptune"), store.reading("trial-0/model"):
         pass
 
