@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hptune.core.errors import HptuneError, missing_extra, one_line
-from hptune.core.files import MANIFEST
+from hptune.core.files import ADAPTER_FOLDER, MANIFEST
 
 _TOLERANCE = 1e-3
 _FILE = "model.onnx"
@@ -50,7 +50,8 @@ def export_onnx(graph: Graph, weights: Path, to: Path) -> float:
     # Batches of other sizes and lengths than the traced one show that the graph has fixed neither.
     example, *batches = (graph.inputs(rows % graph.rows) for rows in np.split(np.arange(37), [4, 5]))
     names = [name for name in _INPUTS if name in example]
-    shutil.copytree(weights, to, ignore=shutil.ignore_patterns(MANIFEST, "*.safetensors*", "*.pt", "language_model"))
+    left_out = shutil.ignore_patterns(MANIFEST, ADAPTER_FOLDER, "*.safetensors*", "*.pt", "language_model")
+    shutil.copytree(weights, to, ignore=left_out)
     dynamic_axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     try:
         program = torch.onnx.export(

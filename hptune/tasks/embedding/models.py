@@ -10,6 +10,7 @@ from hptune.config.paths import model_folder
 from hptune.config.space import Settings
 from hptune.core.errors import BadParameter
 from hptune.tasks import pretrained
+from hptune.tasks.lora_adapter import plain_model
 
 
 class ModelCache:
@@ -26,9 +27,9 @@ class ModelCache:
         return self._loaded[name].copy()
 
     def load(self, location: str, name: str, parameter: str = "model") -> SentenceTransformer:
-        with pretrained.loading(name, parameter):
+        with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:
             options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": torch.float32}}
-            model = SentenceTransformer(location, device="cpu", **options)
+            model = SentenceTransformer(str(plain), device="cpu", **options)
         # encode_document means to fall back on these, but finds an empty `document` prompt first.
         stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
         model.prompts["document"] = next(stored, "")
