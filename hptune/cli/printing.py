@@ -24,11 +24,8 @@ def result(data: Any, print_text: Callable[[Any], None], as_json: bool) -> None:
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    # Never wrapped or cut, so that it reads the same in a pipe.
-    cells = [list(map(str, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for line in tables.aligned(rows):
+        print(indent + line)
 
 
 def _section(rows: Sequence[Sequence[object]], sentences: Sequence[str] = ()) -> None:
@@ -54,11 +51,7 @@ def status(data: Data) -> None:
     _section(tables.scores(data), data["verdict"]["summary"])
     if data.get("pareto"):
         print("\nPareto front (`hptune export --trial N` exports one of them):")
-        rows = [["trial", *data["metric"], "settings"]]
-        for trial in data["pareto"]:
-            values = map(formatting.score, trial["values"])
-            rows.append([trial["number"], *values, formatting.settings(trial["params"])])
-        table(rows, "  ")
+        table(tables.pareto(data), "  ")
     if data["counts"]["complete"] and not best:
         print("\nNo complete trial meets search.constraints.")
     if best:
@@ -119,14 +112,7 @@ def studies(data: Sequence[Data]) -> None:
 
 
 def trials(data: Sequence[Data]) -> None:
-    names = tables.searched_names(data)
-    rows = [["trial", "state", "value", "epochs run", "time", *names, "note"]]
-    for trial in data:
-        values = " ".join(map(formatting.score, trial["values"]))
-        cost = [f"{trial['epochs']:.3g}", formatting.duration(trial["seconds"])]
-        params = [tables.param(trial, name) for name in names]
-        rows.append([trial["number"], trial["state"], values, *cost, *params, tables.note(trial)])
-    table(rows)
+    table(tables.trials(data))
 
 
 def trials_csv(data: Sequence[Data]) -> None:

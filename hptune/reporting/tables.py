@@ -1,6 +1,6 @@
 """The lines and tables that the terminal and the report both show. A table's first row is its header."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hptune.core.metrics import as_list
@@ -8,6 +8,13 @@ from hptune.tracking import formatting
 
 Data = Mapping[str, Any]
 Rows = list[list[str]]
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    """A table as lines of text. They are never wrapped or cut, so that they read the same in a pipe."""
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
 def counts(status: Data) -> str:
@@ -50,6 +57,14 @@ def scores(status: Data) -> Rows:
     return [[_metric_heading(status), *splits], *rows] if rows else []
 
 
+def pareto(status: Data) -> Rows:
+    rows = [["trial", *status["metric"], "settings"]]
+    for trial in status["pareto"]:
+        values = map(formatting.score, trial["values"])
+        rows.append([str(trial["number"]), *values, formatting.settings(trial["params"])])
+    return rows
+
+
 def confirmation(status: Data) -> Rows:
     result = status["confirmation"]
     rows = [[f"{_metric_heading(status)}, {len(result['seeds'])} fresh seeds", "mean", "std", ""]]
@@ -71,6 +86,17 @@ def reuse_command(status: Data, study: str) -> str | None:
         return None
     trial = f"{study} --trial {result['winner']}"
     return f"hptune export {trial} --to best-model" if result["kept"] else f"hptune train {trial}"
+
+
+def trials(data: Sequence[Data]) -> Rows:
+    names = searched_names(data)
+    rows = [["trial", "state", "value", "epochs run", "time", *names, "note"]]
+    for trial in data:
+        values = " ".join(map(formatting.score, trial["values"]))
+        cost = [f"{trial['epochs']:.3g}", formatting.duration(trial["seconds"])]
+        params = [param(trial, name) for name in names]
+        rows.append([str(trial["number"]), trial["state"], values, *cost, *params, note(trial)])
+    return rows
 
 
 def searched_names(trials: Sequence[Data]) -> list[str]:
