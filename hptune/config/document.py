@@ -3,17 +3,20 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hptune.config import yaml_text
 from hptune.config.aliases import resolve_aliases, resolve_conditions
+from hptune.config.in_memory import references, with_references
 from hptune.config.paths import with_absolute_paths
 from hptune.config.yaml_text import Key
 from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
+from hptune.core.objects import Objects
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DOMAIN_KEYS = ("low", "high", "log", "step", "type", "default", "choices", "value", "when")
@@ -26,6 +29,8 @@ class Document:
     origin: str = "the study"
     places: dict[Key, str] = field(default_factory=dict)
     file: Path | None = None
+    objects: Objects = field(default_factory=Objects)
+    """What the references among the values stand for, in a study that was given Python objects."""
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -41,8 +46,11 @@ class Document:
         file = Path(os.path.normpath(path.absolute()))
         return cls({"name": path.stem, **values}, path.absolute().parent, origin, places, file)
 
-    def change(self, changes: Iterable[tuple[str, Any]], aliases: Mapping[str, str]) -> None:
-        """Sets values by dotted key, and replaces each of the parameters' `aliases` by the name that it maps to."""
+    def change(self, changes: Sequence[tuple[str, Any]], aliases: Mapping[str, str]) -> None:
+        """Sets values by dotted key, and replaces each of the parameters' `aliases` by the name that it maps to.
+
+        Python objects among the values are replaced by references.
+        """
         for dotted, value in changes:
             key = _split(dotted)
             if key[0] == "params" and len(key) > 1:
@@ -50,6 +58,25 @@ class Document:
                 key = (key[0], aliases.get(key[1], key[1]), *key[2:])
             self._set(key, value)
         self._resolve_aliases(aliases)
+        # A file by itself holds no objects, and a list or a mapping in place of a path is a mistake there.
+        if changes or not self.file:
+            self.values = with_references(self.values, self.objects)
+
+    @contextmanager
+    def using_objects(self) -> Iterator[None]:
+        """Lets references to objects be loaded while the study is opened, and then packs the objects."""
+        missing = [key for key, reference in references(self.values) if reference not in self.objects.keys]
+        if missing:
+            keys = ", ".join(dict.fromkeys(".".join(key).removesuffix(".choices") for key in missing))
+            cause = f"this needs the Python objects that `hptune.run` was given for {keys}, which are never stored."
+            fix = "Run that cell or script again, and use the result that it returns."
+            if all(key[0] == "data" for key in missing):
+                flags = " ".join(f"--set {'.'.join(key)}=FILE" for key in missing)
+                fix += f" Or save the same rows, and add {flags}."
+            raise InputError(cause, fix, place=self.place(*missing[0]))
+        with self.objects.activated():
+            yield
+        self.objects.pack()
 
     def _resolve_aliases(self, aliases: Mapping[str, str]) -> None:
         if not aliases:

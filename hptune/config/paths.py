@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hptune.config.in_memory import is_data_object
 from hptune.core.user_code import is_reference, source_file
 
 _SQLITE = "sqlite:///"
@@ -37,6 +38,8 @@ def storage_url(storage: str, folder: Path) -> str:
 
 def with_absolute_paths(value: Any, key: tuple[str, ...], folder: Path) -> Any:
     """A copy of the value under this key, with its relative paths made to start from `folder`."""
+    if is_data_object(value, key):
+        return value
     if isinstance(value, Mapping):
         return {name: with_absolute_paths(child, (*key, str(name)), folder) for name, child in value.items()}
     if isinstance(value, list | tuple):

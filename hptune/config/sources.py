@@ -62,7 +62,9 @@ def source_files(document: Document) -> dict[str, Path]:
 
 
 def code_digests(document: Document) -> dict[str, str]:
-    return {name: xxhash.xxh3_64_hexdigest(path.read_bytes()) for name, path in source_files(document).items()}
+    """A digest of each source file, and of each function or class that was given as an object."""
+    digests = {name: xxhash.xxh3_64_hexdigest(path.read_bytes()) for name, path in source_files(document).items()}
+    return digests | document.objects.fingerprints
 
 
 def python_nodes(path: Path) -> Iterator[ast.AST]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hptune.core.errors import HptuneError, InputError, describe_exit
+from hptune.core.objects import active_objects
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def call_in_new_process(reference: str, function: Callable[..., T], *arguments: 
     """Calls a function that imports the user's `reference`, and returns its result or raises its HptuneError."""
     command, environment = python_calling(__name__)
     with tempfile.TemporaryFile() as exchange:
-        pickle.dump((function, arguments), exchange)
+        pickle.dump((function, arguments, active_objects()), exchange)
         exchange.seek(0)
         fd = exchange.fileno()
         # What the code prints goes to standard error, which keeps `--json` output valid.
@@ -49,7 +50,8 @@ def call_in_new_process(reference: str, function: Callable[..., T], *arguments: 
 
 def main() -> None:
     with os.fdopen(int(sys.argv.pop()), "r+b") as exchange:
-        function, arguments = pickle.load(exchange)
+        function, arguments, objects = pickle.load(exchange)
+        objects.activate()
         try:
             result = function(*arguments)
         except HptuneError as error:

@@ -1,4 +1,4 @@
-"""A user's own code, named as `file.py:name` or `module:name`."""
+"""A user's own code, named as `file.py:name` or `module:name`, or given as an object."""
 
 import functools
 import importlib
@@ -16,6 +16,7 @@ import xxhash
 
 from hptune.core.errors import BadParameter, InputError, one_line, suggestion
 from hptune.core.isolation import call_in_new_process
+from hptune.core.objects import active_objects, is_in_memory
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ def source_file(text: object, folder: Path) -> Path | None:
 
 
 def load_object(reference: str, folder: Path | None) -> Any:
+    if is_in_memory(reference):
+        return active_objects().get(reference)
     name = reference.rpartition(":")[2]
     path = source_file(reference, folder) if folder else None
     if path and not path.is_file():
@@ -59,7 +62,7 @@ def call_isolated(references: Sequence[str], folder: Path, function: Callable[..
 
     A second study with a `utils.py` of its own would otherwise get the first one's.
     """
-    if all(_imported_by_caller(reference, folder) for reference in references):
+    if all(is_in_memory(reference) or _imported_by_caller(reference, folder) for reference in references):
         return function(*arguments)
     return call_in_new_process(references[0], function, *arguments)
 
@@ -94,7 +97,8 @@ def bind_arguments(
         signature.bind(*leading, **given)
     except TypeError:
         raise BadParameter(key, f"is {name}, which must take {' and '.join(leading)} first.", "Add that.") from None
-    return functools.partial(function, **given)
+    objects = {argument: load_object(value, None) for argument, value in given.items() if is_in_memory(value)}
+    return functools.partial(function, **{**given, **objects})
 
 
 def _make_importable(folder: Path) -> None:

@@ -1,18 +1,20 @@
-"""Rows that come from code: a user's function, or the `datasets` library."""
+"""Rows that come from code: a user's function, an object in memory, or the `datasets` library."""
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hptune.core.errors import InputError, missing_extra, one_line
+from hptune.core.objects import active_objects, is_in_memory
 from hptune.core.user_code import load_object
 from hptune.data.table import Table
 
 _HUB = re.compile(r"hf:([^/:]+/[^/:]+)(?:/([^:]+))?:(.+)")
+_KINDS = "a list of dicts, a dict of columns, a DataFrame, an Arrow table or a datasets.Dataset"
 
 
 def read_hub(location: str) -> Table:
@@ -32,14 +34,43 @@ def read_hub(location: str) -> Table:
 
 
 def call_loader(reference: str, folder: Path, split: str) -> Table:
-    loader = load_object(reference, folder)
+    loader, origin = load_object(reference, folder), reference
+    if is_in_memory(reference):
+        origin = f"data.{split}"
+        active_objects().keep_here(reference)
+        if not callable(loader):
+            return _read_in_memory(loader, origin)
     try:
         rows = loader(split=split) if "split" in inspect.signature(loader).parameters else loader()
-        return _from_object(rows, reference)
+        return _from_object(rows, origin)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"the loader raised {one_line(error)}.", "Fix that and run again.", place=reference) from error
+        raise InputError(f"the loader raised {one_line(error)}.", "Fix that and run again.", place=origin) from error
+
+
+def _read_in_memory(rows: Any, origin: str) -> Table:
+    if isinstance(rows, Iterator):
+        raise InputError("an iterator can be read only once.", "Make it a list.", place=origin)
+    if isinstance(rows, Mapping) and any(hasattr(split, "with_format") for split in rows.values()):
+        cause = f"it holds the splits {', '.join(map(str, rows))}."
+        raise InputError(cause, f'Give one of them, as in dataset["{next(iter(rows))}"].', place=origin)
+    if isinstance(rows, Mapping) and any(isinstance(column, str) for column in rows.values()):
+        raise InputError("a dict must hold a list of values for each column.", f"Give a file, {_KINDS}.", place=origin)
+    if hasattr(rows, "to_dict") and len(set(columns := list(getattr(rows, "columns", ())))) < len(columns):
+        raise InputError("two columns have the same name.", "Rename or drop one.", place=origin)
+    try:
+        # Arrow's view of a Dataset would leave out what its `set_transform` does.
+        if hasattr(rows, "with_transform") and rows.format["type"] == "custom":
+            rows = rows[:]
+        elif hasattr(rows, "to_arrow"):
+            rows = rows.to_arrow()
+        return _from_object(rows, origin)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"cannot read this {type(rows).__name__} ({one_line(error)})."
+        raise InputError(cause, f"Give {_KINDS}.", place=origin) from error
 
 
 def _from_object(rows: Any, origin: str) -> Table:
@@ -51,9 +82,8 @@ def _from_object(rows: Any, origin: str) -> Table:
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     elif isinstance(rows, Mapping):
         if len({len(column) for column in rows.values()}) > 1:
-            raise InputError("the columns it returned differ in length.", "Return the rows of one split.", place=origin)
+            raise InputError("the columns differ in length.", "Give the rows of one split.", place=origin)
         rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
     if not isinstance(rows, Iterable) or isinstance(rows, str):
-        fix = "Return a list of dicts, a dict of columns, a DataFrame, an Arrow table or a datasets.Dataset."
-        raise InputError(f"it returned {type(rows).__name__}.", fix, place=origin)
+        raise InputError(f"it gives {type(rows).__name__}, and no rows.", f"Use {_KINDS}.", place=origin)
     return Table.from_records(enumerate(rows, 1), origin)

@@ -31,6 +31,9 @@ class Bundle:
     """Which files to copy where, and the study file's values with their paths pointing into the copy."""
 
     def __init__(self, study: Study) -> None:
+        if keys := ", ".join(dict.fromkeys(study.document.objects.keys.values())):
+            cause = "Python objects cannot be sent to a queue's workers or to Ray, because they are never stored."
+            raise InputError(cause, "Put data in files, and name code as file.py:name.", place=keys)
         self._study, self._folder = study, Path(os.path.normpath(study.folder))
         self.files: dict[str, Path] = {}
         spec = study.spec

@@ -72,6 +72,8 @@ def other_code(record: StudyRecord, document: Document) -> list[str]:
 
 
 def names_other_data(record: StudyRecord, document: Document) -> bool:
+    if any(key.startswith("data.") for key in document.objects.keys.values()):
+        return True
     sources = (document, _document(record))
     here, stored = (with_absolute_paths(source.values.get("data"), ("data",), source.folder) for source in sources)
     return here != stored
@@ -80,8 +82,11 @@ def names_other_data(record: StudyRecord, document: Document) -> bool:
 def another_project(record: StudyRecord, document: Document, difference: str) -> InputError:
     folder, command = record.definition["folder"], f"hptune run {record.name} --set folder={document.folder}"
     cause = f"the name {record.name} belongs to a study from another folder, {folder}, with other {difference}."
-    fix = "Give this study another `name` or another storage. "
-    fix += f"If it is the same project, continue it with `{command}` on this storage."
+    fix = "Give this study another `name` or another storage."
+    if document.objects:
+        fix += " If it is the same project, run it from that folder."
+    else:
+        fix += f" If it is the same project, continue it with `{command}` on this storage."
     return InputError(cause, fix, place=document.origin)
 
 
