@@ -3,6 +3,7 @@
 import difflib
 import reprlib
 import signal
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -62,6 +63,11 @@ class HptuneError(Exception):
 
     def _message(self) -> str:
         return "\n".join(map(str, self.problems))
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the traceback of the user's own error, if there is one, and none of hptune's."""
+        cause = "".join(traceback.format_exception(self.__cause__)).splitlines() if self.__cause__ else []
+        return [*cause, f"{type(self).__name__}: {self}"]
 
     @classmethod
     def of(cls, problems: Iterable[Problem]) -> Self:

@@ -146,7 +146,8 @@ class Target:
         if self.stored and self.stored.bundle and not self.document.folder.is_dir():
             self.unpacked = tempfile.TemporaryDirectory(prefix="hptune-")
             self._use(unpack(self.stored, self.store(self.stored), Path(self.unpacked.name)))
-        return open_study(self.document, urls.passwords(urls.parse_url(self.storage)))
+        with self.document.using_objects():
+            return open_study(self.document, urls.passwords(urls.parse_url(self.storage)))
 
     def notices(self, data: StudyData) -> list[str]:
         """What to say before training: which code runs, if the user may expect other code, and the data's notices."""

@@ -38,6 +38,7 @@ SCRATCH = "HPTUNE_SCRATCH"
 class Server:
     def __init__(self, connection: Connection, request: Open) -> None:
         self._connection, self._study = connection, request.study
+        request.study.document.objects.activate()
         self._task: ModelTask = load_object(request.study.task.implementation, None)(request.study, request.data)
         self._trainer = Trainer(self._task, request.study.goals)
         signal.signal(SUSPEND, self._trainer.suspend)

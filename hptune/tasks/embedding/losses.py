@@ -13,6 +13,7 @@ from torch import nn
 from hptune.config.parameters import only_when
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import BadParameter, one_line, suggestion
+from hptune.core.objects import is_in_memory
 from hptune.core.user_code import is_reference, load_object
 from hptune.tasks.embedding.loss_table import chain
 from hptune.tasks.embedding.models import ModelCache
@@ -78,7 +79,7 @@ def build_loss(
         supplied = {"embedding_dimension": model.get_embedding_dimension(), "num_labels": classes, "loss": loss}
         options = {argument: value for argument, value in supplied.items() if argument in parameters and value}
         for argument, value in _given_arguments(settings, key, names).items():
-            if is_reference(value) and (not is_reference(name) or ".py:" in value):
+            if is_reference(value) and (not is_reference(name) or ".py:" in value or is_in_memory(value)):
                 value = load_object(value, folder)
             elif argument == "guide" and isinstance(value, str):
                 value = models.copy(value, f"{key}.guide").requires_grad_(False)
