@@ -16,6 +16,10 @@ def __getattr__(name: str) -> object:
 
         return getattr(errors, name)
     if name in __all__:
+        import warnings
+
+        # In a notebook without widgets, importing Optuna warns about progress bars that hptune does not use.
+        warnings.filterwarnings("ignore", "IProgress not found")
         from hptune import api
 
         return getattr(api, name)

@@ -1,18 +1,20 @@
-"""Progress on standard error: a live line in a terminal, plain lines elsewhere."""
+"""Progress on standard error: a live line in a terminal or a notebook, plain lines elsewhere."""
 
 import math
 import time
 from contextlib import AbstractContextManager
 
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
 
 from hptune.core.events import Evaluation, Step
+from hptune.core.notebooks import in_notebook
 from hptune.tracking import formatting
+from hptune.tracking.live_line import NotebookLine, TerminalLine
 from hptune.tracking.observer import Outlook, Tracker, TrialEnd, TrialStart
 
 _SECONDS_BETWEEN_ESTIMATES = 1.0
+_SECONDS_BETWEEN_STEPS = 0.25
 _COLOURS = {"complete": "green", "pruned": "dim", "failed": "red", "paused": "yellow"}
 
 
@@ -25,14 +27,16 @@ class _Console(Console):
 class Progress(Tracker, AbstractContextManager["Progress"]):
     def __init__(self, quiet: bool = False, live: bool = True) -> None:
         self.metric = self._prefix = ""
-        self._console = _Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
-        self._live = live and self._console.is_interactive and not quiet
-        self._status: Status | None = None
+        notebook = in_notebook()
+        # A notebook shows standard error on red, and rich would make each line an output of its own.
+        self._console = _Console(stderr=not notebook, force_jupyter=False, quiet=quiet, highlight=False, soft_wrap=True)
+        self._live = live and (notebook or self._console.is_interactive) and not quiet
+        self._live_line = NotebookLine() if notebook else TerminalLine(self._console)
         self._activity = ""
         self._shown_notices: set[str] = set()
         self._trial = TrialStart(None, {}, {}, {})
         self._outlook: Outlook | None = None
-        self._estimated_at = -math.inf
+        self._estimated_at = self._step_shown_at = -math.inf
         self._end_time: float | None = None
 
     def __exit__(self, *_: object) -> None:
@@ -40,8 +44,7 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
 
     def end_live_line(self) -> None:
         self._live = False
-        if self._status:
-            self._status.stop()
+        self._live_line.clear()
 
     def switch_to(self, study: str, metric: str) -> None:
         """For a worker that serves several studies. It shows no time left, since they share its time."""
@@ -54,16 +57,9 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
         except OSError:
             self._console.quiet = True
 
-    def _show_live(self, text: str) -> None:
-        line = Text(text, no_wrap=True, overflow="ellipsis")
-        if self._status is None:
-            self._status = self._console.status(line, refresh_per_second=4)
-            self._status.start()
-        self._status.update(line)
-
     def activity(self, text: str) -> None:
         if self._live:
-            self._show_live(text)
+            self._live_line.show(text)
         elif text != self._activity:
             self._print(text)
         self._activity = text
@@ -95,7 +91,7 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
                 self._shown_notices.add(text)
                 self.notice(f"{start.name}: {text}")
         if self._live:
-            self._show_live(self._line(start.epochs_done))
+            self._live_line.show(self._line(start.epochs_done))
 
     def _line(self, epoch: float, *details: str) -> str:
         planned = self._trial.settings.get("epochs")
@@ -108,14 +104,15 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
         return "  ".join(parts)
 
     def step(self, step: Step) -> None:
-        if self._live:
-            self._show_live(self._line(step.epoch, f"loss {step.loss:.4f}"))
+        if self._live and time.monotonic() - self._step_shown_at >= _SECONDS_BETWEEN_STEPS:
+            self._step_shown_at = time.monotonic()
+            self._live_line.show(self._line(step.epoch, f"loss {step.loss:.4f}"))
 
     def evaluation(self, evaluation: Evaluation) -> None:
         self._estimate_end()
         line = self._line(evaluation.epoch, f"{self.metric} {formatting.score(evaluation.metrics[self.metric])}")
         if self._live and self._trial.number is not None:
-            self._show_live(line)
+            self._live_line.show(line)
         else:
             self._print(line)
 

@@ -5,11 +5,17 @@ import signal
 import threading
 from typing import Any
 
+from hptune.core.notebooks import is_interactive
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows instead of a traceback."""
+        return ["The study was interrupted. Run it again to continue."]
 
 
 class Shutdown:
@@ -33,6 +39,8 @@ class Shutdown:
     def _handle(self, number: int, _: object) -> None:
         # A scheduler and a parent may each pass on one SIGTERM, so only a second Ctrl-C ends it at once.
         if self.number is not None and number == signal.SIGINT:
+            if is_interactive():
+                raise Interrupted(number)
             # The training child sees its supervisor vanish, and ends too.
             os._exit(128 + number)
         self.request(number)
