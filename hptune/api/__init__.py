@@ -1,6 +1,7 @@
 """What the command line calls, and what `hptune` exports."""
 
+from hptune.api.result import Result
 from hptune.api.run import run
-from hptune.api.status import Result, load
+from hptune.api.status import load
 
 __all__ = ["Result", "load", "run"]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hptune.api.status import Result
+from hptune.api.result import Result
 from hptune.config.schema import Method, TrackingSpec
 from hptune.storage import confirmations
 from hptune.study.identity import refuse_changes

@@ -3,7 +3,7 @@
 import os
 from contextlib import nullcontext
 
-from hptune.api.status import Result
+from hptune.api.result import Result
 from hptune.core.errors import HptuneError, InputError
 from hptune.storage.claims import NoTrial
 from hptune.study.bundles import Bundle
@@ -27,21 +27,23 @@ def run(
     """Creates, joins or resumes a study, until its budget is spent.
 
     Args:
-        study: A study file, a dict with the same keys, or the name of a stored study.
+        study: A study file, a dict with the same keys, or the name of a stored study. In a dict, a split may be a
+            DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts, and a function or a class may stand
+            wherever a file takes `file.py:name`.
         storage: A database URL, which takes precedence over the study's own.
         set: Values to change by dotted key, as `--set` does.
         workers: How many trials to run at once.
         ray: The address of a Ray cluster to place the workers on.
         fresh: Set a stored study of this name aside first.
         retry_failed: Run failed settings again, on top of the budget.
-        progress: Report progress on standard error.
+        progress: Report progress on standard error, or in a notebook's cell.
 
     Raises:
         InputError: The study or its data is wrong. Nothing was stored.
         HptuneError: The work failed, or no trial completed. Running again continues it.
 
     Example:
-        result = hptune.run({"task": "embedding", "data": {"train": "pairs.csv"}}, set={"search.trials": 10})
+        result = hptune.run({"task": "embedding", "data": {"train": frame}}, set={"search.trials": 10})
         print(result.best.value, result.best.params, result.best.model)
     """
     target = Target.of(study, storage, set, on_connect=wait_for_database)

@@ -1,0 +1,175 @@
+"""What `hptune.run` and `hptune.load` return."""
+
+import functools
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import optuna
+
+from hptune.api.evaluate import evaluate
+from hptune.api.export import export, export_untuned
+from hptune.core.errors import InputError, suggestion
+from hptune.reporting import status
+from hptune.storage.catalog import StudyRecord
+from hptune.storage.database import Database
+from hptune.study.identity import refuse_changes
+from hptune.study.open import Target, as_stored
+from hptune.tracking.progress import Progress
+
+Format = Literal["hf", "onnx", "adapter"]
+Weights = Literal["best", "pretrained"]
+
+
+class Fields(dict[str, Any]):
+    """A dict whose keys are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def _fields(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_fields, value))
+    return Fields({key: _fields(child) for key, child in value.items()}) if isinstance(value, Mapping) else value
+
+
+class Trials(list[Fields]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from hptune.reporting.notebook import trials_html
+
+        return trials_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from hptune.reporting import tables
+
+        printer.text("\n".join(tables.aligned(tables.trials(self))))
+
+
+class Result(Fields):
+    """A study's results: the fields of `hptune status --json`, as attributes or as keys.
+
+    A notebook shows it as the study's verdict.
+
+    Example:
+        result = hptune.run("study.yaml")
+        print(result.best.value, result.best.params)
+        result.export("best-model")
+    """
+
+    def __init__(self, target: Target, database: Database) -> None:
+        record = target.record(database)
+        super().__init__(_fields(status.status(database, record, target.store(record))))
+        self._target, self._study_id = target, record.id
+
+    @functools.cached_property
+    def study(self) -> optuna.Study:
+        """The Optuna study, which holds exactly the search's trials."""
+        with self._target.database() as database:
+            return optuna.load_study(study_name=self._target.name, storage=database.storage())
+
+    @functools.cached_property
+    def trials(self) -> Trials:
+        """Each trial, with the fields of `hptune trials --json`. A notebook shows the list as a table.
+
+        Example:
+            failed = [trial.reason for trial in result.trials if trial.state == "failed"]
+            frame = pandas.json_normalize(result.trials)
+        """
+        with self._stored() as (database, record):
+            return Trials(_fields(status.trials(database, record, self._target.store(record))))
+
+    def export(
+        self, to: str | os.PathLike[str], *, trial: int | None = None, format: Format = "hf", weights: Weights = "best"
+    ) -> Path:
+        """Writes the best model to a folder, ready to load without hptune, and returns that folder.
+
+        Args:
+            to: A new or empty folder.
+            trial: The number of another trial whose model was kept.
+            format: `hf` is the model's own format, `onnx` is for onnxruntime, and `adapter` is a LoRA adapter alone.
+            weights: `pretrained` writes the untuned model instead.
+
+        Example:
+            model = SentenceTransformer(str(result.export("best-model")))
+        """
+        for name, value, known in (("format", format, get_args(Format)), ("weights", weights, get_args(Weights))):
+            if value not in known:
+                raise InputError(f"{name} cannot be {value}.", suggestion(value, known))
+        if weights == "pretrained" and trial is not None:
+            raise InputError('trial and weights="pretrained" name two different models.', "Keep one.")
+        with self._stored():
+            if weights == "pretrained":
+                exported = export_untuned(self._target, Path(to), format)
+            else:
+                exported = export(self._target, Path(to), self._best_number if trial is None else trial, format)
+        with Progress(live=False) as progress:
+            for note in exported["notes"]:
+                progress.notice(note)
+        return Path(exported["folder"])
+
+    def evaluate(self, split: str = "validation", *, weights: str | os.PathLike[str] = "best") -> dict[str, float]:
+        """Scores a model on the study's data, and returns every metric by name.
+
+        Args:
+            split: `train`, `validation` or `test`.
+            weights: `best`, `pretrained`, `trial:N` or a model's folder.
+
+        Example:
+            gain = result.evaluate("test")["accuracy"] - result.evaluate("test", weights="pretrained")["accuracy"]
+        """
+        with self._stored() as (_, record):
+            # A table that was changed in place would be split differently, with training rows among those scored.
+            if self._target.document.objects:
+                study, data = self._target.open()
+                refuse_changes(record, as_stored(study, record), data)
+        if weights == "best" and self._best_number is not None:
+            weights = f"trial:{self._best_number}"
+        return evaluate(self._target, os.fspath(weights), split)["metrics"]
+
+    def report(self, to: str | os.PathLike[str] | None = None) -> Path:
+        """Writes one HTML page on the study, by default NAME-report.html, and returns its path.
+
+        Example:
+            webbrowser.open(result.report().as_uri())
+        """
+        # It imports plotly, which no other command should wait for.
+        from hptune.api.report import report
+
+        with self._stored() as (database, record):
+            named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
+        return report(self._target, None if to is None else Path(to), named).absolute()
+
+    @property
+    def _best_number(self) -> int | None:
+        """The best trial of this result. The stored study may have gone on, and found another."""
+        return self["best"] and self["best"]["number"]
+
+    @contextmanager
+    def _stored(self) -> Iterator[tuple[Database, StudyRecord]]:
+        with self._target.database() as database:
+            record = self._target.record(database)
+            if record.id != self._study_id:
+                cause = f"This result is from a study that has since been replaced by another named {record.name}."
+                raise InputError(cause, "Use the newer result. `hptune list` shows the names of studies set aside.")
+            yield database, record
+
+    def _repr_html_(self) -> str:
+        from hptune.reporting.notebook import status_html
+
+        return status_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from hptune.reporting import tables
+
+        heading = f"{self['name']}: {tables.counts(self)} ({tables.spent(self)})"
+        lines = [self["verdict"]["warning"], heading, *tables.aligned(tables.scores(self)), *self["verdict"]["summary"]]
+        printer.text("\n".join(filter(None, lines)))
