@@ -64,6 +64,13 @@ class Criterion(nn.Module):
         return loss.reshape(())
 
 
+def with_derived(arguments: Mapping[str, Any], derived: Mapping[str, Any]) -> dict[str, Any]:
+    """A loss's arguments, with those that follow from `label_smoothing` and `class_weights`."""
+    for key in derived.keys() & arguments.keys():
+        raise BadParameter(f"loss.{key}", "is also set by label_smoothing or class_weights.", "Keep one.")
+    return {**arguments, **derived}
+
+
 def _build_loss(name: str, arguments: Mapping[str, Any], folder: Path) -> Any:
     loss = load_object(name, folder) if is_reference(name) else _torch_loss(name)
     for key in arguments.keys() & {"reduce", "size_average", "reduction"}:

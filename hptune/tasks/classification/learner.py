@@ -12,7 +12,7 @@ from scipy import special
 from torch import Tensor, nn
 
 from hptune.config.space import Settings, arguments
-from hptune.core.errors import BadParameter, TrialFailed
+from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.user_code import is_reference
 from hptune.data.labels import class_counts
@@ -20,7 +20,7 @@ from hptune.tasks.auto_model.shortlist import PROBE_ROWS
 from hptune.tasks.classification import mean_pooling, metrics, probe
 from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, last_linear
 from hptune.tasks.classification.spec import BINARY_LOSS, losses_for, yes_or_no
-from hptune.tasks.criterion import Criterion
+from hptune.tasks.criterion import Criterion, with_derived
 from hptune.tasks.onnx_export import Graph
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
 from hptune.tasks.user_metrics import with_user_metrics
@@ -69,9 +69,7 @@ class ClassificationLearner(TransformerLearner):
             if sigmoid and not multilabel:
                 weights = weights[1:] / weights[0]
             derived["pos_weight" if sigmoid else "weight"] = weights.tolist()
-        for key in derived.keys() & options.keys():
-            raise BadParameter(f"loss.{key}", "is also set by label_smoothing or class_weights.", "Keep one.")
-        return Criterion(name, {**options, **derived}, task.study.folder)
+        return Criterion(name, with_derived(options, derived), task.study.folder)
 
     def _encode_targets(self, split: str) -> np.ndarray:
         """Scores, class ids, or a multi-hot row for each text. Classes that the model lacks get the highest ids."""
@@ -165,9 +163,7 @@ class ClassificationLearner(TransformerLearner):
     def screening_score(self) -> float:
         """The share of the targets' variance that a ridge regression on the frozen features predicts."""
         rows = np.arange(len(self._targets["train"]))
-        features, targets = self._features_and_logits(rows)[0], self._probe_targets(rows).double()
-        errors = probe.leave_one_out(features, targets) - targets
-        return 1 - (errors.square().sum() / (targets - targets.mean(0)).square().sum().clamp(min=1e-12)).item()
+        return probe.explained_variance(self._features_and_logits(rows)[0], self._probe_targets(rows).double())
 
     def logits_and_backbone_output(self, tokens: TokenBatch) -> tuple[Tensor, Any]:
         outputs: list[Any] = []

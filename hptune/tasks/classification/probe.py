@@ -96,3 +96,9 @@ def leave_one_out(features: Tensor, targets: Tensor) -> Tensor:
         residuals = centred - left @ (kept[:, None] * (left.T @ centred))
         predictions.append(targets - residuals / (1 - leverage[:, None]).clamp(min=1e-9))
     return min(predictions, key=lambda predicted: (predicted - targets).square().sum().item())
+
+
+def explained_variance(features: Tensor, targets: Tensor) -> float:
+    """The R² of `leave_one_out`."""
+    errors = leave_one_out(features, targets) - targets
+    return 1 - (errors.square().sum() / (targets - targets.mean(0)).square().sum().clamp(min=1e-12)).item()

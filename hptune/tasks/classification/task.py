@@ -47,11 +47,15 @@ class ClassificationTask(TransformerTask):
         if self.study.user_metrics or self.study.compares_by(*RANKING_METRICS):
             yield self._check_metrics, [self.study.space.defaults()]
 
+    def prediction_count(self, split: str) -> int:
+        """How many rows of logits the metrics of this split are computed from."""
+        return len(self.data.splits[split])
+
     def _check_metrics(self, settings: Settings) -> None:
         learner = self.build_for_check(settings)
         place, metric = self.study.document.place("metric"), self.study.compares_by(*RANKING_METRICS)
         for split in list(self.data.splits)[1:]:
-            logits = np.random.default_rng(0).normal(size=(len(self.data.splits[split]), learner.facts["outputs"]))
+            logits = np.random.default_rng(0).normal(size=(self.prediction_count(split), learner.facts["outputs"]))
             try:
                 result = learner.compute_metrics(logits, split)
             except InputError:
