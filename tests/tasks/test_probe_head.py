@@ -154,3 +154,8 @@ def test_leave_one_out_equals_refitting_without_each_row(monkeypatch):
     ]
     ours = probe.leave_one_out(torch.tensor(features), torch.tensor(targets).double()[:, None])
     np.testing.assert_allclose(ours, refitted, atol=1e-6)
+
+
+def test_a_head_that_comes_before_its_backbone_is_found(models):
+    values = tiny.study(models("xlm-roberta"), "classes", {"head": "probe"}, task="classification")
+    assert tiny.scores(values)["accuracy"] > 0.8

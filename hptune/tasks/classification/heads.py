@@ -25,8 +25,11 @@ class Head:
     """Whether it reads the mean of the tokens, which the model's own forward pass does not."""
 
 
-def last_linear(model: nn.Module) -> tuple[str, nn.Linear]:
-    return [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear)][-1]
+def last_linear(model: Any) -> tuple[str, nn.Linear]:
+    """The head's output layer. XLM-RoBERTa registers its head before its backbone."""
+    linears = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    backbone = set(model.base_model.modules())
+    return ([(name, layer) for name, layer in linears if layer not in backbone] or linears)[-1]
 
 
 def attach_head(model: Any, missing: set[str], data: Dataset, settings: Settings, saved_as: str | None) -> Head:
