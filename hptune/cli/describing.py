@@ -10,6 +10,7 @@ from hptune.cli.printing import table
 from hptune.core.metrics import as_list
 from hptune.reporting.tables import Data
 from hptune.scaffold.draft import Draft, shown_columns
+from hptune.tasks.registry import TASKS
 
 _MAX_LABELS_LISTED, _LINE_WIDTH = 6, 100
 
@@ -34,10 +35,11 @@ def check(data: Data) -> None:
         head = data["splits"]["train"]["head"]
         table([list(columns), *([_shortened(row[role], len(columns)) for role in columns] for row in head)], "  ")
     splits, spread = data["splits"].items(), "{min:g} to {max:g}, mean {mean:.3g}"
+    has_windows = data["task"] in TASKS and TASKS[data["task"]].splits_long_rows
     sections = {
         "Labels": [[name, _balance(split, "tags" in columns)] for name, split in splits if split["labels"] is not None],
         "Scores": [[name, spread.format(**split["scores"])] for name, split in splits if split["scores"]],
-        "Cut, in tokens": list(_truncation(data)),
+        "Split into windows, in tokens" if has_windows else "Cut, in tokens": list(_truncation(data)),
         "Base models to screen": [[model] for model in data.get("candidates", ())],
         "Searched": _space(data, searched=True),
         "Fixed": _space(data, searched=False),

@@ -130,6 +130,8 @@ def model_card(
         *map(_escaped, weights_notes(trial)),
         *_scores_section(study, trial, status["verdict"], test, is_best),
     ]
+    if task in TASKS and not as_adapter and (usage := TASKS[task].usage(facts)):
+        parts += ["## Use", usage]
     if status["confirmation"]:
         parts += ["## Confirmation", _paragraph(status["confirmation"]["summary"])]
     splits = {key.removeprefix("data."): str(text).split(" rows with digest ") for key, text in study.identity.items()}

@@ -64,6 +64,8 @@ class TaskSpec:
     """The module whose `data_files()` returns the demo's files by name. The study file `demo.yaml` is beside it."""
     can_embed: bool = True
     """Whether it can give TensorBoard embeddings."""
+    splits_long_rows: bool = False
+    """Whether a row that exceeds `max_length` is read in windows, and not cut."""
     costs: tuple[str, ...] = tuple(COSTS)
     """The metrics that do not measure quality, and so cannot pick a trial's best epoch."""
     revision: int = 1
@@ -135,6 +137,10 @@ class TaskSpec:
 
     def has_majority_baseline(self, data: DataTraits | None, metric: Metric) -> bool:
         return bool(data and data.shape.classed and not data.shape.compared)
+
+    def usage(self, facts: Mapping[str, Any]) -> str | None:
+        """Markdown for the model card, on how to call the export of a trial with these facts."""
+        return None
 
     def trains_from_scratch(self, settings: Settings) -> bool:
         return False
