@@ -72,7 +72,8 @@ class Dataset:
         """Some of the training rows, which also stand in for the validation split."""
         shape, names = self.shapes["train"], ("train", "validation")
         rows = self.splits["train"]
-        if shape.labels == "class" and limit < min(len(rows), _SAMPLE_ROWS_PER_CLASS * len(self.classes)):
+        has_one_class = shape.classed and shape.labels == "class"
+        if has_one_class and limit < min(len(rows), _SAMPLE_ROWS_PER_CLASS * len(self.classes)):
             # A class with one row in the sample cannot be predicted from the other rows.
             common = class_counts(rows, shape).most_common(limit // _SAMPLE_ROWS_PER_CLASS)
             rows = rows.filter(pc.is_in(rows["label"], pa.array([label for label, _ in common], rows["label"].type)))
