@@ -27,6 +27,7 @@ def test_a_study_file_in_the_docs_is_valid(text):
     for name in ("train", "dev", "test"):
         Path(f"{name}.csv").write_text("a,b,1\nc,d,5\n")
     Path("train.py").write_text(blocks(ROOT / "docs/tasks/own-code.md", "python")[0])
+    Path("tagged.conll").write_text("".join(f"we O\nsaw O\nR{n} B-LOC\n\n" for n in range(40)))
     Path("book.txt").write_text("Once upon a time.\n" * 99)
     for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/tasks/own-model.md", "python"), strict=True):
         Path(name).write_text(code)

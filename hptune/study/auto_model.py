@@ -1,5 +1,6 @@
 """What `model: auto` and a known base model add to a study file's parameters."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,8 @@ def candidates(study: Study, data: StudyData) -> list[BaseModel]:
     rows = data.splits["train"]
     sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, _LANGUAGE_SAMPLE).astype(int)))
     columns = [sample[role].to_pylist() for role in data.shapes["train"].texts]
+    if data.shapes["train"].texts == ("tokens",):
+        columns = [[" ".join(json.loads(cell)) for cell in columns[0]]]
     texts = [" ".join(text[:150] for text in row) for row in zip(*columns, strict=True)]
     return base_models.candidates(study.recipe.use, guess_language(texts))
 

@@ -12,10 +12,22 @@ from hptune.tasks.function.spec import FUNCTION
 from hptune.tasks.multitask.spec import MULTITASK
 from hptune.tasks.plugin.spec import describe_plugin
 from hptune.tasks.seq2seq.spec import SEQ2SEQ
+from hptune.tasks.token_classification.spec import TOKEN_CLASSIFICATION
 from hptune.tasks.torch.spec import TORCH
 
 TASKS: dict[str, TaskSpec] = {
-    task.name: task for task in (EMBEDDING, CLASSIFICATION, SEQ2SEQ, CAUSAL_LM, MULTITASK, TORCH, FUNCTION, COMMAND)
+    task.name: task
+    for task in (
+        EMBEDDING,
+        CLASSIFICATION,
+        TOKEN_CLASSIFICATION,
+        SEQ2SEQ,
+        CAUSAL_LM,
+        MULTITASK,
+        TORCH,
+        FUNCTION,
+        COMMAND,
+    )
 }
 DEMO_TASKS = tuple(name for name, task in TASKS.items() if task.demo)
 """The first is the default of `hptune demo`."""

@@ -99,7 +99,7 @@ def test_the_better_model_gets_most_of_the_time_and_one_that_cannot_finish_gets_
 )
 def test_the_language_decides_which_models_are_screened(texts, language):
     assert guess_language(texts) == language
-    for use in ("similarity", "retrieval", "texts", "pairs", "ranking"):
+    for use in ("similarity", "retrieval", "texts", "pairs", "ranking", "tags"):
         first_two = [model.multilingual for model in base_models.candidates(use, language)[:2]]
         assert all(first_two) if language == "other" else not first_two[0]
         assert any(first_two) or language == "english"

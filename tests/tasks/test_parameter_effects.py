@@ -6,7 +6,7 @@ import pytest
 
 from hptune.core.events import Evaluation
 from hptune.tasks.registry import TASKS
-from tests import tiny, tiny_chat
+from tests import tagged, tiny, tiny_chat
 
 CODE = """
 import torch
@@ -84,6 +84,7 @@ CASES = {
         "document_prompt": ("passage : ", {}),
         "hard_negatives": (2, {}),
     },
+    "token_classification": {"head": ("probe", {}), "max_length": (5, {}), "class_weights": ("balanced", {})},
     "multitask": {"model": ("@gpt2", {}), "classification_weight": (0.1, {}), "lm_weight": (2, {})},
     "seq2seq": {
         "max_target_length": (2, {}),
@@ -142,6 +143,8 @@ def test_a_parameter_changes_the_run(models, unchanged_curves, task, name):
         params = {key: models(value[1:]) if str(value).startswith("@") else value for key, value in params.items()}
         if task == "torch":
             return tiny.study("code.py:net", params=params, task=task) | {"data": {"train": "code.py:rows"}}
+        if task == "token_classification":
+            return tagged.study(tagged.model("base"), params)
         kind, shape = INPUTS[task]
         shape = "pairs" if name in ("document_prompt", "hard_negatives") else shape
         if task == "causal_lm" and name not in ("model", "pretrained", "tokenizer"):

@@ -1,0 +1,81 @@
+"""The columns, parameters and metrics of the token classification task."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from hptune.config.space import Space
+from hptune.core.errors import BadParameter, suggestion
+from hptune.core.metrics import Direction, Goals, Metric
+from hptune.data.shapes import DataTraits, Shape
+from hptune.tasks.auto_model.shortlist import Recipe, frozen_embeddings
+from hptune.tasks.base import Problems, TokenLengths
+from hptune.tasks.classification.spec import BINARY_LOSS, CLASSIFICATION, Classification, losses_for, yes_or_no
+from hptune.tasks.token_classification import text
+from hptune.tasks.token_classification.tags import TagSet
+from hptune.training.parameters import MODEL
+
+if TYPE_CHECKING:
+    from hptune.tasks.truncation import TokenCounter
+
+_ENTITY_METRICS = ("entity_f1", "entity_precision", "entity_recall")
+
+
+class TokenClassification(Classification):
+    def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
+        names = _ENTITY_METRICS if TagSet(data.classes).marks_entities else ()
+        return {**dict.fromkeys(names, "maximize"), "token_accuracy": "maximize", "loss": "minimize"}
+
+    def has_majority_baseline(self, data: DataTraits | None, metric: Metric) -> bool:
+        return True
+
+    def recipe(self, data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
+        fixed = {"head": "probe", **frozen_embeddings(given)}
+        return Recipe("tags", "R² of a linear probe", fixed, {}, lr=1e-4, min_epochs=3)
+
+    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
+        return {"head": "probe"}, None
+
+    def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
+        yield from super().problems(space, data, metric)
+        # A classifier may have one output for a yes-or-no label, but the pipeline needs one for each tag.
+        if yes_or_no(data.classes) and any(case.get("loss") == BINARY_LOSS for case in space.cases("loss")):
+            fix = suggestion("", losses_for(data.shape, ()))
+            yield BadParameter("loss", f"cannot be {BINARY_LOSS} for {data.shape.name}.", fix)
+
+    def usage(self, facts: Mapping[str, Any]) -> str | None:
+        options = "".join(f", {name}={json.dumps(value)}" for name, value in facts["pipeline"].items())
+        code = f'from transformers import pipeline\n\ntagger = pipeline("token-classification", FOLDER{options})'
+        rest = "Without `stride`, the pipeline" if "stride" in options else "The pipeline"
+        return f"```python\n{code}\n```\n\n{rest} ignores all but the first {facts['max_length']} tokens of a text."
+
+    def token_lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
+        text.add_prefix_space(counter.tokenizer)
+        return {"max_length": counter.lengths([" ".join(json.loads(cell)) for cell in texts["tokens"]])}
+
+
+_PARAMETERS = {name: parameter for name, parameter in CLASSIFICATION.parameters.items() if name != "pooling"}
+
+TOKEN_CLASSIFICATION = TokenClassification(
+    name="token_classification",
+    implementation="hptune.tasks.token_classification.task:TokenClassificationTask",
+    shapes=(Shape("tagged sentences", ("tokens",), "tags"),),
+    parameters={
+        **_PARAMETERS,
+        "model": MODEL.with_default("distilbert/distilroberta-base"),
+        "max_length": replace(
+            _PARAMETERS["max_length"],
+            help="A sentence with more tokens is split into overlapping windows. By default the model's limit.",
+        ),
+    },
+    has_base_model=True,
+    has_auto_model=True,
+    demo="hptune.tasks.token_classification.demo",
+    has_init=True,
+    splits_long_rows=True,
+    components=CLASSIFICATION.components,
+    formats=CLASSIFICATION.formats,
+)

@@ -1,0 +1,45 @@
+"""The token classification task: builds a learner for each trial. Its probe is kept and scaled like a classifier's."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForTokenClassification
+
+from hptune.core.protocols import RunConfig
+from hptune.data.dataset import Dataset
+from hptune.tasks.base import Study
+from hptune.tasks.classification.task import ClassificationTask
+from hptune.tasks.token_classification.heads import attach_head
+from hptune.tasks.token_classification.learner import TokenClassificationLearner
+from hptune.tasks.token_classification.tags import TagSet
+from hptune.tasks.token_classification.text import add_prefix_space
+from hptune.training.hardware import Hardware
+
+
+class TokenClassificationTask(ClassificationTask):
+    def __init__(self, study: Study, data: Dataset) -> None:
+        super().__init__(study, data)
+        assert study.data
+        # Screening's `data` is a sample, which may lack some of the tags.
+        self.tag_set = TagSet(study.data.classes)
+        self._true_tags: dict[str, list[str]] = {}
+
+    def true_tags(self, split: str) -> list[str]:
+        """The tags of all a split's words, end to end."""
+        if split not in self._true_tags:
+            cells = self.data.splits[split]["tags"].to_pylist()
+            self._true_tags[split] = [sys.intern(tag) for cell in cells for tag in json.loads(cell)]
+        return self._true_tags[split]
+
+    def prediction_count(self, split: str) -> int:
+        return len(self.true_tags(split))
+
+    def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> Any:
+        model, tokenizer, missing = self.load_pretrained(AutoModelForTokenClassification, config, weights)
+        if tokenizer.is_fast and not weights and add_prefix_space(tokenizer.backend_tokenizer):
+            # A tokenizer's class builds its backend anew from these when the export is loaded.
+            tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
+        head = attach_head(model, missing, self.tag_set, weights.name if weights else None)
+        return TokenClassificationLearner(self, config.settings, hardware, tokenizer, model, head)
