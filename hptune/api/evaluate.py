@@ -1,22 +1,72 @@
-"""Scores weights on a study's data."""
+"""Scores weights on a study's data, and finds where they fail."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hptune.api.trials import kept_model, stored_trial
-from hptune.core.errors import InputError
+from hptune.core.errors import HptuneError, InputError
+from hptune.core.outcomes import Scores
+from hptune.core.predictions import Retrieved
 from hptune.core.protocols import RunConfig
+from hptune.reporting.error_analysis import Analysis, analyse
 from hptune.storage import catalog, queries
+from hptune.storage.scores import note_look_at_test
+from hptune.storage.staging import staged
 from hptune.study.open import Target, as_stored, with_stored_revision
+from hptune.tasks.base import Study, StudyData
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score
 from hptune.worker.screening import screened
 
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
 
-def evaluate(target: Target, weights: str = "best", split: str = "validation") -> dict[str, Any]:
+
+def evaluate(
+    target: Target, weights: str = "best", split: str = "validation", errors: Path | None = None, analyses: bool = True
+) -> dict[str, Any]:
+    """`errors` is a new file for the examples that the model gets most wrong."""
+    if errors and (errors.exists() or errors.is_symlink()):
+        raise InputError(f"{errors} exists, and hptune overwrites nothing.", "Choose another --errors.")
+    if errors:
+        # The writers load pyarrow, which a study of the user's own code does without.
+        from hptune.data.writers import check_suffix
+
+        check_suffix(errors, "--errors")
     study, data = target.open()
+    if errors and not study.task.predictor:
+        raise InputError(f"the {study.spec.task} task has no error analysis.", "Leave it out.", place="--errors")
+    metrics, analysis = score_and_analyse(target, study, data, weights, split, analyses)
+    name = study.metric.name
+    result = {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
+    result["analysis"] = analysis.as_json() if analysis else None
+    if errors:
+        result["errors"] = {"file": str(errors), "rows": _write_errors(analysis, errors)}
+    return result
+
+
+def _write_errors(analysis: Analysis | None, to: Path) -> int:
+    import pyarrow as pa
+
+    from hptune.data.writers import write_rows
+
+    if analysis is None:
+        raise InputError("running text has no examples to get wrong.", "Leave it out.", place="--errors")
+    rows = pa.Table.from_pylist(analysis.errors) if analysis.errors else pa.table({"file": [], "line": []})
+    try:
+        with staged(to) as file:
+            write_rows([rows], file, to.suffix.lower())
+    except OSError as error:
+        raise HptuneError(f"cannot write it: {error.strerror}.", "Choose another --errors.", place=str(to)) from None
+    return len(rows)
+
+
+def score_and_analyse(
+    target: Target, study: Study, data: StudyData, weights: str, split: str, analyses: bool = True
+) -> tuple[dict[str, float], Analysis | None]:
     if data is None:
         raise InputError("Only your own code knows how to score its weights.", "`hptune train` runs it again.")
     if split not in data.splits:
@@ -46,6 +96,19 @@ def evaluate(target: Target, weights: str = "best", split: str = "validation") -
             study = screened(study, data, child, progress)
         params = trial.params if trial else {}
         settings = study.space.assign(lambda b: params.get(b.name, (*b.default, b.domain.fallback)[0]))
-        metrics = child.ask(Score(RunConfig(settings, study.spec.search.seed), split, stored, folder))
-    name = study.metric.name
-    return {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": dict(metrics)}
+        request = Score(RunConfig(settings, study.spec.search.seed), split, stored, folder, predicts=analyses)
+        scores: Scores = child.ask(request)
+        untuned = None
+        if isinstance(scores.predictions, Retrieved) and weights != "pretrained" and not study.awaits_screening:
+            untuned = child.ask(replace(request, stored=None, folder=None)).predictions
+    if split == "test":
+        _count_use_of_test(target, data, f"trial:{trial.number}" if trial and stored else weights)
+    analysis = analyse(data, split, scores.predictions, untuned) if scores.predictions else None
+    return dict(scores), analysis
+
+
+def _count_use_of_test(target: Target, data: "Dataset", weights: str) -> None:
+    with target.database() as database:
+        record = catalog.find(database, target.name)
+        if record and data.summary["test"]["digest"] in record.identity.get("data.test", ""):
+            note_look_at_test(database, record, weights)

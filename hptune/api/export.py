@@ -4,7 +4,8 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from hptune.core.errors import Damaged, HptuneError, InputError, one_line
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, copy_files, is_adapter
 from hptune.core.isolation import call_in_new_process
 from hptune.core.user_code import load_object
+from hptune.data.model_inputs import ModelInputs
 from hptune.reporting.model_card import fixed_study, model_card, untuned_card, weights_notes
 from hptune.reporting.status import status
 from hptune.search.records import TrialRecord, trial_subject
@@ -56,11 +58,12 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
                 with Child(study, data) as child:
                     result["difference"] = child.ask(Convert(run_config(trial, study), folder, staging))
             elif format == "adapter":
-                _copy_adapter(folder, staging, trial, _base_folder(target, trial, project))
+                _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
             elif is_adapter(folder):
-                call_in_new_process(key, _merge, folder, staging, _base_folder(target, trial, project))
+                call_in_new_process(key, _merge, folder, staging, base_folder(target, trial, project))
             else:
                 copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
+            _write_inputs(target, record, trial, staging)
             for name, text in documents.items():
                 # A user's own code may have saved a file of that name.
                 (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
@@ -69,7 +72,27 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
     return {**result, "folder": str(to.expanduser().absolute())}
 
 
-def _base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | None:
+def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
+    """None for a task without `predict`. A study of release 1 did not store them, so its data is read."""
+    if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
+        return None
+    if stored := record.definition.get("inputs"):
+        inputs = ModelInputs.from_json(stored)
+    else:
+        study, data = target.open()
+        assert study.spec.data and data
+        inputs = ModelInputs.of(task.name, study.spec.data, data)
+    return replace(inputs, chat_template=bool(trial.settings.get("chat_template")))
+
+
+def _write_inputs(target: Target, record: StudyRecord, trial: TrialRecord, folder: Path) -> None:
+    # A model can be exported after its data has gone.
+    with suppress(InputError):
+        if inputs := model_inputs(target, record, trial):
+            inputs.write(folder)
+
+
+def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | None:
     """Where the trial's base model is now, if it is a folder. A fixed path may have moved since the trial ran."""
     params = target.document.values.get("params") or {}
     written = params.get("model") if "model" not in trial.params else None
@@ -133,6 +156,7 @@ def export_untuned(target: Target, to: Path, format: str = "hf") -> dict[str, An
         child.ask(SaveUntuned(config, Path(weights) if format == "onnx" else staging))
         if format == "onnx":
             result["difference"] = child.ask(Convert(config, Path(weights), staging))
+        _write_inputs(target, record, best, staging)
         (staging / "README.md").write_text(untuned_card(record, best.settings, scores), "utf-8")
     return {**result, "folder": str(to.expanduser().absolute())}
 

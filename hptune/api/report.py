@@ -1,15 +1,22 @@
 """Writes a study's report."""
 
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hptune.api.evaluate import score_and_analyse
 from hptune.config.space import canonical_json
-from hptune.core.errors import InputError
+from hptune.core.errors import HptuneError, InputError
 from hptune.reporting import status
-from hptune.reporting.report import page
+from hptune.reporting.report import ErrorSection, Findings, page
+from hptune.storage import queries
+from hptune.storage.catalog import StudyRecord
 from hptune.storage.staging import staged
-from hptune.study.open import Target
+from hptune.study.identity import refuse_changes
+from hptune.study.open import Target, as_stored
+from hptune.tasks.registry import TASKS
 
 _MARK = " · hptune</title>"
 
@@ -20,22 +27,64 @@ def _without_budget(values: dict[str, Any]) -> str:
     return canonical_json([seed, {key: value for key, value in values.items() if key not in ("search", "tracking")}])
 
 
-def report(target: Target, to: Path | None, named: str) -> Path:
-    """`named` is how commands in the report refer to the study. Only an earlier report is overwritten."""
+def _error_analysis(target: Target, record: StudyRecord, split: str) -> tuple[dict[str, Any] | None, str | None]:
+    """The best model's analysis, or why there is none. It needs the model and the data, which a report does not."""
+    if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
+        return None, None
+    try:
+        study, data = target.open()
+        refuse_changes(record, study := as_stored(study, record), data)
+        _, analysis = score_and_analyse(target, study, data, "best", split)
+    except HptuneError as error:
+        return None, f"There is no error analysis: {str(error).splitlines()[0].rstrip(':')}"
+    return analysis.as_json() if analysis else None, None
+
+
+def report(
+    target: Target,
+    to: Path | None,
+    named: str,
+    split: str = "validation",
+    rows: bool = True,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Path:
+    """Only an earlier report is overwritten.
+
+    `named` is how commands in the report refer to the study. Without `rows`, it quotes none of the data.
+    """
     with target.database() as database:
         record = target.record(database)
+        has_best = database.read(lambda tx: queries.standing(tx, record)).best is not None
+    if split == "test" and "data.test" not in record.identity:
+        raise InputError("this study has no such split.", "Use validation.", place="--split test")
+    to = (to or Path(f"{record.name}-report.html")).expanduser()
+    with _writing(to):
+        if to.is_dir() or (to.exists() and to.stat().st_size and _MARK.encode() not in to.read_bytes()[:4000]):
+            cause = f"{to} exists and is not a report, and hptune overwrites nothing else."
+            raise InputError(cause, "Choose another --to.")
+    analysis, why_not = _error_analysis(target, record, split) if has_best else (None, None)
+    if analysis and not rows:
+        analysis |= {"errors": [], "others": []}
+    with target.database() as database:
         store = target.store(record)
         # A study that ran with `--set` differs from its file, so commands must name the stored study.
         if _without_budget(target.document.values) != _without_budget(record.definition["values"]):
             named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
-        text = page(record, status.status(database, record, store), status.trials(database, record, store), named)
-    to = (to or Path(f"{record.name}-report.html")).expanduser()
+        scores = database.read(lambda tx: queries.standing(tx, record)).scores
+        findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)
+    text = page(record, findings, ErrorSection(split, analysis, why_not), named)
+    with _writing(to), staged(to) as file:
+        file.write_text(text, "utf-8", "replace")
+    if analysis and (analysis["errors"] or analysis["others"]):
+        notify("The report quotes rows of your data. To share it without them, add --no-rows.")
+    if why_not:
+        notify(why_not)
+    return to
+
+
+@contextmanager
+def _writing(to: Path) -> Iterator[None]:
     try:
-        if to.is_dir() or (to.exists() and to.stat().st_size and _MARK.encode() not in to.read_bytes()[:4000]):
-            cause = f"{to} exists and is not a report, and hptune overwrites nothing else."
-            raise InputError(cause, "Choose another --to.")
-        with staged(to) as file:
-            file.write_text(text, "utf-8", "replace")
+        yield
     except OSError as error:
         raise InputError(f"cannot write the report: {error.strerror}.", "Choose another --to.", place=str(to)) from None
-    return to

@@ -69,6 +69,8 @@ class Result(Fields):
         record = target.record(database)
         super().__init__(_fields(status.status(database, record, target.store(record))))
         self._target, self._study_id = target, record.id
+        self._loaded: tuple[str, Any, Any] | None = None
+        """The weights that `predict` last used, with their description and their predictor."""
 
     @functools.cached_property
     def study(self) -> optuna.Study:
@@ -116,12 +118,51 @@ class Result(Fields):
                 progress.notice(note)
         return Path(exported["folder"])
 
-    def evaluate(self, split: str = "validation", *, weights: str | os.PathLike[str] = "best") -> dict[str, float]:
+    def predict(
+        self,
+        rows: Any,
+        *,
+        weights: str | os.PathLike[str] = "best",
+        probabilities: bool = False,
+        columns: Mapping[str, str | int] | None = None,
+    ) -> list[Fields]:
+        """Runs the best model on new rows. Each comes back with its `prediction`, and for classes its `confidence`.
+
+        The model is loaded into this process, and stays loaded for the next call.
+
+        Args:
+            rows: A list of texts, pairs or conversations, any table that `hptune.run` takes, or the Path of a file.
+            weights: `best`, `pretrained`, `trial:N` or a model's folder.
+            probabilities: Add each class's probability, as `probability_CLASS`.
+            columns: The column for each role, where it is not named as in the study.
+
+        Example:
+            first, second = result.predict(["where is my card?", "I was charged twice"])
+            print(first.prediction, first.confidence)
+        """
+        from hptune.api import predict, saved_models
+
+        weights = self._pinned(weights)
+        if self._loaded is None or self._loaded[0] != weights:
+            with self._stored(), saved_models.in_study(self._target, weights) as saved:
+                self._loaded = weights, saved, predict.load_predictor(saved)
+        _, saved, predictor = self._loaded
+        request = predict.Request(columns or {}, probabilities)
+        return list(map(Fields, predict.predict_in_memory(saved, predictor, rows, request)))
+
+    def evaluate(
+        self,
+        split: str = "validation",
+        *,
+        weights: str | os.PathLike[str] = "best",
+        errors: str | os.PathLike[str] | None = None,
+    ) -> dict[str, float]:
         """Scores a model on the study's data, and returns every metric by name.
 
         Args:
             split: `train`, `validation` or `test`.
             weights: `best`, `pretrained`, `trial:N` or a model's folder.
+            errors: A new file for the examples that the model gets most wrong.
 
         Example:
             gain = result.evaluate("test")["accuracy"] - result.evaluate("test", weights="pretrained")["accuracy"]
@@ -131,12 +172,13 @@ class Result(Fields):
             if self._target.document.objects:
                 study, data = self._target.open()
                 refuse_changes(record, as_stored(study, record), data)
-        if weights == "best" and self._best_number is not None:
-            weights = f"trial:{self._best_number}"
-        return evaluate(self._target, os.fspath(weights), split)["metrics"]
+        file = None if errors is None else Path(errors)
+        return evaluate(self._target, self._pinned(weights), split, file, analyses=bool(file))["metrics"]
 
-    def report(self, to: str | os.PathLike[str] | None = None) -> Path:
+    def report(self, to: str | os.PathLike[str] | None = None, *, rows: bool = True) -> Path:
         """Writes one HTML page on the study, by default NAME-report.html, and returns its path.
+
+        Its error analysis quotes rows of the data, unless `rows` is False.
 
         Example:
             webbrowser.open(result.report().as_uri())
@@ -146,7 +188,11 @@ class Result(Fields):
 
         with self._stored() as (database, record):
             named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
-        return report(self._target, None if to is None else Path(to), named).absolute()
+        return report(self._target, None if to is None else Path(to), named, rows=rows).absolute()
+
+    def _pinned(self, weights: str | os.PathLike[str]) -> str:
+        is_known = weights == "best" and self._best_number is not None
+        return f"trial:{self._best_number}" if is_known else os.fspath(weights)
 
     @property
     def _best_number(self) -> int | None:

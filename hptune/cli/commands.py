@@ -6,9 +6,10 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -41,6 +42,9 @@ Set = Annotated[
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and keep the stored study under another name.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
 Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
+Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="The trial's number.")]
 
@@ -106,11 +110,11 @@ def init(
         list[str] | None,
         typer.Option(metavar="ROLE=COLUMN,...", help="Each a name or a position from 0. Repeat a role for several."),
     ] = None,
-    header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
+    header: Header = None,
     validation: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that choose the best trial.")] = None,
     test: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that are scored at the end.")] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
     template: Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")] = None,
     label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Splits a cell into labels.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out invalid rows.")] = False,
@@ -209,13 +213,16 @@ def confirm(
 def report(
     study: StudyName,
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, NAME-report.html.")] = None,
+    split: Annotated[Literal["validation", "test"], typer.Option(help="Whose errors to analyse.")] = "validation",
+    rows: Annotated[bool, typer.Option(help="Whether the page quotes rows of your data.")] = True,
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
     """Write one HTML page on the study, which opens offline."""
     from hptune.api.report import report
 
-    print(report(_target(study, storage, changes), to, printing.study_arguments(study, storage, changes)))
+    named = printing.study_arguments(study, storage, changes)
+    print(report(_target(study, storage, changes), to, named, split, rows, partial(print, file=sys.stderr)))
 
 
 @app.command()
@@ -311,14 +318,49 @@ def evaluate(
     study: StudyName,
     weights: Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")] = "best",
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "validation",
+    errors: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the worst examples there.")] = None,
     as_json: Json = False,
     storage: Storage = None,
     changes: Set = None,
 ) -> None:
-    """Score weights on the study's data."""
+    """Score weights on the study's data, and show where they fail."""
     from hptune.api.evaluate import evaluate
 
-    printing.result(evaluate(_target(study, storage, changes), weights, split), printing.evaluation, as_json)
+    printing.result(evaluate(_target(study, storage, changes), weights, split, errors), printing.evaluation, as_json)
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A study, or an export's folder.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The rows, in any format that a study reads.")],
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, CSV on standard output.")] = None,
+    weights: Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")] = "best",
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=COLUMN,...", help="By default the study's.")
+    ] = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a folder's own code.")] = False,
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Run the best model on new rows."""
+    from hptune.api import saved_models
+    from hptune.api.predict import Request, predict
+
+    request = Request({role: name for role, name in _roles(columns).items() if name is not None}, probabilities)
+    found: AbstractContextManager[Any]
+    if not saved_models.is_export(folder := Path(model).expanduser()):
+        found = saved_models.in_study(_target(model, storage, changes), weights)
+    elif weights == "best":
+        found = nullcontext(saved_models.in_folder(folder.absolute(), trust_remote_code))
+    else:
+        raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
+    with found as saved:
+        notes = predict(saved, data, to, request, {"header": header, "sheet": sheet, "encoding": encoding})
+    print(*notes, sep="\n", file=sys.stderr)
 
 
 @app.command()

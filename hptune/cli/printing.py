@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -10,9 +9,12 @@ from typing import Any
 
 from hptune.config.secrets import for_sharing
 from hptune.core.metrics import as_list
-from hptune.reporting import tables
+from hptune.core.spreadsheet_text import csv_cell
+from hptune.reporting import error_tables, tables
 from hptune.reporting.tables import Data
 from hptune.tracking import formatting
+
+_TABLE_ROWS, _EXAMPLES, _TEXT_LENGTH = 12, 3, 100
 
 
 def result(data: Any, print_text: Callable[[Any], None], as_json: bool) -> None:
@@ -127,10 +129,7 @@ def trials_csv(data: Sequence[Data]) -> None:
 
 
 def _csv_cell(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        return json.dumps(value)
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[-=+@]", value) else value
+    return json.dumps(value) if isinstance(value, list | dict) else csv_cell(value)
 
 
 def training(data: Data) -> None:
@@ -150,6 +149,20 @@ def training(data: Data) -> None:
 def evaluation(data: Data) -> None:
     print(f"{data['weights']} on {data['split']}:")
     table(([name, formatting.score(value)] for name, value in data["metrics"].items()), "  ")
+    if analysis := data["analysis"]:
+        print(f"\n{error_tables.headline(analysis)}")
+        for section in error_tables.figure_sections(analysis):
+            print(f"\n{section.title}:", *filter(None, [section.note]), sep="\n")
+            table(section.table[: 1 + _TABLE_ROWS], "  ")
+            if (more := len(section.table) - 1 - _TABLE_ROWS) > 0:
+                print(f"  and {more} more, which --json and the report have")
+        for section in error_tables.example_sections(analysis):
+            print(f"\n{section.title}:", *filter(None, [section.note]), sep="\n")
+            for example in section.examples[:_EXAMPLES]:
+                print(f"  {example['file']}:{example['line']}")
+                table(error_tables.fields(example, _TEXT_LENGTH), "    ")
+    if "errors" in data:
+        print(f"\nWrote {data['errors']['rows']:,} examples to {data['errors']['file']}, worst first.")
 
 
 def export(data: Data) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from hptune.core.predictions import Predictions
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -31,6 +33,7 @@ class Scores(dict[str, float]):
 
     outcomes: Outcomes | None = None
     has_random_head = False
+    predictions: Predictions | None = None
 
 
 def values(outcomes: Mapping[str, Outcomes]) -> dict[str, float]:

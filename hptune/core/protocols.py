@@ -81,7 +81,9 @@ class Task(Protocol):
 class ModelTask(Task, Protocol):
     """A task whose model hptune builds, which own code's is not."""
 
-    def score(self, config: RunConfig, weights: Path | None, split: str, majority: bool = False) -> dict[str, float]:
+    def score(
+        self, config: RunConfig, weights: Path | None, split: str, majority: bool = False, predicts: bool = False
+    ) -> dict[str, float]:
         """The metrics of saved weights, or else of the untuned model or the majority class."""
 
     def screen(self, config: RunConfig, rows: int) -> object:

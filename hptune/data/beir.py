@@ -12,7 +12,7 @@ from hptune.config.paths import local_path
 from hptune.core.errors import Problem, raise_problems
 from hptune.data.cells import is_blank, parse_scores, reject_long
 from hptune.data.readers import read_table
-from hptune.data.table import TEXT, ReadOptions, Table
+from hptune.data.table import LINE, TEXT, ReadOptions, Table
 
 _QRELS = {"train": ("train",), "validation": ("dev", "validation"), "test": ("test",)}
 _QRELS_COLUMNS = ("query-id", "corpus-id", "score")
@@ -62,6 +62,7 @@ def read_beir(
         lost += int((relevant & empty[document_rows]).sum())
         anchors, positives = query_texts.take(query_rows), corpus["text"].take(document_rows)
         rows = pa.table({"anchor": anchors, "positive": positives, "query_id": query, "document_id": document})
+        rows = rows.append_column(LINE, pa.array(queries.lines[query_rows]))
         splits[split] = rows.filter(relevant & ~empty[document_rows])
     if count := empty.sum():
         notices.append(f"{documents.origin}: skipped {count} empty documents, and {lost} relevant judgements of them.")

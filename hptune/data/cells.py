@@ -14,7 +14,7 @@ from hptune.data.conversations import conversations
 from hptune.data.labels import label_sets
 from hptune.data.roles import columns_flag, columns_key
 from hptune.data.shapes import Shape
-from hptune.data.table import CHUNK, MAX_SHOWN, TEXT, TEXT_LISTS, Table
+from hptune.data.table import CHUNK, LINE, MAX_SHOWN, TEXT, TEXT_LISTS, Table
 from hptune.data.tags import tagged_sentences
 from hptune.data.triplets import one_row_for_each, texts_in
 
@@ -28,7 +28,7 @@ def is_blank(column: pa.Array) -> np.ndarray:
 
 
 def parse_rows(table: Table, shape: Shape, positions: Mapping[str, int], spec: DataSpec) -> pa.Table:
-    """The valid rows. A bad row raises, unless the study file says to skip it."""
+    """The valid rows, with their lines. A bad row raises, unless the study file says to skip it."""
     columns = _read_columns(table, shape, positions, spec.label_separator)
     for role, column in columns.items():
         what = f"the {role} (column {table.name(positions[role])})"
@@ -52,6 +52,7 @@ def parse_rows(table: Table, shape: Shape, positions: Mapping[str, int], spec: D
             cause = f"the score {scores[row]:g} is outside score_range [{low:g}, {high:g}]."
             problems.append(Problem(table.place(row), cause, "Fix it, or widen the range."))
     raise_problems(problems)
+    columns[LINE] = pa.array(table.lines, pa.int64())
     return one_row_for_each(table, pa.table(columns).filter(valid) if table.rejected else pa.table(columns))
 
 

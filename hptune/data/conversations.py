@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from hptune.core.errors import InputError, brief
-from hptune.data.table import Table, parse_written_out
+from hptune.data.nested import parse_written_out
+from hptune.data.table import Table
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -19,14 +20,28 @@ _FORMAT = 'Write it as [{"role": "user", "content": "..."}, {"role": "assistant"
 
 def conversations(table: Table, position: int) -> pa.Array:
     """Reads `messages` with role and content, and ShareGPT's turns with from and value."""
-    return table.map_rows(lambda cell: json.dumps(_turns(cell), ensure_ascii=False), position)
+    return table.map_rows(lambda cell: json.dumps(_answered(_turns(cell)), ensure_ascii=False), position)
+
+
+def prompts(table: Table, position: int) -> pa.Array:
+    """Each conversation up to its last user turn, which is to be answered. It is blank if there is none."""
+
+    def prompt(cell: Any) -> str:
+        turns = _turns(cell) if cell else []
+        asked = [number for number, turn in enumerate(turns, 1) if turn["role"] == "user"]
+        return json.dumps(turns[: asked[-1]], ensure_ascii=False) if asked else ""
+
+    return table.map_rows(prompt, position)
 
 
 def _turns(cell: Any) -> list[dict[str, str]]:
     written = parse_written_out(cell) if isinstance(cell, str) else cell
     if not isinstance(written, list) or not all(isinstance(turn, Mapping) for turn in written):
         raise InputError("the conversation is not a list of turns.", _FORMAT)
-    turns = [_turn(turn, number) for number, turn in enumerate(written, 1)]
+    return [_turn(turn, number) for number, turn in enumerate(written, 1)]
+
+
+def _answered(turns: list[dict[str, str]]) -> list[dict[str, str]]:
     roles = [turn["role"] for turn in turns]
     if "user" not in roles or "assistant" not in roles[roles.index("user") :]:
         raise InputError("no assistant turn follows a user turn, so there is nothing to learn.", "Add the answer.")

@@ -17,7 +17,7 @@ from hptune.core.errors import InputError, Problem, raise_problems, shortened
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.shapes import DataTraits, Shape
 from hptune.data.splits import hold_out, sample, shared_rows
-from hptune.data.table import TEXT
+from hptune.data.table import LINE, TEXT, Layout
 from hptune.data.tags import sort_tags
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -44,6 +44,12 @@ class Dataset:
     """How many bad rows each file lost to `skip_bad_rows`."""
     also_relevant: pa.Table | None = None
     """Relevant pairs of sampled training texts that the sample left out. They must not be used as negatives."""
+    files: dict[str, str] = field(default_factory=dict)
+    """What each split's lines are counted in. A held-out split has the training file."""
+    lines: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each row's line, or its row number in a source that has no lines."""
+    layout: Layout = "table"
+    """Of the training file."""
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
@@ -139,13 +145,16 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Datase
     data.notices += merge_classes(data.splits, data.shapes)
     shape = data.shapes["train"]
     if held_out := "validation" not in data.splits:
-        data.shapes["validation"] = shape
+        data.shapes["validation"], data.files["validation"] = shape, data.files.get("train", "")
         data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
         data.splits["train"], data.splits["validation"] = hold_out(data.splits["train"], shape, spec.seed)
     full, data.splits = data.splits, {}
     for split in filter(full.__contains__, SPLITS):
         by_query = "query_id" in full[split].column_names and split != "train"
         data.splits[split] = sample(full[split], data.shapes[split], spec.max_rows.get(split), spec.seed, by_query)
+        if LINE in data.splits[split].column_names:
+            data.lines[split] = data.splits[split][LINE].to_numpy()
+            data.splits[split] = data.splits[split].drop_columns(LINE)
     raise_problems(filter(None, (_unusable(data, split, held_out and split == "validation") for split in data.splits)))
     if len(full["train"]) > len(data.splits["train"]) and shape.compared and not shape.target:
         data.also_relevant = _left_out_pairs(full["train"], data.splits["train"], shape)

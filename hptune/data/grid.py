@@ -16,7 +16,8 @@ SAMPLE_ROWS = 200
 
 def read_grid(rows: Iterator[Row], origin: str, options: ReadOptions, separator: str | None) -> Table:
     """A spreadsheet has no `separator`, and its rows end at their last filled cell."""
-    rows = ((line, cells) for line, cells in rows if "".join(cells).strip())
+    blank_rows: list[Row] = []
+    rows = _filled_rows(rows, blank_rows if options.keeps_rows else None)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         raise InputError("the file is empty.", "Check that it is the right one.", place=origin)
@@ -29,6 +30,7 @@ def read_grid(rows: Iterator[Row], origin: str, options: ReadOptions, separator:
         first = "the header is" if has_header else "the rows begin"
         table.notices.append(f"{origin}: {first} on line {sample[start][0]}; the lines above it are not read.")
         sample = sample[start:]
+    first_line = sample[0][0]
     if has_header:
         table.names = names = [cell.strip() for cell in sample.pop(0)[1]]
         # A trailing separator in the header alone makes no column.
@@ -45,7 +47,26 @@ def read_grid(rows: Iterator[Row], origin: str, options: ReadOptions, separator:
         for position, column in enumerate(chunks):
             column.append(pa.array([cells[position] if position < len(cells) else "" for _, cells in chunk], TEXT))
     table.columns, table.lines = [pa.chunked_array(column, TEXT) for column in chunks], np.concatenate(lines)
+    _add_blank_rows(table, [row for row in blank_rows if row[0] > first_line])
     return table
+
+
+def _filled_rows(rows: Iterator[Row], blank_rows: list[Row] | None) -> Iterator[Row]:
+    for row in rows:
+        if "".join(row[1]).strip():
+            yield row
+        elif blank_rows is not None:
+            blank_rows.append(row)
+
+
+def _add_blank_rows(table: Table, blank_rows: list[Row]) -> None:
+    """A row of empty cells is kept. So is an empty line between rows, where there is only one column."""
+    last_line, width = table.lines.max(initial=0), len(table.columns)
+    if kept := [line for line, cells in blank_rows if len(cells) == width or (width == 1 and line < last_line)]:
+        lines = np.concatenate([table.lines, kept])
+        order, blanks = np.argsort(lines), pa.array([""] * len(kept), TEXT)
+        table.columns = [pa.chunked_array([*column.chunks, blanks]).take(order) for column in table.columns]
+        table.lines = lines[order]
 
 
 def _crop_sheet(sample: list[Row], rest: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:

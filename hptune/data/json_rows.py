@@ -4,10 +4,12 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from hptune.core.errors import InputError, Problem
 from hptune.data.decoding import iter_lines
+from hptune.data.nested import Number
 from hptune.data.table import Table
 
 _NOT_SPACE = re.compile(r"\S|\Z")
@@ -25,21 +27,22 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Numbers keep their spelling, so that text which looks like one stays as it was.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_object)
+_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, object_pairs_hook=_object)
 
 
-def read_json(text: str, origin: str) -> Table:
+def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
+    from_records = partial(Table.from_records, origin=origin, keeps_originals=keeps_originals)
     if re.match(r"\s*\[\s*[{\[\]]", text):
-        return Table.from_records(_values(text, origin, in_array=True), origin, has_lines=True)
+        return from_records(_values(text, origin, in_array=True), has_lines=True)
     first = re.match(r"\s*(.*)\s*", text)
     assert first
     first_line = first[1].rstrip()
     if first.end() < len(text) and first_line != "{" and not first_line.endswith(("[", ",")):
-        return Table.from_records(_json_lines(text), origin, has_lines=True)
+        return from_records(_json_lines(text), has_lines=True)
     values = list(_values(text, origin, in_array=False))
     if len(values) == 1 and isinstance(values[0][1], dict) and (rows := _rows_inside(values[0][1], origin)) is not None:
-        return Table.from_records(enumerate(rows, 1), origin)
-    return Table.from_records(values, origin, has_lines=True)
+        return from_records(enumerate(rows, 1))
+    return from_records(values, has_lines=True)
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, Any]]:

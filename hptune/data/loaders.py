@@ -33,23 +33,23 @@ def read_hub(location: str) -> Table:
         raise InputError(cause, "Check the name and the split.", place=location) from None
 
 
-def call_loader(reference: str, folder: Path, split: str) -> Table:
+def call_loader(reference: str, folder: Path, split: str, keeps_originals: bool = False) -> Table:
     loader, origin = load_object(reference, folder), reference
     if is_in_memory(reference):
         origin = f"data.{split}"
         active_objects().keep_here(reference)
         if not callable(loader):
-            return _read_in_memory(loader, origin)
+            return read_in_memory(loader, origin)
     try:
         rows = loader(split=split) if "split" in inspect.signature(loader).parameters else loader()
-        return _from_object(rows, origin)
+        return _from_object(rows, origin, keeps_originals)
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"the loader raised {one_line(error)}.", "Fix that and run again.", place=origin) from error
 
 
-def _read_in_memory(rows: Any, origin: str) -> Table:
+def read_in_memory(rows: Any, origin: str, keeps_originals: bool = False) -> Table:
     if isinstance(rows, Iterator):
         raise InputError("an iterator can be read only once.", "Make it a list.", place=origin)
     if isinstance(rows, Mapping) and any(hasattr(split, "with_format") for split in rows.values()):
@@ -65,7 +65,7 @@ def _read_in_memory(rows: Any, origin: str) -> Table:
             rows = rows[:]
         elif hasattr(rows, "to_arrow"):
             rows = rows.to_arrow()
-        return _from_object(rows, origin)
+        return _from_object(rows, origin, keeps_originals)
     except InputError:
         raise
     except Exception as error:
@@ -73,7 +73,7 @@ def _read_in_memory(rows: Any, origin: str) -> Table:
         raise InputError(cause, f"Give {_KINDS}.", place=origin) from error
 
 
-def _from_object(rows: Any, origin: str) -> Table:
+def _from_object(rows: Any, origin: str, keeps_originals: bool = False) -> Table:
     if isinstance(rows, pa.Table):
         return Table.from_arrow(rows, origin)
     if hasattr(rows, "with_format") and not isinstance(rows, Mapping):
@@ -86,4 +86,4 @@ def _from_object(rows: Any, origin: str) -> Table:
         rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
     if not isinstance(rows, Iterable) or isinstance(rows, str):
         raise InputError(f"it gives {type(rows).__name__}, and no rows.", f"Use {_KINDS}.", place=origin)
-    return Table.from_records(enumerate(rows, 1), origin)
+    return Table.from_records(enumerate(rows, 1), origin, keeps_originals=keeps_originals)

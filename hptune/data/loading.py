@@ -66,7 +66,7 @@ def _add_beir(
         if name not in judged:
             raise InputError(f"it has no {name} judgements in qrels/.", "Add them.", place=location)
         data.splits[split], data.shapes[split] = judged[name], shape
-        data.origins[split] = f"{location} ({name} judgements)"
+        data.origins[split], data.files[split] = f"{location} ({name} judgements)", f"{location}/queries.jsonl"
     data.columns = data.columns or {"anchor": "queries.jsonl", "positive": "corpus.jsonl"}
     data.notices += notices
 
@@ -148,8 +148,9 @@ def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Sha
     else:
         shape, positions = _roles(data, table, spec, shapes)
     data.splits[split] = parse_rows(table, shape, positions, spec)
-    data.shapes[split], data.origins[split] = shape, table.origin
+    data.shapes[split], data.origins[split], data.files[split] = shape, table.origin, table.origin
     if split == "train":
+        data.layout = table.layout
         data.columns = {role: column_names(table, position) for role, position in positions.items()}
         if spec.template and (made := template_role(shapes)):
             data.columns[made] = table.name(positions[made])

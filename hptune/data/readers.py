@@ -30,7 +30,7 @@ def read_table(location: str, folder: Path, options: ReadOptions) -> Table:
     if location.startswith("hf:") and not location.startswith("hf://"):
         return read_hub(location)
     if is_reference(location):
-        return call_loader(location, folder, options.split)
+        return call_loader(location, folder, options.split, options.keeps_rows)
     path = local_path(location, folder)
     if path:
         origin = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
@@ -70,7 +70,7 @@ def _read_text(text: str, origin: str, options: ReadOptions) -> Table:
     suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", origin.lower())).suffix
     starts_as_json = suffix not in (".csv", ".tsv") and re.match(r'\s*+\[?\s*+\{\s*+"', text)
     if starts_as_json or suffix in (".json", ".jsonl", ".ndjson"):
-        return read_json(text, origin)
+        return read_json(text, origin, options.keeps_rows)
     match layout := _layout(text, suffix, options):
         case "prose":
             table = read_prose(text, origin)
@@ -80,6 +80,9 @@ def _read_text(text: str, origin: str, options: ReadOptions) -> Table:
             table = read_fasttext(text, origin, options.several_labels)
         case "labelled lines":
             table = read_labelled_lines(text, origin)
+        case "lines":
+            lines = enumerate(text.rstrip("\n").split("\n"), 1)
+            table = Table.from_records(((number, [line]) for number, line in lines), origin, has_lines=True)
         case "table":
             table = read_delimited(text, origin, options)
     table.layout = layout
@@ -102,9 +105,11 @@ def _layout(text: str, suffix: str, options: ReadOptions) -> Layout:
         return possible[0]
     if "table" in possible and is_tabular(text):
         return "table"
-    if "labelled lines" in possible and starts_with_labels(text, expected="prose" not in possible):
+    if "labelled lines" in possible and starts_with_labels(text, expected={"prose", "lines"}.isdisjoint(possible)):
         return "labelled lines"
-    return "prose" if "prose" in possible else "table"
+    if "prose" in possible:
+        return "prose"
+    return "lines" if "lines" in possible and text.strip() and not options.is_column_name(first_line) else "table"
 
 
 def _read_bytes(location: str, origin: str) -> bytes:

@@ -10,9 +10,10 @@ import numpy as np
 from hptune.core.errors import InputError, Problem, brief
 from hptune.data.cells import as_binary, as_number
 from hptune.data.label_checks import id_list_example, separator_fixes
+from hptune.data.nested import parse_written_out
 from hptune.data.roles import columns_flag, columns_key, is_index, unused_columns
 from hptune.data.shapes import Shape
-from hptune.data.table import Table, parse_written_out
+from hptune.data.table import Table
 
 MEDIA_SUFFIXES = {
     "images": "jpg jpeg png gif bmp tif tiff webp heic dcm",

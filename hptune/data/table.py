@@ -1,13 +1,9 @@
 """A file's cells, before its columns are given roles."""
 
-import ast
 import heapq
 import itertools
 import json
-import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, Problem
+from hptune.data.nested import to_json
 
 TEXT = pa.large_string()
 TEXT_LISTS = pa.list_(TEXT)
-_OBJECTS = pa.json_(TEXT)
-"""Values that are nested more deeply than a list of texts."""
+OBJECTS = pa.json_(TEXT)
+"""Cells that are kept as JSON, such as those nested more deeply than a list of texts."""
+LINE = "(line)"
+"""The column that follows each row's line in its file, until the rows have been split and sampled."""
 MAX_SHOWN = 5
 """How many examples a message lists."""
 CHUNK = 20_000
@@ -28,10 +27,8 @@ CHUNK = 20_000
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = (*_LISTS, Mapping, bytes)
 _HALF_A_CHARACTER = "the text holds half of a character, such as a cut-off emoji.", "Remove it."
-_MAX_WRITTEN_OUT_LENGTH = 1_000_000
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
-Layout = Literal["table", "prose", "conll", "fasttext", "labelled lines"]
+Layout = Literal["table", "prose", "conll", "fasttext", "labelled lines", "lines"]
 """How a text file holds its rows. Every other source is a table."""
 
 
@@ -49,6 +46,8 @@ class ReadOptions:
     has_columns: bool = False
     several_labels: bool = False
     """Whether the training split has several labels for a row."""
+    keeps_rows: bool = False
+    """Whether the rows are to be written out again, so that blank ones and the types of JSON values count."""
 
 
 @dataclass
@@ -70,6 +69,8 @@ class Table:
     layout: Layout = "table"
     parts: dict[int, list[int]] = field(default_factory=dict)
     """By position, the columns that an added column was made from."""
+    originals: list[pa.ChunkedArray] = field(default_factory=list)
+    """If asked for, the columns of records as JSON, with null where a record lacks the key."""
 
     def place(self, row: int | np.integer) -> str:
         return self._line_place(self.lines[row])
@@ -116,7 +117,7 @@ class Table:
         column = self.columns[position] if is_nested else self.text(position)
         for start in range(0, len(column), CHUNK):
             cells = column[start : start + CHUNK].to_pylist()
-            yield from (json.loads(cell or "null") for cell in cells) if column.type == _OBJECTS else cells
+            yield from (json.loads(cell or "null") for cell in cells) if column.type == OBJECTS else cells
 
     def map_rows(
         self, convert: Callable[..., Any], *positions: int, plain: bool = False, into: pa.DataType = TEXT
@@ -161,7 +162,7 @@ class Table:
 
     def holds_objects(self, position: int) -> bool:
         kind = self.columns[position].type
-        return kind == _OBJECTS or (pa.types.is_nested(kind) and not self.holds_lists(position))
+        return kind == OBJECTS or (pa.types.is_nested(kind) and not self.holds_lists(position))
 
     @classmethod
     def from_arrow(cls, table: pa.Table, origin: str) -> "Table":
@@ -176,10 +177,13 @@ class Table:
         return result
 
     @classmethod
-    def from_records(cls, records: Iterable[tuple[int, Any]], origin: str, has_lines: bool = False) -> "Table":
+    def from_records(
+        cls, records: Iterable[tuple[int, Any]], origin: str, has_lines: bool = False, keeps_originals: bool = False
+    ) -> "Table":
         """Numbered rows that are all mappings or all sequences. A Problem stands for a row that did not parse."""
         table, named = cls(origin, None, [], has_lines=has_lines), None
         columns: dict[Any, list[pa.Array]] = {}
+        originals: dict[Any, list[pa.Array]] = {}
         lines, records = [table.lines], iter(records)
         while chunk := list(itertools.islice(records, CHUNK)):
             rows = []
@@ -199,24 +203,14 @@ class Table:
                 except UnicodeEncodeError as error:
                     line = next(line for line, row in rows if error.object in _as_list(row.get(name)))
                     raise InputError(*_HALF_A_CHARACTER, place=table._line_place(line)) from None
+                if keeps_originals:
+                    written = pa.array((to_json(row[name]) if name in row else None for _, row in rows), TEXT)
+                    originals.setdefault(name, [pa.nulls(sum(map(len, lines)), TEXT)]).append(written)
             lines.append(np.array([line for line, _ in rows], np.int64))
+        table.originals = [pa.chunked_array(map(OBJECTS.wrap_array, chunks), OBJECTS) for chunks in originals.values()]
         table.names = list(map(str, columns)) if named else None
         table.columns, table.lines = list(map(_join_chunks, columns.values())), np.concatenate(lines)
         return table
-
-
-def parse_written_out(cell: str) -> Any:
-    """The list or the dict that a program wrote into one cell, as JSON, Python or numpy does. Otherwise None."""
-    cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
-        return None
-    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
-    is_numpy = cell[0] == "[" and re.fullmatch(r"[\s\d.-]*", _QUOTED.sub("", cell[1:-1])) is not None
-    python = f"[{','.join(re.findall(rf'{_QUOTED.pattern}|[-0-9.]+', cell))}]" if is_numpy else cell
-    for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return parsed if isinstance(parsed := parse(text), list | dict) else None
-    return None
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -251,13 +245,13 @@ def _object_array(values: list[Any]) -> pa.Array:
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else None
 
     written = pa.array([json.dumps(value, skipkeys=True, default=plain) for value in values], TEXT)
-    return pa.ExtensionArray.from_storage(_OBJECTS, written)
+    return pa.ExtensionArray.from_storage(OBJECTS, written)
 
 
 def _join_chunks(chunks: list[Any]) -> pa.ChunkedArray:
     """If any chunk holds lists, the plain texts of the others become lists of one."""
-    if any(chunk.type == _OBJECTS for chunk in chunks):
-        return pa.chunked_array([c if c.type == _OBJECTS else _object_array(c.to_pylist()) for c in chunks])
+    if any(chunk.type == OBJECTS for chunk in chunks):
+        return pa.chunked_array([c if c.type == OBJECTS else _object_array(c.to_pylist()) for c in chunks])
     if any(chunk.type != TEXT for chunk in chunks):
         for index, chunk in enumerate(chunks):
             if chunk.type == TEXT:

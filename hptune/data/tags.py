@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from hptune.core.errors import InputError, Problem, brief
-from hptune.data.table import Table, parse_written_out
+from hptune.data.nested import parse_written_out
+from hptune.data.table import Table
 
 OUTSIDE = "O"
 _ENTITY_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
@@ -36,6 +37,11 @@ def items(cell: Any) -> list[str]:
     return list(map(str, cell))
 
 
+def token_lists(table: Table, position: int) -> pa.Array:
+    """A sentence without tokens is blank."""
+    return table.map_rows(lambda cell: _as_json(words) if (words := items(cell or [])) else "", position)
+
+
 def tagged_sentences(table: Table, tokens: int, tags: int) -> dict[str, pa.Array]:
     """The columns `tokens` and `tags`, from the columns at these positions."""
     names, counts = table.class_names.get(tags), Counter[str]()
@@ -59,7 +65,7 @@ def tagged_sentences(table: Table, tokens: int, tags: int) -> dict[str, pa.Array
     elif counts and all(map(str.isdecimal, counts)):
         cause = "the tags are numbers without names, so entities cannot be told from them."
         table.notices.append(Problem(table.origin, cause, "Replace them with names such as B-PER, I-PER and O."))
-    return {"tokens": table.map_rows(lambda cell: _as_json(items(cell)), tokens), "tags": written}
+    return {"tokens": token_lists(table, tokens), "tags": written}
 
 
 def _as_json(texts: list[str]) -> str:

@@ -3,6 +3,8 @@
 import html
 import itertools
 import json
+import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +33,7 @@ _STYLES = {
 }
 _BEST_COLOR = "#111827"
 _MIN_TRIALS_FOR_IMPORTANCES = 8
+_FEWEST_TICKS, _MOST_TICKS = 3, 6
 
 
 def _label(value: Any) -> str:
@@ -102,14 +105,62 @@ def _axes(study: StudyRecord) -> Iterator[tuple[str, list[Any], bool]]:
         yield name, choices, all(isinstance(domain, Range) and domain.log for domain in domains)
 
 
+def _log_ticks(values: list[float]) -> dict[str, Any]:
+    """Each tick is a whole number, such as 2e-5. plotly.js would write only its first digit."""
+    low, high = min(values) / 1.1, max(values) * 1.1
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    ticks: list[float] = []
+    for digits in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
+        ticks = [tick for power in powers for digit in digits if low <= (tick := float(f"{digit}e{power}")) <= high]
+        if len(ticks) >= _FEWEST_TICKS:
+            break
+    ticks = ticks[:: math.ceil(len(ticks) / _MOST_TICKS)] if len(ticks) > 1 else sorted({min(values), max(values)})
+    texts = (f"{tick:.3g}" if 0.01 <= tick < 1000 else f"{tick:.2e}" for tick in ticks)
+    return {"tickvals": ticks, "ticktext": [re.sub(r"\.?0*e\+?(-?)0*(?=\d)", r"e\1", text) for text in texts]}
+
+
+def error_plots(analysis: Mapping[str, Any]) -> dict[str, Figure]:
+    """By the title of the section that shows each."""
+    colour, guide = _STYLES["complete"]["color"], {"color": _STYLES["pruned"]["color"], "dash": "dot", "width": 1}
+
+    def diagonal(low: float, high: float) -> Trace:
+        return {"mode": "lines", "x": [low, high], "y": [low, high], "line": guide, "hoverinfo": "skip"}
+
+    if calibration := analysis.get("calibration"):
+        x, y, counts = ([row[key] for row in calibration["bins"]] for key in ("confidence", "accuracy", "count"))
+        marker: dict[str, Any] = {
+            "color": colour,
+            "size": [6 + 16 * math.sqrt(count / max(counts)) for count in counts],
+        }
+        bins = {
+            "mode": "markers",
+            "name": "",
+            "x": x,
+            "y": y,
+            "marker": marker,
+            "text": [f"{n:,} predictions" for n in counts],
+        }
+        return {"Calibration": _figure([diagonal(0, 1), bins], "confidence", "accuracy", legend=False)}
+    if points := analysis.get("points"):
+        true, is_number = points["true"], analysis["kind"] == "numbers"
+        marker = {"color": colour, "size": 5, "opacity": 0.5}
+        traces = [{"mode": "markers", "name": "", "x": true, "y": points["predicted"], "marker": marker}]
+        if is_number:
+            traces.append(diagonal(min(true), max(true)))
+        return {"Predicted against true": _figure(traces, "true", "predicted" if is_number else "similarity", False)}
+    return {}
+
+
 def slices(study: StudyRecord, scored: Trials) -> list[Figure]:
     """The score against each parameter."""
 
     def plot(name: str, choices: list[Any], log: bool) -> Figure:
-        axis = {"type": "log" if log else "linear", "exponentformat": "e"}
+        axis: dict[str, Any] = {"type": "log" if log else "linear", "exponentformat": "e"}
         category_axis = {"type": "category", "categoryarray": list(map(_label, choices))}
         coordinate: Callable[[Any], Any] = _label if choices else float
         trials = [trial for trial in scored if name in trial["params"]]
+        if log and trials and not choices:
+            axis |= _log_ticks([trial["params"][name] for trial in trials])
         points = _scatter(trials, lambda trial: (coordinate(trial["params"][name]), trial["value"]))
         return _figure(points, name, study.metric.name, False, **(category_axis if choices else axis))
 

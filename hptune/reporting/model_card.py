@@ -75,7 +75,7 @@ def _table(header: list[str], rows: list[list[Any]]) -> str:
     return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
 
 
-def _public(value: Any, name: str = "model") -> str:
+def public_text(value: Any, name: str = "model") -> str:
     """A setting in full, but without secrets or this machine's folders."""
     if not isinstance(value := for_sharing(name, value), str):
         return json.dumps(value)
@@ -110,9 +110,9 @@ def model_card(
     metadata: dict[str, Any] = {"tags": ["hptune"]}
     origin = ""
     if facts.get("from_scratch"):
-        origin = f", trained from scratch as {_public(base)}"
+        origin = f", trained from scratch as {public_text(base)}"
     elif base:
-        origin = f", fine-tuned from {_public(base)}" if trial.trains else f": {_untuned(base, facts)}"
+        origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned(base, facts)}"
         if not model_folder(base, folder):
             metadata = {"base_model": base, **metadata}
     if as_adapter:
@@ -125,7 +125,7 @@ def model_card(
     parts = [
         f"---\n{_yaml(metadata)}---",
         f"# {_escaped(study.name)}",
-        _escaped(f"A {'LoRA adapter' if as_adapter else 'model'} for the {_public(task)} task{origin}. {which}"),
+        _escaped(f"A {'LoRA adapter' if as_adapter else 'model'} for the {public_text(task)} task{origin}. {which}"),
         *_loading_notes(trial, as_adapter),
         *map(_escaped, weights_notes(trial)),
         *_scores_section(study, trial, status["verdict"], test, is_best),
@@ -137,7 +137,9 @@ def model_card(
     splits = {key.removeprefix("data."): str(text).split(" rows with digest ") for key, text in study.identity.items()}
     if rows := [[split, *cells] for split, cells in splits.items() if len(cells) > 1]:
         parts += ["## Data", _table(["split", "rows", "digest"], rows)]
-    rows = [[key, _public(value, key), "yes" if key in trial.params else ""] for key, value in trial.settings.items()]
+    rows = [
+        [key, public_text(value, key), "yes" if key in trial.params else ""] for key, value in trial.settings.items()
+    ]
     hardware = f", on {facts['device']} in {facts['precision']}" if "device" in facts else ""
     training = _escaped(f"Trained with the seed {study.identity['search.seed']}{hardware}.")
     parts += ["## Settings", _table(["parameter", "value", "searched"], rows)]
@@ -160,7 +162,9 @@ def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
 
 def _untuned(base: str, facts: Mapping[str, Any]) -> str:
     return (
-        f"a linear probe on the frozen {_public(base)}" if facts.get("head") == "probe" else f"{_public(base)}, untuned"
+        f"a linear probe on the frozen {public_text(base)}"
+        if facts.get("head") == "probe"
+        else f"{public_text(base)}, untuned"
     )
 
 

@@ -1,19 +1,43 @@
 """A study's report: one HTML page that needs no network."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
-from hptune.reporting import figures, tables
+from hptune.reporting import error_tables, figures, overview, tables
 from hptune.storage.catalog import StudyRecord
 from hptune.tracking import formatting
 
 
-def page(study: StudyRecord, status: Mapping[str, Any], trials: Sequence[Mapping[str, Any]], arguments: str) -> str:
+@dataclass(frozen=True)
+class Findings:
+    status: Mapping[str, Any]
+    trials: Sequence[Mapping[str, Any]]
+    scores: Mapping[tuple[str, str], Mapping[str, Any]]
+    """The metrics that were stored outside the trials, by subject and split."""
+
+
+@dataclass(frozen=True)
+class ErrorSection:
+    split: str
+    analysis: Mapping[str, Any] | None
+    why_not: str | None = None
+
+
+def _with_code(sentence: str) -> Markup:
+    """What stands between backticks becomes code. All of it stays text."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+
+
+def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments: str) -> str:
     """`arguments` name the study in the commands that the page suggests."""
+    status, trials = findings.status, findings.trials
     scored = [trial for trial in trials if trial["value"] is not None]
     trained = [trial for trial in scored if trial["settings"].get("epochs") != 0]
     best = status["best"] and status["best"]["number"]
@@ -26,9 +50,15 @@ def page(study: StudyRecord, status: Mapping[str, Any], trials: Sequence[Mapping
     }
     pruned = [trial for trial in trials if trial["state"] == "pruned" and "epochs" in trial["settings"]]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["code"] = _with_code
     return environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8")).render(
         status=status,
         trials=trials,
+        about=overview.about(study, status),
+        all_metrics=overview.all_metrics(status, trials, findings.scores),
+        errors=errors,
+        error_plots=figures.error_plots(errors.analysis) if errors.analysis else {},
+        error_tables=error_tables,
         metrics=study.goals.metrics,
         names=tables.searched_names(trials),
         plots={title: section for title, section in plots.items() if section},

@@ -1,6 +1,8 @@
 """The lines and tables that the terminal and the report both show. A table's first row is its header."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hptune.core.metrics import as_list
@@ -63,6 +65,19 @@ def pareto(status: Data) -> Rows:
         values = map(formatting.score, trial["values"])
         rows.append([str(trial["number"]), *values, formatting.settings(trial["params"])])
     return rows
+
+
+def screening(summary: Data) -> Rows:
+    rows = [
+        [m["model"], formatting.score(m["score"]), "shortlisted" if m["shortlisted"] else ""] for m in summary["models"]
+    ]
+    return [["model", summary["score"], ""], *rows]
+
+
+def file_name(location: str) -> str:
+    """Without this machine's folders, or a URL's credentials."""
+    location = re.sub(r"(?<=://)[^/]*@|\?.*", "", location)
+    return Path(location).name if location.startswith(("/", "~", "..")) else location
 
 
 def confirmation(status: Data) -> Rows:

@@ -6,7 +6,15 @@ from typing import Any
 
 from hptune.core.bootstrap import FEWEST_EXAMPLES
 from hptune.core.metrics import Metric
-from hptune.search.records import RANDOM_HEAD, State, TrialRecord, comparison_subject, trial_subject, untuned_subject
+from hptune.search.records import (
+    LOOK,
+    RANDOM_HEAD,
+    State,
+    TrialRecord,
+    comparison_subject,
+    trial_subject,
+    untuned_subject,
+)
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.queries import Standing
 from hptune.study.baselines import MAJORITY, PROBE
@@ -56,7 +64,9 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
         "best": scores(best),
         **{f"against_{name}": intervals.get(name, {}).get("word") for name in ("defaults", "untuned")},
         "intervals": {"defaults": None, "untuned": None, **intervals},
-        "test_uses": len({name.split(":")[1] for name, _ in standing.scores if name.startswith("comparison:")}),
+        "test_uses": len(
+            {name.split(":")[1] for name, _ in standing.scores if name.startswith(("comparison:", f"{LOOK}:"))}
+        ),
     }
     if best is None:
         return result | {"warning": None, "prefer_untuned": False, "summary": []}
@@ -136,4 +146,7 @@ def _test_summary(result: Verdict, best: TrialRecord, has_test_split: bool) -> I
     if intervals:
         yield "Each model was trained with one seed. `hptune confirm` compares the settings over several seeds."
     if result["test_uses"] > 1:
-        yield f"The test split has been used {result['test_uses']} times, once per best trial, so it is optimistic too."
+        uses = (
+            f"The test split has been used {result['test_uses']} times, for each best trial and each look at its errors"
+        )
+        yield f"{uses}, so it is optimistic too."

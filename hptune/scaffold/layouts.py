@@ -6,9 +6,10 @@ from typing import Any
 
 from hptune.core.errors import InputError
 from hptune.data.column_lists import alpaca_source
+from hptune.data.nested import parse_written_out
 from hptune.data.roles import is_named_for, plain_name
 from hptune.data.row_checks import holds_flags, media_in, no_task_for, numbered_negatives, sample_cells
-from hptune.data.table import Table, parse_written_out
+from hptune.data.table import Table
 from hptune.data.tags import items
 from hptune.scaffold.column_kinds import METADATA, Kind
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, has_role

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from hptune.config.schema import DataSpec
 from hptune.core.errors import InputError
@@ -19,7 +19,7 @@ from hptune.scaffold.inference import Inferred, check_roles, infer
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS
 from hptune.tasks.registry import TASKS
 
-_LINE_LAYOUTS = {
+_LINE_LAYOUTS: dict[Layout, tuple[list[str], str]] = {
     "prose": (LANGUAGE_MODELS, "It reads as running text. If it is a table, add --header or --no-header."),
     "conll": (TAGGERS, "It reads as CoNLL columns, with a word on each line."),
     "fasttext": (CLASSIFIERS, "Its lines have fastText's __label__ marks."),
@@ -31,7 +31,9 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     """Adds `columns` to the keys of `data`. Returns the task, and a sentence on how it was chosen."""
     spec, task = DataSpec(**keys), CLASSIFIERS[0] if asked == RERANKER else asked
     check_roles(task, spec.columns)
-    table = read_split(spec, "train", Path.cwd(), layouts_for(TASKS[task].shapes) if task else get_args(Layout))
+    table = read_split(
+        spec, "train", Path.cwd(), layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
+    )
     if table.layout != "table" and asked != RERANKER:
         tasks, reason = _LINE_LAYOUTS[table.layout]
         return task or tasks[0], reason

@@ -23,6 +23,8 @@ class State(StrEnum):
 
 UNFINISHED = (State.RUNNING, State.PAUSED)
 TIME_LIMIT = "the time limit is reached"
+LOOK = "look"
+"""Begins the subject that records a use of the test split by `evaluate` or the report."""
 RANDOM_HEAD = "hptune:random_head"
 """Marks the stored scores of an untuned model whose head is random, which makes it no baseline."""
 

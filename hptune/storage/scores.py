@@ -1,18 +1,34 @@
 """Scores computed outside the trials: of the untuned model, and on the test split."""
 
 import io
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 import sqlalchemy as sql
+import xxhash
 
 from hptune.core.outcomes import Outcomes
+from hptune.search.records import LOOK
 from hptune.storage import tables
+from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import Claims
-from hptune.storage.database import Transaction
+from hptune.storage.database import Database, Transaction
 
 _scores = tables.scores
+
+
+def note_look_at_test(database: Database, study: StudyRecord, weights: str) -> None:
+    """Looking at the same weights again tells nothing new, so it counts once."""
+    key = {"study": study.id, "subject": f"{LOOK}:{xxhash.xxh3_64_hexdigest(os.fsencode(weights))}", "split": "test"}
+
+    def write(tx: Transaction) -> None:
+        tx.execute(sql.select(tables.studies.c.id).where(tables.studies.c.id == study.id).with_for_update())
+        if not tx.execute(_scores.select().filter_by(**key)).first():
+            tx.execute(_scores.insert().values(**key, metrics={}))
+
+    database.write(write)
 
 
 class ScoreSlot:

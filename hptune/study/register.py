@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hptune.config.sources import code_digests
+from hptune.data.model_inputs import ModelInputs
 from hptune.storage import catalog
 from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
@@ -38,6 +39,8 @@ def register(
         definition["shortlist"] = asdict(study.shortlist)
     if simple_models := baselines(study):
         definition["baselines"] = {study.secrets.hide(baseline.key): baseline.subject for baseline in simple_models}
+    if data and study.spec.data and study.task.predictor:
+        definition["inputs"] = asdict(ModelInputs.of(study.task.name, study.spec.data, data))
     # A score on running text is a mean over its tokens, of which a few rows hold many.
     if data and data.shapes["validation"].source != "text":
         definition["validation_examples"] = data.examples("validation")

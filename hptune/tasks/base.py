@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hptune.config.schema import DataSpec, StudySpec
     from hptune.config.secrets import Secrets
     from hptune.data.dataset import Dataset
+    from hptune.data.model_inputs import ModelInputs
     from hptune.tasks.truncation import ModelFiles, TokenCounter
 
 Problems = Iterator[BadParameter]
@@ -62,6 +63,9 @@ class TaskSpec:
     """Whether `hptune init --task` takes it."""
     demo: str | None = None
     """The module whose `data_files()` returns the demo's files by name. The study file `demo.yaml` is beside it."""
+    predictor: str | None = None
+    """The `module:Class` that runs a saved model for `predict`."""
+    predicts_vectors: bool = False
     can_embed: bool = True
     """Whether it can give TensorBoard embeddings."""
     splits_long_rows: bool = False
@@ -134,6 +138,10 @@ class TaskSpec:
         if found := next((recorded for recorded in directions if recorded.lower() in spellings), None):
             return Metric(found, directions[found])
         raise BadValue(f"{name} is not a metric for {data.held_out.name}.", suggestion(name, directions))
+
+    def prediction_roles(self, inputs: ModelInputs) -> list[tuple[str, ...]]:
+        """The sets of texts that `predict` can give such a model, the preferred first."""
+        return [tuple(role for role in inputs.texts if role != "target")]
 
     def has_majority_baseline(self, data: DataTraits | None, metric: Metric) -> bool:
         return bool(data and data.shape.classed and not data.shape.compared)

@@ -223,15 +223,19 @@ class LoopTask:
             self.initialize(learner, config)
         return learner
 
-    def score(self, config: RunConfig, weights: Path | None, split: str, majority: bool = False) -> Scores:
+    def score(
+        self, config: RunConfig, weights: Path | None, split: str, majority: bool = False, predicts: bool = False
+    ) -> Scores:
         learner = self._ready_to_score(config, weights, initialize=not majority)
         metric, rows = self.study.metric, len(self.data.splits["validation"])
-        learner.thorough = split == "test" and "loss" in metric.name
+        learner.thorough = predicts or (split == "test" and "loss" in metric.name)
         with learner.evaluating():
             if majority:
                 scores = Scores(learner.evaluate_majority(split))
             else:
                 scores = Scores(learner.evaluate(split) | costs(learner, self.study.goals.names, rows))
+            if predicts:
+                scores.predictions = learner.predictions(split)
         scores.outcomes = None if metric.function else learner.outcomes.get(metric.name)
         scores.has_random_head = not (weights or majority) and learner.facts.get("head") == "random"
         return scores

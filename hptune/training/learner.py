@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from hptune.core.events import Projection
 from hptune.core.outcomes import Outcomes
+from hptune.core.predictions import Predictions
 from hptune.training.hardware import Hardware
 from hptune.training.randomness import isolated
 
@@ -55,7 +56,7 @@ class Learner:
         self.outcomes: dict[str, Outcomes] = {}
         """The latest evaluation's per-example results, for the metrics that have them."""
         self.thorough = False
-        """Whether to keep outcomes even where they cost more than the metric does."""
+        """Whether to keep outcomes and predictions even where they cost more than the metric does."""
 
     def batches(self, generator: np.random.Generator) -> Sequence[np.ndarray]:
         """The rows of one epoch's batches, in order."""
@@ -71,6 +72,10 @@ class Learner:
     def evaluate(self, split: str) -> dict[str, float]:
         """Called inside `evaluating`."""
         raise NotImplementedError
+
+    def predictions(self, split: str) -> Predictions | None:
+        """For error analysis, if the task has any. Called inside `evaluating`, right after `evaluate` on this split."""
+        return None
 
     def fast_path_probe(self) -> Probe | None:
         """None if the fast path patches nothing in this model."""

@@ -56,7 +56,9 @@ class Server:
             case Score():
                 store, key = request.stored or (None, "")
                 with store.reading(key) if store else nullcontext(request.folder) as weights:
-                    metrics = self._task.score(request.config, weights, request.split, request.majority)
+                    metrics = self._task.score(
+                        request.config, weights, request.split, request.majority, request.predicts
+                    )
                 require_finite(metrics, [self._study.metric.name])
                 return metrics
             case Train():

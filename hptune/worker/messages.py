@@ -34,6 +34,8 @@ class Score:
     folder: Path | None = None
     majority: bool = False
     """Scores always predicting the most common class instead."""
+    predicts: bool = False
+    """Adds what the model predicted for each example."""
 
 
 @dataclass(frozen=True)

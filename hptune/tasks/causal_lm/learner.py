@@ -18,6 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTraine
 from hptune.config.space import Range, Settings, arguments
 from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
 from hptune.core.outcomes import Outcomes, values
+from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
 from hptune.tasks.causal_lm import generation
 from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
@@ -40,6 +41,7 @@ from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_o
 _BLOCK_LENGTH = 256
 _END_TOKEN = "<|endoftext|>"
 _CHUNK_ROWS = 2048
+_SAMPLE_ROWS, _SAMPLE_TOKENS = 32, 256
 _METRIC_ARGUMENTS = ("model", "rows", "tokenizer")
 _TEXT_METRIC_ARGUMENTS = (*_METRIC_ARGUMENTS, "predictions", "targets")
 
@@ -264,21 +266,38 @@ class CausalLMLearner(TransformerLearner):
         rows = self.data.splits[split].to_pydict()
         available = {"model": self.model, "rows": rows, "tokenizer": self.tokenizer}
         if self._generates:
-            predictions = self._postprocess(self._generate(split))
-            references = self._postprocess([messages[-1]["content"] for messages in conversations(rows)])
-            self.outcomes |= text_metrics(predictions, references)
-            available |= {"predictions": predictions, "targets": references}
+            self._generated = generated = self._answers(split, len(self.data.splits[split]))
+            self.outcomes |= text_metrics(generated.texts, generated.targets)
+            available |= {"predictions": generated.texts, "targets": generated.targets}
         return with_user_metrics(self.study, values(self.outcomes), available)
 
-    def _generate(self, split: str) -> list[str]:
-        """Each row's last answer, as the model writes it."""
+    def predictions(self, split: str) -> Generated | None:
+        """A study that scores no generated text gets a few samples."""
+        if is_running_text(self.data.shapes[split]):
+            return None
+        if self._generates:
+            return self._generated
+        config = self.model.generation_config
+        generation.turn_off_sampling(config)
+        longest = min(self.inputs(split).longest_answer + SPARE_TOKENS, _SAMPLE_TOKENS)
+        config.max_new_tokens, config.max_length = config.max_new_tokens or longest, None
+        return self._answers(split, _SAMPLE_ROWS)
+
+    def _answers(self, split: str, count: int) -> Generated:
+        targets = [turns[-1]["content"] for turns in conversations(self.data.splits[split][:count].to_pydict())]
+        return Generated(self._postprocess(self._generate(split, count)), self._postprocess(targets))
+
+    def _generate(self, split: str, count: int) -> list[str]:
+        """The last answer of each of the first rows, as the model writes it."""
         length = generation.prompt_limit(self.model, self._limit.tokens)
 
         def encode() -> Sequences:
-            prompts = [self._limit.shortened(turns[-1].prompt, length) for turns in self._turns(split)]
+            prompts = [
+                self._limit.shortened(turns[-1].prompt, length) for turns in itertools.islice(self._turns(split), count)
+            ]
             return Sequences.of([{"input_ids": prompts}], self.tokenizer.pad_token_id)
 
-        prompts = self.cached_tokens(encode, split, bool(self._chat), "prompts", length)
+        prompts = self.cached_tokens(encode, split, bool(self._chat), "prompts", length, count)
         with self.computing():
             return generation.generate_answers(self.model, self.tokenizer, prompts, self.settings)
 

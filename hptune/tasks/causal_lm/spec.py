@@ -23,6 +23,7 @@ from hptune.tasks.text_generation.parameters import (
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
+    from hptune.data.model_inputs import ModelInputs
     from hptune.tasks.truncation import ModelFiles, TokenCounter
 
 BYTES = "bytes"
@@ -139,6 +140,12 @@ class CausalLM(TaskSpec):
         digests = sorted({xxhash.xxh3_64_hexdigest(file.read_bytes()) for file in files})
         return super().extra_identity(study) | ({"the digest of the chat template": digests} if digests else {})
 
+    def prediction_roles(self, inputs: "ModelInputs") -> list[tuple[str, ...]]:
+        """A chat model answers a conversation, or a single message."""
+        if not inputs.chat_template:
+            return super().prediction_roles(inputs)
+        return [("messages",), ("source",)] if "messages" in inputs.texts else [("source",), ("messages",)]
+
     def trains_from_scratch(self, settings: Settings) -> bool:
         return from_scratch(settings)
 
@@ -159,6 +166,7 @@ class CausalLM(TaskSpec):
 CAUSAL_LM = CausalLM(
     name="causal_lm",
     implementation="hptune.tasks.causal_lm.learner:CausalLMTask",
+    predictor="hptune.tasks.causal_lm.predictor:CausalLMPredictor",
     shapes=(
         Shape("texts", ("text",)),
         Shape("prompts and completions", ("source", "target")),

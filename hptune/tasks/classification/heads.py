@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from hptune.config.space import Settings
@@ -11,6 +12,8 @@ from hptune.data.dataset import Dataset
 from hptune.tasks.classification import mean_pooling
 from hptune.tasks.classification.spec import BINARY_LOSS, yes_or_no
 from hptune.tasks.transformer_task import init_linear
+from hptune.training.fastpath.packing import is_causal
+from hptune.training.sequences import TokenBatch
 
 # transformers' `problem_type` decides how a pipeline activates the logits.
 SOFTMAX, SIGMOID, LINEAR = "single_label_classification", "multi_label_classification", "regression"
@@ -30,6 +33,19 @@ def last_linear(model: Any) -> tuple[str, nn.Linear]:
     linears = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     backbone = set(model.base_model.modules())
     return ([(name, layer) for name, layer in linears if layer not in backbone] or linears)[-1]
+
+
+def head_tokens(config: Any, tokens: TokenBatch) -> np.ndarray:
+    """A mask of the tokens that a packable model's own head reads: an encoder's first, or a decoder's last."""
+    if is_causal(config):
+        return last_tokens(config, tokens)
+    return tokens.real & (np.arange(tokens.real.shape[1]) == 0)
+
+
+def last_tokens(config: Any, tokens: TokenBatch) -> np.ndarray:
+    columns = np.arange(tokens.real.shape[1])
+    not_padding = tokens.arrays["input_ids"] != config.pad_token_id
+    return columns == (columns * not_padding).max(1, keepdims=True)
 
 
 def attach_head(model: Any, missing: set[str], data: Dataset, settings: Settings, saved_as: str | None) -> Head:

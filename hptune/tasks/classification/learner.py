@@ -14,17 +14,18 @@ from torch import Tensor, nn
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
+from hptune.core.predictions import Classified, Numbers, Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.labels import class_counts
 from hptune.tasks.auto_model.shortlist import PROBE_ROWS
 from hptune.tasks.classification import mean_pooling, metrics, probe
-from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, last_linear
+from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, head_tokens, last_linear, last_tokens
 from hptune.tasks.classification.spec import BINARY_LOSS, losses_for, yes_or_no
 from hptune.tasks.criterion import Criterion, with_derived
 from hptune.tasks.onnx_export import Graph
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
 from hptune.tasks.user_metrics import with_user_metrics
-from hptune.training.fastpath.packing import can_pack, is_causal
+from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
@@ -106,17 +107,7 @@ class ClassificationLearner(TransformerLearner):
         return Batch((tokens, on_device(targets, self.device)), weight, int(tokens.lengths.sum()))
 
     def pooled_tokens(self, tokens: TokenBatch) -> np.ndarray | None:
-        """A mask of the tokens that a packable model's head reads: an encoder's first, a decoder's last, or all."""
-        if self.head.reads_mean:
-            return tokens.real
-        if is_causal(self.model.config):
-            return self._last_tokens(tokens)
-        return tokens.real & (np.arange(tokens.real.shape[1]) == 0)
-
-    def _last_tokens(self, tokens: TokenBatch) -> np.ndarray:
-        columns = np.arange(tokens.real.shape[1])
-        not_padding = tokens.arrays["input_ids"] != self.model.config.pad_token_id
-        return columns == (columns * not_padding).max(1, keepdims=True)
+        return tokens.real if self.head.reads_mean else head_tokens(self.model.config, tokens)
 
     def _model_inputs(self, tokens: TokenBatch) -> dict[str, Tensor]:
         return (tokens.left_padded() if self.tokenizer.padding_side == "left" else tokens).tensors(self.device)
@@ -138,7 +129,7 @@ class ClassificationLearner(TransformerLearner):
             for batch in batches:
                 logits.append(self.logits(tokens := sequences.batch(rows[batch])))
                 if features[-1].ndim == 3:
-                    features[-1] = features[-1][on_device(self._last_tokens(tokens), self.device)]
+                    features[-1] = features[-1][on_device(last_tokens(self.model.config, tokens), self.device)]
         offsets = in_row_order(logits, batches).cpu()
         return in_row_order(features, batches).cpu(), offsets if self.head.is_pretrained else torch.zeros_like(offsets)
 
@@ -239,6 +230,9 @@ class ClassificationLearner(TransformerLearner):
                 positive = probabilities[:, yes], (targets == yes).astype(np.int64)
                 queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
                 self.outcomes |= metrics.ranking_metrics(logits[:, yes] - logits[:, no], targets == yes, queries)
+        self._predicted: Predictions = (
+            Classified(self.classes, probabilities) if self.classes else Numbers(probabilities)
+        )
         if not self.study.user_metrics:
             return values(self.outcomes)
 
@@ -250,6 +244,9 @@ class ClassificationLearner(TransformerLearner):
         available["probabilities"] = positive[0] if positive else probabilities
         available |= {"classes": list(self.classes), "rows": rows.to_pydict()}
         return with_user_metrics(self.study, values(self.outcomes), available, updates)
+
+    def predictions(self, split: str) -> Predictions:
+        return self._predicted
 
     def as_exported(self) -> AbstractContextManager[None]:
         return mean_pooling.folded(self.model) if self.head.reads_mean else nullcontext()

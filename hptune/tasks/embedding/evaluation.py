@@ -1,6 +1,7 @@
 """Scores a model on a split, with the metrics that the split's shape gives."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +13,16 @@ from torch import Tensor
 
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes
+from hptune.core.predictions import Numbers, Predictions, Retrieved
 from hptune.data.dataset import Dataset
 from hptune.tasks.classification.metrics import correlations, ranking_metrics
 from hptune.tasks.embedding import metrics
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.loss_table import CLASSES, SCORED
-from hptune.tasks.embedding.spec import METRICS
+from hptune.tasks.embedding.spec import METRICS, RETRIEVAL_METRIC
 from hptune.tasks.embedding.tokens import TokenizedData, Tokens, number_texts
-from hptune.training.sequences import by_length, in_row_order
+
+_DOCUMENTS_SHOWN = 3
 
 
 class EmbeddingCache:
@@ -35,17 +38,16 @@ class EmbeddingCache:
             self._embeddings[column.tokens] = self._embed(column.tokens)
         return self._embeddings[column.tokens], column.ids
 
+    def texts(self, split: str, role: str) -> pa.Array:
+        """Those that `distinct` embeds."""
+        return self._tokenized.column(self.model, split, role).tokens.texts
+
     def rows(self, split: str, role: str, indices: np.ndarray | slice = slice(None)) -> Tensor:
         vectors, ids = self.distinct(split, role)
         return vectors[torch.tensor(ids[indices])]
 
     def _embed(self, tokens: Tokens) -> Tensor:
-        model = self.model
-        batches, parts = list(by_length(tokens.lengths, model.device)), []
-        for ids in batches:
-            self._forward.prefetch([features := tokens.features(model, ids, model.device)], [(tokens, ids)])
-            parts.append(model(features)["sentence_embedding"][:, : model.truncate_dim])
-        embeddings = in_row_order(parts, batches)
+        embeddings = self._forward.embed(self.model, tokens)
         # No score is greater than NaN, so a ranking would put it in first place.
         if not embeddings.isfinite().all():
             raise TrialFailed("the embeddings became NaN or infinite")
@@ -69,12 +71,12 @@ def targets(data: Dataset, split: str) -> np.ndarray | None:
 
 def split_metrics(cache: EmbeddingCache, data: Dataset, split: str, goals: list[str]) -> dict[str, Outcomes]:
     """`goals` names the study's metrics, which may be retrieval metrics at depths of their own."""
-    model, embeddings, distinct = cache.model, partial(cache.rows, split), partial(cache.distinct, split)
+    model, embeddings = cache.model, partial(cache.rows, split)
 
     def pairwise(first: str, second: str) -> np.ndarray:
         return model.similarity_pairwise(embeddings(first), embeddings(second)).cpu().numpy()
 
-    shape, rows, labels = data.shapes[split], data.splits[split], targets(data, split)
+    shape, labels = data.shapes[split], targets(data, split)
     if labels is not None:
         if shape.name == CLASSES:
             return {"triplet_accuracy": metrics.class_triplet_accuracy(embeddings("text"), labels, model.similarity)}
@@ -84,11 +86,26 @@ def split_metrics(cache: EmbeddingCache, data: Dataset, split: str, goals: list[
     result = {}
     if "negative" in shape.texts:
         result["triplet_accuracy"] = Outcomes.mean(pairwise("anchor", "positive") > pairwise("anchor", "negative"))
+    search = _search(cache, data, split)
+    names = (*METRICS[shape.name], *goals)
+    return result | metrics.retrieval(search.queries, search.documents, search.relevant, search.similarity, names)
+
+
+class _Search(NamedTuple):
+    queries: Tensor
+    documents: Tensor
+    relevant: np.ndarray
+    """For each row of the split, the numbers of its query and its document."""
+    similarity: metrics.Similarity
+
+
+def _search(cache: EmbeddingCache, data: Dataset, split: str) -> _Search:
+    model, rows, distinct = cache.model, data.splits[split], partial(cache.distinct, split)
     if data.corpus is None or not data.searches_corpus(split):
         (queries, query), (documents, document) = distinct("anchor"), distinct("positive")
     else:
         _, (query,) = number_texts([rows["query_id"]])
-        queries = embeddings("anchor")[torch.tensor(np.unique(query, return_index=True)[1])]
+        queries = cache.rows(split, "anchor")[torch.tensor(np.unique(query, return_index=True)[1])]
         documents = cache.rows("corpus", "positive")
         document = pc.index_in(rows["document_id"], data.corpus["id"]).to_numpy()
     relevant = np.stack([query, document], axis=1)
@@ -96,4 +113,38 @@ def split_metrics(cache: EmbeddingCache, data: Dataset, split: str, goals: list[
     if model.similarity_fn_name == "cosine":
         # The library would copy the whole corpus to normalize it for every block of queries.
         queries, documents, similarity = normalize_embeddings(queries), normalize_embeddings(documents), dot_score
-    return result | metrics.retrieval(queries, documents, relevant, similarity, (*METRICS[shape.name], *goals))
+    return _Search(queries, documents, relevant, similarity)
+
+
+def split_predictions(
+    cache: EmbeddingCache, data: Dataset, split: str, metric: str, outcomes: dict[str, Outcomes]
+) -> Predictions:
+    """`outcomes` are those that `split_metrics` gave. Texts with a class search among each other."""
+    shape, rows, model = data.shapes[split], data.splits[split], cache.model
+    if shape.name == CLASSES:
+        vectors, texts, labels = cache.rows(split, "text"), rows["text"].to_pylist(), rows["label"].to_pylist()
+        nearest = metrics.top_documents(vectors, vectors, model.similarity, _DOCUMENTS_SHOWN + 1).tolist()
+        found = [[(texts[n], labels[n] == labels[row]) for n in top if n != row] for row, top in enumerate(nearest)]
+        correct, total = outcomes["triplet_accuracy"].table.T
+        # A text that is alone in its class is in no triplet.
+        scores = np.where(total > 0, correct / total.clip(1), 1)
+        return Retrieved(
+            "triplet_accuracy", np.arange(len(rows)), scores, [f[:_DOCUMENTS_SHOWN] for f in found], labels
+        )
+    if shape.target:
+        pairs = (cache.rows(split, role) for role in shape.texts)
+        return Numbers(model.similarity_pairwise(*pairs).cpu().numpy(), are_similarities=True)
+
+    search, metric = _search(cache, data, split), metric if RETRIEVAL_METRIC.fullmatch(metric) else "ndcg@10"
+    if data.corpus is not None and data.searches_corpus(split):
+        documents = data.corpus["text"]
+    else:
+        documents = cache.texts(split, "positive")
+    relevant, first_rows = (
+        set(map(tuple, search.relevant.tolist())),
+        np.unique(search.relevant[:, 0], return_index=True)[1],
+    )
+    top = metrics.top_documents(search.queries, search.documents, search.similarity, _DOCUMENTS_SHOWN).tolist()
+    found = [[(documents[n].as_py(), (query, n) in relevant) for n in numbers] for query, numbers in enumerate(top)]
+    examples = rows["positive"].take(first_rows).to_pylist()
+    return Retrieved(metric, first_rows, outcomes[metric].table[:, 0], found, examples)

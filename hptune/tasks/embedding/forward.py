@@ -4,6 +4,8 @@ It takes and returns the padded layout, so pooling and every loss work unchanged
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from torch import Tensor
 from hptune.tasks.embedding.tokens import TOKEN_FEATURES, Features, Tokens
 from hptune.training.fastpath.chunks import chunked
 from hptune.training.fastpath.packing import can_pack, without_padding
+from hptune.training.fastpath.patching import patch_forward
 from hptune.training.hardware import Hardware
-from hptune.training.sequences import TokenBatch
+from hptune.training.learner import Probe
+from hptune.training.sequences import TokenBatch, by_length, in_row_order
 
 _PREFETCHED = "hptune_token_embeddings"
 
@@ -53,6 +57,33 @@ class FastForward:
         """Runs all columns of a batch in one pass, for a caller that reads only their sentence embeddings."""
         if self.skips_padding:
             self.prefetch_batches(columns, [tokens.batch(ids) for tokens, ids in texts])
+
+    def embed(self, model: SentenceTransformer, tokens: Tokens) -> Tensor:
+        """The embeddings of all these texts, in their order."""
+        batches, parts = list(by_length(tokens.lengths, model.device)), []
+        for ids in batches:
+            self.prefetch([features := tokens.features(model, ids, model.device)], [(tokens, ids)])
+            parts.append(model(features)["sentence_embedding"][:, : model.truncate_dim])
+        return in_row_order(parts, batches)
+
+    def bypassed(self) -> AbstractContextManager[None]:
+        """Inside, the model runs the library's own forward pass."""
+        return patch_forward(self.module, partial(type(self.module).forward, self.module))
+
+    def probe(self, model: SentenceTransformer, tokens: Tokens) -> Probe | None:
+        if not self.skips_padding:
+            return None
+        batch, sample = tokens.sample(self.hardware.device)
+
+        def probe(fast_path: bool) -> list[Tensor]:
+            features = dict(sample)
+            if not fast_path:
+                with self.bypassed():
+                    return [model(features)["sentence_embedding"]]
+            self.prefetch_batches([features], [batch])
+            return [model(features)["sentence_embedding"]]
+
+        return probe
 
     @property
     def skips_padding(self) -> bool:

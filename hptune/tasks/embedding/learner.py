@@ -1,7 +1,6 @@
 """One trial's embedding model and loss, as the training loop sees them."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -18,11 +17,12 @@ from hptune.config.space import Settings
 from hptune.core.errors import InputError, TrialFailed
 from hptune.core.events import Projection
 from hptune.core.outcomes import values
+from hptune.core.predictions import Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.dataset import Dataset
 from hptune.tasks.base import Study
 from hptune.tasks.embedding import loss_table
-from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, targets
+from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, split_predictions, targets
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.spec import METRICS
 from hptune.tasks.embedding.tokens import Column, TokenizedData, number_texts
@@ -67,6 +67,7 @@ class EmbeddingLearner(Learner):
         guides = (getattr(module, "guide", None) for module in criterion.modules())
         self._guides = [guide.eval() for guide in guides if isinstance(guide, nn.Module)]
         self._scores_loss = scores_loss
+        self._last_embeddings: EmbeddingCache | None = None
 
     def batches(self, generator: np.random.Generator, split: str = "train") -> list[np.ndarray]:
         rows, roles, target = self._data.splits[split], self._data.shapes[split].texts, self._targets[split]
@@ -120,6 +121,7 @@ class EmbeddingLearner(Learner):
     def evaluate(self, split: str) -> dict[str, float]:
         cache, names = EmbeddingCache(self.model, self._tokenized, self._forward), self._study.goals.names
         self.outcomes = split_metrics(cache, self._data, split, names)
+        self._last_embeddings = cache if self.thorough else None
         result = values(self.outcomes)
         if "embedding_size" in names:
             result["embedding_size"] = self.model.get_embedding_dimension()
@@ -131,6 +133,10 @@ class EmbeddingLearner(Learner):
                 if "loss" in names:
                     raise
         return merge_user_metrics(self._study, result, partial(self._user_metric, split))
+
+    def predictions(self, split: str) -> Predictions:
+        assert self._last_embeddings
+        return split_predictions(self._last_embeddings, self._data, split, self._study.metric.name, self.outcomes)
 
     def screening_score(self) -> float:
         outcomes = split_metrics(EmbeddingCache(self.model, self._tokenized, self._forward), self._data, "train", [])
@@ -151,30 +157,15 @@ class EmbeddingLearner(Learner):
     def _first_column(self) -> Column:
         return self._tokenized.column(self.model, "validation", self._data.shapes["validation"].texts[0])
 
-    def _library_forward(self) -> AbstractContextManager[None]:
-        return patch_forward(self.model[0], partial(type(self.model[0]).forward, self.model[0]))
-
     def fast_path_probe(self) -> Probe | None:
-        if not self._forward.skips_padding:
-            return None
-        batch, sample = self._first_column().tokens.sample(self._device)
-
-        def probe(fast_path: bool) -> list[Tensor]:
-            features = dict(sample)
-            if not fast_path:
-                with self._library_forward():
-                    return [self.model(features)["sentence_embedding"]]
-            self._forward.prefetch_batches([features], [batch])
-            return [self.model(features)["sentence_embedding"]]
-
-        return probe
+        return self._forward.probe(self.model, self._first_column().tokens) if self._forward.skips_padding else None
 
     def predictor(self, row: int) -> Callable[[], object]:
         tokens, ids = self._first_column()
         features = tokens.features(self.model, ids[[row]], self._device)
 
         def predict() -> None:
-            with self._library_forward():
+            with self._forward.bypassed():
                 self.model(features)
 
         return predict

@@ -54,6 +54,12 @@ def retrieval(
     return result
 
 
+def top_documents(queries: Tensor, documents: Tensor, similarity: Similarity, count: int) -> Tensor:
+    """For each query, the numbers of the documents that rank first."""
+    blocks = queries.split(max(1, _BLOCK // len(documents)))
+    return torch.cat([similarity(block, documents).topk(min(count, len(documents))).indices for block in blocks])
+
+
 def _ranks(queries: Tensor, documents: Tensor, relevant: np.ndarray, similarity: Similarity) -> np.ndarray:
     """How many documents come before each relevant one."""
     positions = torch.arange(len(documents), device=documents.device)

@@ -17,6 +17,7 @@ from hptune.tasks.embedding.loss_table import CLASSES, LABELLED, PAIRS, SCORED, 
 from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
+    from hptune.data.model_inputs import ModelInputs
     from hptune.tasks.truncation import TokenCounter
 
 RETRIEVAL_METRIC = re.compile(r"(ndcg|mrr|recall)@([1-9]\d*)")
@@ -73,6 +74,12 @@ class Embedding(TaskSpec):
             cause = f"{name} needs validation data of the same shape as the training data."
             raise BadValue(cause, f"Use {recorded[0]}.")
         return metric
+
+    def prediction_roles(self, inputs: "ModelInputs") -> list[tuple[str, ...]]:
+        """Two texts get their similarity, and one its embedding."""
+        if "anchor" in inputs.texts:
+            return [("anchor", "positive"), ("anchor",), ("positive",), ("text", "text_pair")]
+        return [("text", "text_pair"), ("text",)]
 
     def needs_libraries(self, branch: Branch) -> bool:
         if branch.name == "loss":
@@ -174,6 +181,8 @@ def _minimum_batch_size(loss: str, shape: str) -> int:
 EMBEDDING = Embedding(
     name="embedding",
     implementation="hptune.tasks.embedding.task:EmbeddingTask",
+    predictor="hptune.tasks.embedding.predictor:EmbeddingPredictor",
+    predicts_vectors=True,
     shapes=(
         Shape(SCORED, ("text", "text_pair"), "score", compared=True),
         Shape(SCORED, ("anchor", "positive"), "score", compared=True),

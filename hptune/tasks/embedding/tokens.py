@@ -27,7 +27,7 @@ def number_texts(columns: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, list[np.
     return encoded.dictionary, np.split(encoded.indices.to_numpy(), np.cumsum([len(column) for column in columns])[:-1])
 
 
-def _prompt_name(role: str) -> str | None:
+def prompt_name_of(role: str) -> str | None:
     """Mined negatives have the roles `negative_1` and so on."""
     return _PROMPT_NAMES.get(role.rstrip("_0123456789"))
 
@@ -38,7 +38,7 @@ def _preprocess(model: SentenceTransformer, texts: list[str], prompt_name: str |
     return dict(model.preprocess(texts, prompt=model.prompts.get(prompt_name), task=prompt_name))
 
 
-def _is_plain(model: SentenceTransformer) -> bool:
+def is_plain(model: SentenceTransformer) -> bool:
     """Whether the model starts with a transformer that reads right-padded token ids and nothing else."""
     first = model[0]
     if type(first) is not Transformer or first.tokenizer is None or first.module_output_name != "token_embeddings":
@@ -52,7 +52,7 @@ class Tokens:
     """The tokens of some texts. For a model that is not plain, texts are preprocessed batch by batch instead."""
 
     def __init__(self, model: SentenceTransformer, texts: pa.Array, prompt_name: str | None, plain: bool) -> None:
-        self._texts, self._prompt_name = texts, prompt_name
+        self.texts, self._prompt_name = texts, prompt_name
         self._extras: Features = {}
         pieces: dict[str, list[np.ndarray]] = {}
         lengths = []
@@ -87,7 +87,7 @@ class Tokens:
         if self._sequences:
             features = {**self._sequences.padded(ids, device), **self._extras}
         else:
-            features = _preprocess(model, self._texts.take(ids).to_pylist(), self._prompt_name)
+            features = _preprocess(model, self.texts.take(ids).to_pylist(), self._prompt_name)
         return {name: value.to(device) if torch.is_tensor(value) else value for name, value in features.items()}
 
 
@@ -102,18 +102,18 @@ class TokenizedData:
     """A study's data as one model reads it. A column is tokenized when it is first used."""
 
     def __init__(self, data: Dataset, model: SentenceTransformer) -> None:
-        self._data, self.plain = data, _is_plain(model)
+        self._data, self.plain = data, is_plain(model)
         self._columns: dict[tuple[str, str], Column] = {}
 
     def column(self, model: SentenceTransformer, split: str, role: str) -> Column:
         """A role's column in a split. The corpus is the split `corpus`, with the role `positive`."""
         if (split, role) not in self._columns:
-            prompt_name = _prompt_name(role)
+            prompt_name = prompt_name_of(role)
             if split == "corpus":
                 assert self._data.corpus is not None
                 cells = {role: self._data.corpus["text"]}
             else:
-                roles = [other for other in self._data.shapes[split].texts if _prompt_name(other) == prompt_name]
+                roles = [other for other in self._data.shapes[split].texts if prompt_name_of(other) == prompt_name]
                 cells = {other: self._data.splits[split][other] for other in roles}
             texts, indices = number_texts(list(cells.values()))
             tokens = Tokens(model, texts, prompt_name, self.plain)

@@ -37,6 +37,7 @@ class Multitask(Classification):
 MULTITASK = Multitask(
     name="multitask",
     implementation="hptune.tasks.multitask.learner:MultitaskTask",
+    predictor=CLASSIFICATION.predictor,
     shapes=CLASSIFICATION.shapes,
     parameters={
         **{name: parameter for name, parameter in CLASSIFICATION.parameters.items() if name not in HEAD_PARAMETERS},

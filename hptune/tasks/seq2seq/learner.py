@@ -14,6 +14,7 @@ from transformers import AutoModelForSeq2SeqLM
 from hptune.config.space import Settings
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
+from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
 from hptune.tasks.loop_task import Check
 from hptune.tasks.pretrained import check_length, max_positions
@@ -141,7 +142,11 @@ class Seq2SeqLearner(TransformerLearner):
             raise TrialFailed("the model's outputs became NaN or infinite")
         generated, rows = self._generate(split), self.data.splits[split].to_pydict()
         predictions, references = self._postprocess(generated), self._postprocess(rows["target"])
+        self._generated = Generated(predictions, references)
         self.outcomes = text_metrics(predictions, references)
         self.outcomes["loss"] = Outcomes.of("ratio", losses.numpy(), lengths)
         available = {"predictions": predictions, "targets": references, "rows": rows}
         return with_user_metrics(self.study, values(self.outcomes), available)
+
+    def predictions(self, split: str) -> Generated:
+        return self._generated

@@ -45,6 +45,7 @@ class Seq2Seq(TaskSpec):
 SEQ2SEQ = Seq2Seq(
     name="seq2seq",
     implementation="hptune.tasks.seq2seq.learner:Seq2SeqTask",
+    predictor="hptune.tasks.seq2seq.predictor:Seq2SeqPredictor",
     shapes=(Shape("sources and targets", ("source", "target")),),
     parameters={
         "model": MODEL.with_default("google-t5/t5-small"),

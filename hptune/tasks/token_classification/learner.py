@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
+from hptune.core.predictions import Tagged
 from hptune.tasks.auto_model.shortlist import PROBE_ROWS
 from hptune.tasks.classification import probe
 from hptune.tasks.classification.heads import Head, last_linear
@@ -58,9 +59,7 @@ class TokenClassificationLearner(TransformerLearner):
         options: dict[str, Any] = {}
         if self._tag_set.marks_entities:
             # `first` knows only WordPiece's words. With another tokenizer, it takes `Paris,` for one word.
-            pieces = self.tokenizer.backend_tokenizer.model if self.tokenizer.is_fast else None
-            is_wordpiece = getattr(pieces, "continuing_subword_prefix", None)
-            options["aggregation_strategy"] = "first" if is_wordpiece else "simple"
+            options["aggregation_strategy"] = "first" if text.is_wordpiece(self.tokenizer) else "simple"
         if self.tokenizer.is_fast:
             options["stride"] = self.tokenizer.model_max_length // 4
         return options
@@ -190,6 +189,7 @@ class TokenClassificationLearner(TransformerLearner):
     def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
         windows = self._scored(split)
         predictions, targets = self.predicted_tags(logits, windows), windows.by_sentence(self._true_tags(split))
+        self._last_tags = predictions, targets
         self.outcomes = metrics.entity_metrics(predictions, targets) if self._tag_set.marks_entities else {}
         self.outcomes["token_accuracy"] = metrics.token_accuracy(predictions, targets)
         if not self.study.user_metrics:
@@ -202,6 +202,10 @@ class TokenClassificationLearner(TransformerLearner):
         return with_user_metrics(
             self.study, values(self.outcomes), {**available, "classes": list(self.classes)}, lambda _: [update]
         )
+
+    def predictions(self, split: str) -> Tagged:
+        predicted, true = ([self._tag_set.spans(tags) for tags in sentences] for sentences in self._last_tags)
+        return Tagged(predicted, true)
 
     def _probe_data(self, rows: np.ndarray, chosen: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         """The features, the logits and the one-hot targets of the `chosen` tokens of these training windows."""

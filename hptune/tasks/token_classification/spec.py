@@ -19,6 +19,7 @@ from hptune.tasks.token_classification.tags import TagSet
 from hptune.training.parameters import MODEL
 
 if TYPE_CHECKING:
+    from hptune.data.model_inputs import ModelInputs
     from hptune.tasks.truncation import TokenCounter
 
 _ENTITY_METRICS = ("entity_f1", "entity_precision", "entity_recall")
@@ -46,6 +47,9 @@ class TokenClassification(Classification):
             fix = suggestion("", losses_for(data.shape, ()))
             yield BadParameter("loss", f"cannot be {BINARY_LOSS} for {data.shape.name}.", fix)
 
+    def prediction_roles(self, inputs: ModelInputs) -> list[tuple[str, ...]]:
+        return [("tokens",), ("text",)]
+
     def usage(self, facts: Mapping[str, Any]) -> str | None:
         options = "".join(f", {name}={json.dumps(value)}" for name, value in facts["pipeline"].items())
         code = f'from transformers import pipeline\n\ntagger = pipeline("token-classification", FOLDER{options})'
@@ -62,6 +66,7 @@ _PARAMETERS = {name: parameter for name, parameter in CLASSIFICATION.parameters.
 TOKEN_CLASSIFICATION = TokenClassification(
     name="token_classification",
     implementation="hptune.tasks.token_classification.task:TokenClassificationTask",
+    predictor="hptune.tasks.token_classification.predictor:TokenClassificationPredictor",
     shapes=(Shape("tagged sentences", ("tokens",), "tags"),),
     parameters={
         **_PARAMETERS,

@@ -25,6 +25,10 @@ class TagSet:
         self.marks_entities = all(tag == OUTSIDE or tag.startswith(("B-", "I-")) for tag in classes)
         self.outputs = tuple(dict.fromkeys([*classes, *map(self.continuation, classes)]))
 
+    def spans(self, tags: Sequence[str]) -> list[Entity]:
+        """A sentence's entities, or else each word with its tag."""
+        return entities(tags) if self.marks_entities else [Entity(tag, n, n + 1) for n, tag in enumerate(tags)]
+
     def continuation(self, tag: str) -> str:
         """The tag of a word's tokens after the first. A second `B-` would make the pipeline start another entity."""
         return f"I-{tag[2:]}" if self.marks_entities and tag.startswith("B-") else tag

@@ -27,6 +27,10 @@ def as_written(words: Sequence[str]) -> list[str]:
     return pieces
 
 
+def is_wordpiece(tokenizer: Any) -> bool:
+    return bool(tokenizer.is_fast and getattr(tokenizer.backend_tokenizer.model, "continuing_subword_prefix", None))
+
+
 def add_prefix_space(backend: Any) -> bool:
     """Makes a byte-level tokenizer of the tokenizers library read a text's first word like any other.
 

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hptune.core.errors import is_out_of_memory, one_line
 from hptune.training.anatomy import transformers_in
@@ -20,26 +20,31 @@ _GPU_TOLERANCE = 5e-3
 def fast_path_problem(learner: Learner) -> str | None:
     """Why the fast path cannot be trusted with this model, or None. No weight or random generator is changed."""
     with learner.evaluating():
-        if (probe := learner.fast_path_probe()) is None:
-            return None
-        try:
-            return _compare(learner, probe)
-        except Unsupported as error:
-            return error.reason
-        except Exception as error:
-            # Running out of memory says nothing about the fast path.
-            if is_out_of_memory(error):
-                raise
-            return f"checking it raised {one_line(error)}"
+        return probe_problem(learner.module, learner.fast_path_probe())
 
 
-def _compare(learner: Learner, probe: Probe) -> str | None:
+def probe_problem(module: nn.Module, probe: Probe | None) -> str | None:
+    """For a module in evaluation mode, without gradients."""
+    if probe is None:
+        return None
+    try:
+        return _compare(module, probe)
+    except Unsupported as error:
+        return error.reason
+    except Exception as error:
+        # Running out of memory says nothing about the fast path.
+        if is_out_of_memory(error):
+            raise
+        return f"checking it raised {one_line(error)}"
+
+
+def _compare(module: nn.Module, probe: Probe) -> str | None:
     expected = probe(False)
     if not _all_close(probe(True), expected):
         return "its output differs from the library's"
     # The model is checked only once, and a later trial may freeze layers.
     with ExitStack() as caches:
-        for anatomy in transformers_in(learner.module):
+        for anatomy in transformers_in(module):
             caches.enter_context(frozen.temporary_cache(anatomy.backbone, max(1, len(anatomy.layers) - 1)))
         if not _all_close(probe(True), expected):
             return "its output with cached frozen layers differs from the library's"

@@ -1,0 +1,165 @@
+"""Runs a trained model on new rows."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hptune.config.schema import text_encoding
+from hptune.core.errors import HptuneError, InputError
+from hptune.core.spreadsheet_text import csv_cell
+from hptune.core.user_code import load_object
+from hptune.data import writers
+from hptune.data.model_inputs import SavedModel
+from hptune.data.new_rows import NewRows, new_rows, read_new_table, table_in_memory
+from hptune.data.table import Table
+from hptune.storage.staging import staged
+from hptune.tasks.classification.spec import PROBABILITY_PREFIX
+from hptune.tasks.registry import TASKS
+from hptune.tracking.row_progress import row_progress
+
+_BATCH_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """The column of each role that the user has named."""
+    probabilities: bool = False
+    progress: bool = True
+
+
+def load_predictor(saved: SavedModel) -> Any:
+    """This imports torch."""
+    return load_object(_task(saved).predictor, None)(saved)
+
+
+def _task(saved: SavedModel) -> Any:
+    if not (task := TASKS.get(saved.inputs.task)) or not task.predictor:
+        raise InputError(f"predict covers the built-in tasks on text, and not {saved.inputs.task}.")
+    return task
+
+
+def rows_for(saved: SavedModel, table: Table, request: Request, vectors: bool = False) -> NewRows:
+    if request.probabilities and (saved.inputs.target != "label" or _task(saved).predicts_vectors):
+        raise InputError("this model predicts no classes.", "Leave it out.", place="--probabilities")
+    choices = _task(saved).prediction_roles(saved.inputs)
+    return new_rows(
+        table, saved.inputs, [roles for roles in choices if len(roles) == 1 or not vectors], request.columns
+    )
+
+
+def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tuple[int, pa.Table]]:
+    """The predictions in batches, each with the number of its first row. There is at least one."""
+    if rows.is_guess and (why := predictor.needs_role(rows.texts.column_names[0])):
+        fix = "Say which, with --columns anchor=0 or --columns positive=0. In Python, add columns={'anchor': 0}."
+        raise InputError(f"The texts could be queries or documents, and {why}.", fix)
+    lengths = np.sum([pc.binary_length(column).to_numpy() for column in rows.texts.columns], axis=0).cumsum()
+    start, total = 0, len(rows.blank)
+    with row_progress(total, request.progress) as advance:
+        while start < total or start == 0:
+            fitting = lengths.searchsorted(lengths[start] + _BATCH_CHARACTERS, "right") - start if total else 1
+            count = min(predictor.batch_rows, int(fitting))
+            is_filled = ~rows.blank[start : start + count]
+            predicted = predictor.predict(rows.texts.slice(start, count).filter(is_filled).to_pydict())
+            kept = [
+                name
+                for name in predicted.column_names
+                if request.probabilities or not name.startswith(PROBABILITY_PREFIX)
+            ]
+            yield start, predicted.select(kept).take(pa.array(is_filled.cumsum() - 1, pa.int64(), mask=~is_filled))
+            advance(len(is_filled))
+            start += count
+
+
+def new_names(taken: list[str], names: list[str]) -> list[str]:
+    """An earlier prediction in the data stays, so the new columns then get a number."""
+    number = 1
+    while set(taken).intersection(renamed := [name if number == 1 else f"{name}_{number}" for name in names]):
+        number += 1
+    return renamed
+
+
+def predict(
+    saved: SavedModel, location: str, to: Path | None, request: Request, reading: Mapping[str, Any]
+) -> list[str]:
+    """Writes CSV to standard output, or else a whole file or none. Returns notes for the user."""
+    try:
+        text_encoding(reading.get("encoding") or "utf-8")
+    except ValueError as error:
+        raise InputError(f"--encoding {error}.") from None
+    suffix = writers.check_suffix(to, "--to", (".npy",)) if to else ".csv"
+    if to and (to.exists() or to.is_symlink()):
+        raise InputError(f"{to} exists, and hptune overwrites nothing.", "Choose another --to.")
+    if suffix == ".npy" and not _task(saved).predicts_vectors:
+        raise InputError("only embeddings are written as .npy.", "Choose another suffix.", place=f"--to {to}")
+    rows = rows_for(saved, read_new_table(location, saved.inputs, request.columns, reading), request, suffix == ".npy")
+    original = writers.with_arrow_types(rows.original) if suffix == ".parquet" else rows.original
+    predictor, notes = load_predictor(saved), list(rows.notices)
+    # The bar would be drawn among the rows.
+    batches = predictions(predictor, rows, replace(request, progress=bool(to) or not sys.stdout.isatty()))
+
+    def with_originals() -> Iterator[pa.Table]:
+        for start, predicted in batches:
+            names = new_names(original.column_names, predicted.column_names)
+            if start == 0 and names != predicted.column_names:
+                notes.append(f"The data has a column of that name already, so the prediction is in {names[0]}.")
+            columns = [*original.slice(start, len(predicted)).columns, *predicted.columns]
+            yield pa.Table.from_arrays(columns, [*original.column_names, *names])
+
+    try:
+        if to is None:
+            writers.write_csv(with_originals(), sys.stdout)
+        else:
+            with staged(to) as file:
+                if suffix == ".npy":
+                    width = int(predictor.schema(rows.texts.column_names).field(0).metadata[b"width"])
+                    writers.write_vectors((batch.column(0) for _, batch in batches), len(original), width, file)
+                else:
+                    writers.write_rows(with_originals(), file, suffix)
+    except BrokenPipeError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        cause = f"cannot write the predictions: {getattr(error, 'strerror', None) or error}."
+        raise HptuneError(cause, "Choose another --to.", place=str(to or "")) from None
+    if suffix in (".csv", ".tsv") and any(csv_cell(cell) != cell for cell in _cells_like_formulas(rows)):
+        notes.append(
+            "An apostrophe is put before cells that a spreadsheet would run as formulas. Other formats have none."
+        )
+    return [*notes, _count(rows, to)]
+
+
+def predict_in_memory(saved: SavedModel, predictor: Any, given: Any, request: Request) -> list[dict[str, Any]]:
+    if isinstance(given, os.PathLike):
+        table = read_new_table(os.fspath(given), saved.inputs, request.columns, {})
+    else:
+        table = table_in_memory(given, saved.inputs)
+    if not (len(table.lines) or table.bad_rows):
+        return []
+    rows = rows_for(saved, table, request)
+    originals = writers.python_rows(rows.original)
+    for start, predicted in predictions(predictor, rows, request):
+        predicted = predicted.rename_columns(new_names(rows.original.column_names, predicted.column_names))
+        for number, row in enumerate(predicted.to_pylist(), start):
+            originals[number] |= row
+    return originals
+
+
+def _cells_like_formulas(rows: NewRows) -> Iterator[str]:
+    for column in rows.original.columns:
+        if pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
+            yield from column.filter(pc.match_substring_regex(column, r"^\s*[-=+@]"))[:1000].to_pylist()
+
+
+def _count(rows: NewRows, to: Path | None) -> str:
+    blank, place = int(rows.blank.sum()), f" into {to}" if to else ""
+    done = f"Predicted {len(rows.blank) - blank:,} {'row' if len(rows.blank) - blank == 1 else 'rows'}{place}."
+    if not blank:
+        return done
+    return f"{done} {blank:,} more {'has' if blank == 1 else 'have'} a blank text, and so a blank prediction."

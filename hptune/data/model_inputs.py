@@ -1,0 +1,67 @@
+"""What a trained model reads and predicts. It is stored with the study and in each export, for `predict`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hptune.core.errors import InputError
+
+if TYPE_CHECKING:
+    from hptune.config.schema import DataSpec
+    from hptune.data.dataset import Dataset
+
+FILE = "hptune-inputs.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    task: str
+    shape: str
+    """The name of the training data's shape."""
+    texts: list[str]
+    """The roles of its texts."""
+    target: str | None = None
+    labels: str = "class"
+    classes: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The training file's column or columns for each role."""
+    template: str | None = None
+    header: bool | None = None
+    layout: str = "table"
+    chat_template: bool = False
+
+    @classmethod
+    def of(cls, task: str, spec: "DataSpec", data: "Dataset") -> "ModelInputs":
+        shape = data.shapes["train"]
+        about = list(shape.texts), shape.target, shape.labels, list(data.classes), data.columns
+        return cls(task, shape.name, *about, spec.template, spec.header, data.layout)
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "ModelInputs":
+        return cls(**{key.name: values[key.name] for key in fields(cls) if key.name in values})
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelInputs":
+        try:
+            values = json.loads((folder / FILE).read_bytes())
+            if values["format"] > _FORMAT:
+                raise InputError("a newer hptune wrote it.", "Upgrade hptune.", place=str(folder / FILE))
+            return cls.from_json(values)
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError("it is damaged.", "Export the model again.", place=str(folder / FILE)) from None
+
+    def write(self, folder: Path) -> None:
+        (folder / FILE).write_text(json.dumps({"format": _FORMAT, **asdict(self)}, indent=2))
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    inputs: ModelInputs
+    trust_remote_code: bool = False
+    fast_path: bool = True
+    base_folder: Path | None = None
+    """Where the base model of a LoRA adapter is now."""

@@ -1,0 +1,51 @@
+"""Lists and objects inside a cell: reading those that were written out as text, and writing them as JSON."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+_MAX_WRITTEN_OUT_LENGTH = 1_000_000
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+
+
+class Number(str):
+    """A number of a JSON file, as it was spelled there."""
+
+    __slots__ = ()
+
+
+def parse_written_out(cell: str) -> Any:
+    """The list or the dict that a program wrote into one cell, as JSON, Python or numpy does. Otherwise None."""
+    cell = cell.strip()
+    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
+        return None
+    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
+    is_numpy = cell[0] == "[" and re.fullmatch(r"[\s\d.-]*", _QUOTED.sub("", cell[1:-1])) is not None
+    python = f"[{','.join(re.findall(rf'{_QUOTED.pattern}|[-0-9.]+', cell))}]" if is_numpy else cell
+    for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return parsed if isinstance(parsed := parse(text), list | dict) else None
+    return None
+
+
+def to_json(value: Any) -> str:
+    """A Number keeps its spelling, NaN becomes null, and a value that JSON has no form for becomes its text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Number):
+        return str(value)
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{to_json(str(key))}: {to_json(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(to_json, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null"
+    # Half of a character can only be written as an escape.
+    return json.dumps(value, ensure_ascii=False, default=str).encode("utf-8", "backslashreplace").decode()

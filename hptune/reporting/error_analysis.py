@@ -1,0 +1,263 @@
+"""Where a model fails on a split: summary figures, and the examples that it gets most wrong."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hptune.core.outcomes import corpus_metric
+from hptune.core.predictions import Classified, Generated, Numbers, Predictions, Retrieved, Tagged
+
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+
+Row = dict[str, Any]
+
+_MAX_CLASSES_IN_MATRIX, _CONFUSED_PAIRS, _CALIBRATION_BINS = 12, 15, 10
+_MAX_POINTS, _MIN_MISSES, _SHARE_OF_MISSES = 2000, 20, 0.1
+_EXAMPLES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Analysis:
+    summary: Row
+    """`kind`, and figures that quote no row's text."""
+    errors: list[Row]
+    """Worst first, each with the `file` and the `line` that it comes from."""
+    others: list[Row]
+    """For retrieval the queries that gained most, and for generated text some samples of any quality."""
+
+    def as_json(self) -> Row:
+        return {**self.summary, "errors": self.errors[:_EXAMPLES_SHOWN], "others": self.others[:_EXAMPLES_SHOWN]}
+
+
+def analyse(data: "Dataset", split: str, predictions: Predictions, untuned: Predictions | None = None) -> Analysis:
+    examples = _Examples(data, split)
+    match predictions:
+        case Classified() if data.shapes[split].labels == "set":
+            return _label_sets(predictions, examples)
+        case Classified():
+            return _classes(predictions, examples)
+        case Numbers():
+            return _numbers(predictions, examples, data.score_range)
+        case Retrieved():
+            return _retrieval(predictions, untuned if isinstance(untuned, Retrieved) else None, examples)
+        case Tagged():
+            return _entities(predictions, examples)
+        case Generated():
+            return _generated(predictions, examples)
+
+
+class _Examples:
+    def __init__(self, data: "Dataset", split: str) -> None:
+        self._rows, self.shape = data.splits[split], data.shapes[split]
+        self._file, self._lines = data.files[split], data.lines[split]
+
+    def column(self, role: str) -> list[Any]:
+        return self._rows[role].to_pylist()
+
+    def cell(self, role: str, row: int) -> Any:
+        return self._rows[role][int(row)].as_py()
+
+    def place(self, row: int) -> Row:
+        return {"file": self._file, "line": int(self._lines[row])}
+
+    def with_texts(self, row: int) -> Row:
+        return self.place(row) | {role: self.cell(role, row) for role in self.shape.texts}
+
+
+def _scores_by_class(true: Counter[str], predicted: Counter[str], correct: Counter[str]) -> list[Row]:
+    """The weakest first. As in scikit-learn, a ratio without a denominator is 0."""
+    rows: list[Row] = [
+        {
+            "name": name,
+            "precision": correct[name] / max(1, predicted[name]),
+            "recall": correct[name] / max(1, true[name]),
+            "f1": 2 * correct[name] / (true[name] + predicted[name]),
+            "count": true[name],
+        }
+        for name in true + predicted
+    ]
+    return sorted(rows, key=lambda row: (row["f1"], -row["count"], row["name"]))
+
+
+def _calibration(confidence: np.ndarray, is_correct: np.ndarray) -> Row:
+    """The expected calibration error, over bins of equal width."""
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    groups = [bins == number for number in np.unique(bins)]
+    rows = [
+        {
+            "confidence": float(confidence[rows].mean()),
+            "accuracy": float(is_correct[rows].mean()),
+            "count": int(rows.sum()),
+        }
+        for rows in groups
+    ]
+    error = sum(abs(row["confidence"] - row["accuracy"]) * row["count"] for row in rows) / len(confidence)
+    return {"error": error, "confidence": float(confidence.mean()), "accuracy": float(is_correct.mean()), "bins": rows}
+
+
+def _most_confident(confidence: np.ndarray, is_wrong: np.ndarray) -> np.ndarray:
+    wrong = np.flatnonzero(is_wrong)
+    return wrong[np.argsort(-confidence[wrong], kind="stable")]
+
+
+def _classes(predictions: Classified, examples: _Examples) -> Analysis:
+    labels, confidence = examples.column("label"), predictions.probabilities.max(1)
+    predicted = [predictions.classes[index] for index in predictions.probabilities.argmax(1)]
+    pairs = Counter(zip(labels, predicted, strict=True))
+    correct = Counter({label: count for (label, guess), count in pairs.items() if label == guess})
+    is_correct = np.array([label == guess for label, guess in zip(labels, predicted, strict=True)])
+    confused = [{"label": a, "prediction": b, "count": count} for (a, b), count in pairs.most_common() if a != b]
+    names = [name for name in dict.fromkeys([*predictions.classes, *labels]) if any(name in pair for pair in pairs)]
+    summary: Row = {
+        "kind": "classes",
+        "examples": len(labels),
+        "wrong": int((~is_correct).sum()),
+        "classes": _scores_by_class(Counter(labels), Counter(predicted), correct),
+        "confused": confused[:_CONFUSED_PAIRS],
+        "confusion": None,
+        "calibration": _calibration(confidence, is_correct),
+    }
+    if len(names) <= _MAX_CLASSES_IN_MATRIX:
+        summary["confusion"] = {
+            "classes": names,
+            "matrix": [[pairs[label, guess] for guess in names] for label in names],
+        }
+    errors = [
+        examples.with_texts(row)
+        | {"label": labels[row], "prediction": predicted[row], "confidence": float(confidence[row])}
+        for row in _most_confident(confidence, ~is_correct)
+    ]
+    return Analysis(summary, errors, [])
+
+
+def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
+    """Each label of each row is one decision. A mistake's confidence is that of its surest wrong decision."""
+    classes, probabilities = predictions.classes, predictions.probabilities
+    labels = [set(json.loads(cell)) for cell in examples.column("label")]
+    predicted = [{classes[index] for index in np.flatnonzero(row > 0.5)} for row in probabilities]
+    pairs = list(zip(labels, predicted, strict=True))
+    is_right = (probabilities > 0.5) == np.array([[name in row for name in classes] for row in labels])
+    certainty = np.maximum(probabilities, 1 - probabilities)
+    # A label that the model has no output for is missed for certain.
+    confidence = np.where([row <= set(classes) for row in labels], (certainty * ~is_right).max(1), 1.0)
+    is_wrong = np.array([true != guess for true, guess in pairs])
+    swaps = Counter((missed, added) for a, b in pairs for missed in sorted(a - b) for added in sorted(b - a))
+    counts = (Counter(name for row in rows for name in row) for rows in (labels, predicted, (a & b for a, b in pairs)))
+    summary = {
+        "kind": "classes",
+        "examples": len(labels),
+        "wrong": int(is_wrong.sum()),
+        "classes": _scores_by_class(*counts),
+        "confused": [{"label": a, "prediction": b, "count": n} for (a, b), n in swaps.most_common(_CONFUSED_PAIRS)],
+        "confusion": None,
+        "calibration": _calibration(certainty.ravel(), is_right.ravel()),
+    }
+    errors = [
+        examples.with_texts(row)
+        | {"label": sorted(labels[row]), "prediction": sorted(predicted[row]), "confidence": float(confidence[row])}
+        for row in _most_confident(confidence, is_wrong)
+    ]
+    return Analysis(summary, errors, [])
+
+
+def _percentiles(values: np.ndarray) -> np.ndarray:
+    """Equal values share the middle of their range."""
+    ordered = np.sort(values)
+    return 50 * (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(values)
+
+
+def _numbers(predictions: Numbers, examples: _Examples, score_range: tuple[float, float] | None) -> Analysis:
+    target = examples.shape.target or "score"
+    true, predicted = np.array(examples.column(target), float), predictions.values.astype(float)
+    if predictions.are_similarities:
+        name, misses = "percentile_miss", _percentiles(predicted) - _percentiles(true)
+    else:
+        low, high = score_range or (0, 1)
+        predicted = low + predicted * (high - low)
+        name, misses = "miss", predicted - true
+    shown = np.unique(np.linspace(0, len(true) - 1, min(len(true), _MAX_POINTS)).astype(int))
+    summary = {
+        "kind": "similarities" if predictions.are_similarities else "numbers",
+        "examples": len(true),
+        "mean_miss": float(np.abs(misses).mean()),
+        "points": {"true": true[shown].tolist(), "predicted": predicted[shown].round(5).tolist()},
+    }
+    worst = np.argsort(-np.abs(misses), kind="stable")[: max(_MIN_MISSES, int(_SHARE_OF_MISSES * len(true)))]
+    errors = [
+        examples.with_texts(row)
+        | {target: float(true[row]), "prediction": float(predicted[row]), name: float(misses[row])}
+        for row in worst
+    ]
+    return Analysis(summary, errors, [])
+
+
+def _retrieval(tuned: Retrieved, untuned: Retrieved | None, examples: _Examples) -> Analysis:
+    """Without an untuned model, the errors are the queries with the lowest scores."""
+    changes = tuned.scores - (untuned or tuned).scores
+
+    def found(documents: Sequence[tuple[str, bool]]) -> list[str]:
+        return [f"{'[relevant] ' if is_relevant else ''}{text}" for text, is_relevant in documents]
+
+    def query(index: int) -> Row:
+        row = tuned.rows[index]
+        shown = examples.place(row) | {"query": examples.cell(examples.shape.texts[0], row)}
+        shown |= {"score": float(tuned.scores[index])} | (
+            {"untuned_score": float(untuned.scores[index])} if untuned else {}
+        )
+        shown |= {"relevant": tuned.relevant[index], "found": found(tuned.found[index])}
+        return shown | ({"untuned_found": found(untuned.found[index])} if untuned else {})
+
+    summary = {"kind": "retrieval", "metric": tuned.metric, "examples": len(changes)}
+    if untuned:
+        summary |= {"gained": int((changes > 0).sum()), "lost": int((changes < 0).sum())}
+    worst_first = np.lexsort((tuned.scores, np.minimum(changes, 0)))
+    gains = np.argsort(-changes, kind="stable")[:_EXAMPLES_SHOWN]
+    errors = [query(index) for index in worst_first if tuned.scores[index] < 1 - 1e-9]
+    return Analysis(summary, errors, [query(index) for index in gains if changes[index] > 0])
+
+
+def _entities(predictions: Tagged, examples: _Examples) -> Analysis:
+    pairs = [(set(true), set(guess)) for true, guess in zip(predictions.true, predictions.predicted, strict=True)]
+    groups = ([true for true, _ in pairs], [guess for _, guess in pairs], [true & guess for true, guess in pairs])
+    counts = (Counter(entity[0] for entities in group for entity in entities) for group in groups)
+    wrong = sorted(
+        (row for row, (a, b) in enumerate(pairs) if a != b), key=lambda row: -len(pairs[row][0] ^ pairs[row][1])
+    )
+
+    def sentence(row: int) -> Row:
+        words, (true, guess) = json.loads(examples.cell("tokens", row)), pairs[row]
+
+        def named(entities: set[tuple[str, int, int]]) -> list[str]:
+            return [f"{' '.join(words[a:b])} ({kind})" for kind, a, b in sorted(entities, key=lambda e: e[1])]
+
+        return examples.place(row) | {
+            "text": " ".join(words),
+            "missed": named(true - guess),
+            "wrong": named(guess - true),
+        }
+
+    summary = {"kind": "entities", "examples": len(pairs), "wrong": len(wrong), "classes": _scores_by_class(*counts)}
+    return Analysis(summary, list(map(sentence, wrong)), [])
+
+
+def _generated(predictions: Generated, examples: _Examples) -> Analysis:
+    def sample(row: int) -> Row:
+        text, target = predictions.texts[row], predictions.targets[row]
+        if "source" in examples.shape.texts:
+            source = examples.cell("source", row)
+        else:
+            turns = json.loads(examples.cell("messages", row))
+            last_answer = max(index for index, turn in enumerate(turns) if turn["role"] == "assistant")
+            source = turns[last_answer - 1]["content"]
+        chrf = corpus_metric("chrf").sentence_score(text, [target]).score
+        return examples.place(row) | {"source": source, "target": target, "prediction": text, "chrf": chrf}
+
+    samples = list(map(sample, range(len(predictions.texts))))
+    errors = sorted((row for row in samples if row["prediction"] != row["target"]), key=lambda row: row["chrf"])
+    spread = samples[:: max(1, len(samples) // _EXAMPLES_SHOWN)]
+    return Analysis({"kind": "generated", "examples": len(samples), "wrong": len(errors)}, errors, spread)

@@ -1,0 +1,63 @@
+"""The top of the report: what the study is about, and every metric that it recorded."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hptune.reporting.model_card import public_text
+from hptune.reporting.tables import Data, Rows, file_name
+from hptune.search.records import trial_subject
+from hptune.storage.catalog import StudyRecord
+from hptune.tasks.registry import TASKS
+from hptune.tracking import formatting
+
+
+def about(study: StudyRecord, status: Data) -> list[tuple[str, str]]:
+    task, inputs = study.identity["task"], study.definition.get("inputs") or {}
+    described = f"{task}, on {inputs['shape']}" if inputs else public_text(task)
+    if len(classes := inputs.get("classes", ())) > 1:
+        described += f" ({len(classes)} {'tags' if inputs['target'] == 'tags' else 'classes'})"
+    lines = [("Task", described)]
+    if objective := study.identity.get("objective"):
+        lines.append(("Objective", public_text(objective, "objective")))
+    if command := study.identity.get("command"):
+        lines.append(("Command", shlex.join(map(file_name, command))))
+    if status["best"] and task in TASKS and TASKS[task].has_base_model:
+        lines.append(("Base model", public_text(status["best"]["settings"]["model"])))
+    return [*lines, *_splits(study)]
+
+
+def _splits(study: StudyRecord) -> list[tuple[str, str]]:
+    written = study.definition["as_run"].get("data") or {}
+    written = written if isinstance(written, dict) else {"train": written}
+    lines = []
+    for split, title in {"train": "Training", "validation": "Validation", "test": "Test", "corpus": "Corpus"}.items():
+        if described := study.identity.get(f"data.{split}"):
+            size = f"{int(described.split()[0]):,} {'documents' if split == 'corpus' else 'rows'}"
+            source = written.get(split) or written.get("beir")
+            origin = f" of {file_name(source)}" if isinstance(source, str) else ""
+            lines.append((title, size + (", held out" if split == "validation" and not source else origin)))
+    return lines
+
+
+def all_metrics(status: Data, trials: Sequence[Data], scores: Mapping[tuple[str, str], Mapping[str, Any]]) -> Rows:
+    """Of the best trial and the defaults. It is empty if the verdict's table holds them all."""
+    if not (best := status["best"]):
+        return []
+    models = {"best": next(trial for trial in trials if trial["number"] == best["number"])}
+    for trial in trials:
+        if trial["defaults"] and trial["state"] == "complete" and trial["number"] != best["number"]:
+            models["defaults"] = trial
+    columns = {f"{name}, validation": _best_evaluation(trial) for name, trial in models.items()}
+    names = list(columns["best, validation"])
+    for name, trial in models.items():
+        if test := scores.get((trial_subject(trial["number"]), "test")):
+            columns[f"{name}, test"] = test
+    rows = [[name, *(formatting.score(column.get(name)) for column in columns.values())] for name in names]
+    return [["metric", *columns], *rows] if len(names) > 1 else []
+
+
+def _best_evaluation(trial: Data) -> Mapping[str, float]:
+    """A trial's own `metrics` are only those that the study goes by."""
+    recorded = (evaluation["metrics"] for evaluation in trial["evaluations"])
+    return next((metrics for metrics in recorded if trial["metrics"].items() <= metrics.items()), trial["metrics"])

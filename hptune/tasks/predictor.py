@@ -1,0 +1,103 @@
+"""The base classes of the predictors, which run a saved model on new texts. They need no study."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+import transformers
+from torch import Tensor, nn
+
+from hptune.core.errors import BadParameter, InputError
+from hptune.data.model_inputs import SavedModel
+from hptune.tasks import pretrained
+from hptune.tasks.lora_adapter import plain_model
+from hptune.training.fastpath.check import probe_problem
+from hptune.training.fastpath.packing import can_pack, without_padding
+from hptune.training.hardware import Hardware, reuse_freed_memory
+from hptune.training.learner import Probe
+from hptune.training.sequences import Sequences, TokenBatch
+
+Texts = Mapping[str, list[str]]
+"""A list for each role."""
+
+SAMPLE_TEXTS = ["a short text", "a text that is a little longer than the other one", "a"]
+"""For checking the fast path."""
+
+
+class Predictor:
+    batch_rows = 1024
+
+    def __init__(self, saved: SavedModel) -> None:
+        self.inputs, self.hardware = saved.inputs, Hardware.resolve("auto", "fp32", fast_path=saved.fast_path)
+        self.device, self._known_code = self.hardware.device, not saved.trust_remote_code
+        transformers.logging.disable_progress_bar()
+        try:
+            with plain_model(saved.folder, saved.base_folder) as folder:
+                module = self.load(folder, saved.trust_remote_code).to(self.device).eval().requires_grad_(False)
+        except BadParameter as problem:
+            fix = problem.fix.replace("`trust_remote_code: true`", "--trust-remote-code")
+            raise InputError(f"the model {problem.cause}", fix) from None
+        reuse_freed_memory()
+        with torch.no_grad():
+            if self.hardware.fast_path and probe_problem(module, self.fast_path_probe()):
+                self.hardware = replace(self.hardware, fast_path=False, onednn=False)
+
+    def load(self, folder: Path, trust_remote_code: bool) -> nn.Module:
+        raise NotImplementedError
+
+    def fast_path_probe(self) -> Probe | None:
+        return None
+
+    def schema(self, roles: Sequence[str]) -> pa.Schema:
+        """The columns that `compute` gives for these texts. The first is `prediction`."""
+        raise NotImplementedError
+
+    def compute(self, texts: Texts) -> list[Any]:
+        raise NotImplementedError
+
+    def needs_role(self, role: str) -> str | None:
+        """Why it matters that a lone text is rightly given this role, if it does."""
+        return None
+
+    def predict(self, texts: Texts) -> pa.Table:
+        schema = self.schema(list(texts))
+        if not any(texts.values()):
+            return schema.empty_table()
+        with torch.no_grad():
+            return pa.table(self.compute(texts), schema=schema)
+
+    def computing(self) -> AbstractContextManager[None]:
+        return self.hardware.computing(training=False, known_code=self._known_code)
+
+
+class TransformerPredictor(Predictor):
+    auto_class: Any
+
+    def load(self, folder: Path, trust_remote_code: bool) -> nn.Module:
+        with pretrained.loading(str(folder)):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            options = {"trust_remote_code": trust_remote_code, "dtype": torch.float32}
+            self.model = self.auto_class.from_pretrained(folder, **options)
+        return self.model
+
+    def sequences(self, *columns: list[str]) -> Sequences:
+        return Sequences.of([self.tokenizer(*columns, truncation=True)], self.tokenizer.pad_token_id)
+
+    def packed(self, stack: Any, tokens: TokenBatch, read: Any = None) -> AbstractContextManager[None]:
+        return without_padding(stack, tokens, read) if self.hardware.fast_path else nullcontext()
+
+    def probe_of(self, stack: Any, outputs: Callable[[TokenBatch], Tensor]) -> Probe | None:
+        tokens, fast = self.sequences(SAMPLE_TEXTS).sample(), self.hardware
+
+        def probe(fast_path: bool) -> list[Tensor]:
+            self.hardware = fast if fast_path else replace(fast, fast_path=False)
+            try:
+                return [outputs(tokens)]
+            finally:
+                self.hardware = fast
+
+        return probe if can_pack(stack) else None
