@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-BENCHMARKS = ("chaos", "cost", "promotion", "quality", "replay", "scale", "search", "speed", "time_left")
+BENCHMARKS = ("chaos", "cost", "predict", "promotion", "quality", "replay", "scale", "search", "speed", "time_left")
 
 
 @pytest.mark.slow
