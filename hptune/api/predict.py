@@ -16,11 +16,10 @@ from hptune.core.errors import HptuneError, InputError
 from hptune.core.spreadsheet_text import csv_cell
 from hptune.core.user_code import load_object
 from hptune.data import writers
-from hptune.data.model_inputs import SavedModel
+from hptune.data.model_inputs import PROBABILITY_PREFIX, SavedModel
 from hptune.data.new_rows import NewRows, new_rows, read_new_table, table_in_memory
 from hptune.data.table import Table
 from hptune.storage.staging import staged
-from hptune.tasks.classification.spec import PROBABILITY_PREFIX
 from hptune.tasks.registry import TASKS
 from hptune.tracking.row_progress import row_progress
 

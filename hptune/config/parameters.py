@@ -14,6 +14,8 @@ from hptune.core.user_code import is_reference
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
 """A parameter's name in a study's `command`."""
+PARAMS_JSON, PARAMS_FILE = "trial.params", "trial.params_file"
+"""The placeholders for all the parameters: as a JSON object, and as the path of a file that holds it."""
 
 
 class BadValue(ValueError):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
 
 FILE = "hptune-inputs.json"
+PROBABILITY_PREFIX = "probability_"
+"""With a class's name, it names a column that `predict` writes."""
 _FORMAT = 1
 
 

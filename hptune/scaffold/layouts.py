@@ -91,7 +91,10 @@ def _instructions(table: Table) -> Columns:
     """Alpaca's instruction and input, or Dolly's instruction and context."""
     names = table.names or []
     parts = alpaca_source(table) or [name for name in ("instruction", "context") if name in names]
-    return {"source": list(map(names.index, parts))} if len(parts) == 2 else {}
+    answers = [position for position, name in enumerate(names) if is_named_for("target", name)]
+    if len(parts) < 2 or len(answers) != 1:
+        return {}
+    return {"source": list(map(names.index, parts)), "target": answers[0]}
 
 
 def _documents(table: Table) -> Columns:

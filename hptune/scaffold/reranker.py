@@ -11,7 +11,9 @@ from hptune.data.table import Table
 from hptune.scaffold.column_kinds import Kind, median_length
 from hptune.scaffold.draft import Draft
 from hptune.tasks.auto_model.base_models import AUTO, candidates
-from hptune.tasks.classification.spec import RANKING_METRICS, yes_or_no
+from hptune.tasks.registry import TASKS
+
+_RANKING_METRIC = "ndcg@10"
 
 
 def find_roles(table: Table, kinds: list[Kind], given: Mapping[str, int]) -> dict[str, int]:
@@ -49,10 +51,10 @@ def base_model(data: Dataset) -> str:
 
 
 def choose_metric(data: Dataset, draft: Draft) -> None:
-    if not yes_or_no(data.classes):
+    if _RANKING_METRIC not in TASKS[draft.values["task"]].metrics(data.traits):
         draft.said.append("Note: ranking metrics need labels of 0 and 1, so this study does not use one.")
     elif all(_has_something_to_rank(data, split) for split in list(data.splits)[1:]):
-        draft.values["metric"] = RANKING_METRICS[0]
+        draft.values["metric"] = _RANKING_METRIC
     else:
         draft.values["metric"] = "average_precision"
         draft.said.append(

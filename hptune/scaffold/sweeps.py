@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hptune.config.parameters import PLACEHOLDER
+from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON, PLACEHOLDER
 from hptune.config.schema import DEFAULT_TRIALS
 from hptune.core.errors import InputError
 from hptune.scaffold.draft import Draft
 from hptune.scaffold.sweep_parameters import convert, flatten
 from hptune.scaffold.task_lookup import COMMAND_TASK
-from hptune.tasks.command.spec import PARAMS_FILE, PARAMS_JSON
 
 _CARRIED_KEYS = ("program", "command", "method", "metric", "parameters", "early_terminate", "run_cap", "name")
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
+from tests import tagged, tiny
 from tests.data.test_layouts import jsonl, parquet, text_file
 from tests.scaffold.test_init import init, read, refusal, sweep, table
 
@@ -21,6 +21,10 @@ def records(row, count=60):
 
 def csv(row, count=60):
     return tiny.write_csv("data.csv", records(row, count))
+
+
+def sharegpt(asked, said):
+    return [{"from": "human", "value": asked}, {"from": "gpt", "value": said}]
 
 
 def first_hint(message):
@@ -61,7 +65,7 @@ def first_hint(message):
             {"text": "text", "label": "label"},
         ),
         (
-            lambda: csv(lambda n, t: {"instruction": t(), "input": t() * (n % 2), "output": t()}),
+            lambda: csv(lambda n, t: {"instruction": t(), "input": t() * (n % 2), "output": "xyz"[n % 3]}),
             "causal_lm",
             {"source": ["instruction", "input"], "target": "output"},
         ),
@@ -81,6 +85,26 @@ def first_hint(message):
             lambda: text_file("".join(f"DESC:{'ab'[n % 2]} {text}\n" for n, text in enumerate(TEXTS))),
             "classification",
             {"text": "text", "label": "label"},
+        ),
+        (
+            lambda: jsonl(records(lambda n, t: {"prompt": t(), "conversations": sharegpt(t(), t())})),
+            "causal_lm",
+            {"messages": "conversations"},
+        ),
+        (
+            lambda: csv(lambda n, t: {"text": t(), "chat": json.dumps(sharegpt(t(), t()))}),
+            "causal_lm",
+            {"messages": "chat"},
+        ),
+        (
+            lambda: jsonl({"text": " ".join(row["tokens"]), **row} for row in tagged.sentences(60)),
+            "token_classification",
+            {"tokens": "tokens", "tags": "tags"},
+        ),
+        (
+            lambda: text_file("".join(f"we NN B-NP O\nR{n} NN B-NP B-LOC\n\n" for n in range(60))),
+            "token_classification",
+            {"tokens": "tokens", "tags": "tags"},
         ),
         (lambda: text_file("\n".join(TEXTS)), "causal_lm", {"text": "text"}),
         (

@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from hptune.core.errors import HptuneError
+from hptune.data.model_inputs import PROBABILITY_PREFIX
 from hptune.tasks.classification.heads import SIGMOID, SOFTMAX, head_tokens
-from hptune.tasks.classification.spec import PROBABILITY_PREFIX
 from hptune.tasks.predictor import Texts, TransformerPredictor
 from hptune.training.learner import Probe
 from hptune.training.sequences import TokenBatch, by_length, in_row_order

@@ -27,8 +27,6 @@ _YES_AND_NO = (("0", "1"), ("0.0", "1.0"), ("false", "true"), ("no", "yes"))
 CLASS_LOSS, BINARY_LOSS = "CrossEntropyLoss", "BCEWithLogitsLoss"
 _NUMBER_LOSSES = ("MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss", BINARY_LOSS)
 RANKING_METRICS = ("ndcg@10", "mrr@10")
-PROBABILITY_PREFIX = "probability_"
-"""With a class's name, it names a column that `predict` writes."""
 _HEAVY_IMBALANCE = 4
 """The most common class has half the rows or more, and this many times as many as the others have on average."""
 

@@ -16,12 +16,13 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO, Any
 
+from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON
 from hptune.config.sources import python_nodes, source_files
 from hptune.config.space import Settings
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
 from hptune.tasks.base import Study
-from hptune.tasks.command.spec import PARAMS_FILE, PARAMS_JSON, TRIAL_FIELDS, command_line, nested
+from hptune.tasks.command.spec import TRIAL_FIELDS, command_line, nested
 from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")

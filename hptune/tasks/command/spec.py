@@ -6,14 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hptune.config.parameters import PLACEHOLDER
+from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON, PLACEHOLDER
 from hptune.core.errors import Problem, suggestion
 from hptune.tasks.base import Study, TaskSpec
 from hptune.training.parameters import LOOP_PARAMETERS
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")
-PARAMS_JSON, PARAMS_FILE = "trial.params", "trial.params_file"
-"""They stand for all the parameters: as a JSON object, and as the path of a file that holds it."""
 
 
 def _text(value: Any) -> str:
