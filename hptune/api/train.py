@@ -1,29 +1,35 @@
 """Trains once, outside the search."""
 
+import functools
 import time
 import uuid
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import optuna
+
 from hptune.api.trials import stored_trial
-from hptune.core.errors import HptuneError, TrialCrashed
-from hptune.core.events import Checkpoint, Evaluated, Evaluation, overall_usage
-from hptune.core.protocols import Artifacts, RunConfig
+from hptune.core.errors import HptuneError
+from hptune.core.events import overall_usage
+from hptune.core.protocols import RunConfig
 from hptune.search.records import State, TrialRecord
-from hptune.search.scheduler import BudgetLeft, Decide, Decision, train_to_the_end
+from hptune.search.scheduler import train_to_the_end
 from hptune.storage import catalog
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
-from hptune.storage.trial_writer import Trial
+from hptune.storage.earlier_study import study_before
+from hptune.storage.unstored_trial import UnstoredObjective, UnstoredTrial
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
 from hptune.tasks.base import Study
 from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
+from hptune.tracking.throttling import throttled
 from hptune.tracking.trackers import trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
 from hptune.worker.messages import Inspect, Train, run_config
+from hptune.worker.objective_calls import ObjectiveCalls
 from hptune.worker.screening import screened
 from hptune.worker.trial import run_trial
 
@@ -50,14 +56,23 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
         study = screened(study, data, child, progress)
         config = run_config(original, study) if original else RunConfig(study.space.defaults(), study.spec.search.seed)
         config = replace(config, saves_merged=True)
-        trial = _UnstoredTrial(study, config, TrialArtifacts(store, folder))
+        artifacts = TrialArtifacts(store, folder)
         progress.activity("Checking the study")
         child.ask(Inspect())
-        training = ChildTraining(child, lambda _: Train(config, trial.artifacts, resumable=False))
-        with closing(Trackers([progress, *trackers(study, uuid.uuid4().hex[:12], store, progress, folder)])) as tracker:
+        display = throttled(progress) if study.task.suggests_params else progress
+        with closing(Trackers([display, *trackers(study, uuid.uuid4().hex[:12], store, progress, folder)])) as tracker:
+            trial, calls = UnstoredTrial(study, config, artifacts), None
+            if study.task.suggests_params:
+                open_study = functools.partial(_study_before, target, study, original)
+                trial = UnstoredObjective(study, config, artifacts, original.params if original else {}, open_study)
+                calls = ObjectiveCalls(trial, study, tracker, functools.cache(progress.notice), repeats=number)
+            training = ChildTraining(child, lambda _: Train(config, artifacts, resumable=False), calls=calls)
             run_trial(trial, training, train_to_the_end, tracker)
         if trial.stored.state == State.FAILED:
             raise HptuneError(f"{child.take_output()}The training failed: {trial.failure}")
+        if trial.stored.state == State.PRUNED:
+            cause = f"The objective pruned itself ({trial.failure or 'it raised TrialPruned'}), so there is no score."
+            raise HptuneError(cause, "Train other settings, with --trial N or under `params`.")
     evaluations = trial.evaluations()
     return {
         "name": target.name,
@@ -73,48 +88,6 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
     }
 
 
-class _UnstoredTrial(Trial):
-    """A trial that belongs to no study, and is never paused or pruned."""
-
-    def __init__(self, study: Study, config: RunConfig, artifacts: Artifacts) -> None:
-        settings = study.space.used(config.settings)
-        self.stored = TrialRecord("", 0, State.RUNNING, study.space.params(settings), study.secrets.hide(settings))
-        self.artifacts, self.seconds = artifacts, 0.0
-        self.failure: str | None = None
-        self._goals = study.goals
-        self._evaluations: list[Evaluation] = []
-
-    def set_facts(self, facts: dict[str, Any]) -> None:
-        self.stored.facts = facts
-
-    def record(self, evaluated: Evaluated, decide: Decide) -> Decision:
-        if evaluated.evaluation.is_best and self.stored.model:
-            self.artifacts.remove(self.stored.model)
-        self.stored.add(evaluated, self._goals)
-        self._evaluations.append(evaluated.evaluation)
-        decision, _ = decide(self.stored, evaluated, BudgetLeft())
-        self.stored.state, self.stored.seconds = decision.value, self.seconds
-        return decision
-
-    def finish(self, state: State, reason: str | None = None, model: str | None = None) -> None:
-        if model and self.stored.model:
-            self.artifacts.remove(self.stored.model)
-        self.stored.state, self.stored.seconds, self.failure = state, self.seconds, reason
-        self.stored.model = model or self.stored.model
-        if state is State.FAILED:
-            self.stored.set_best(self._goals, None, None, None)
-
-    def rewind(self, to_start: bool = False) -> None:
-        """It has no checkpoint to go back to."""
-
-    def release(self, checkpoint: Checkpoint | None = None) -> None:
-        """No other worker can continue it."""
-
-    def retry_after(self, crash: TrialCrashed) -> bool:
-        raise HptuneError(str(crash))
-
-    def evaluations(self) -> list[Evaluation]:
-        return self._evaluations
-
-    def is_best(self) -> bool:
-        return self.stored.state == State.COMPLETE
+def _study_before(target: Target, study: Study, original: TrialRecord | None) -> optuna.Study:
+    with target.database() as database:
+        return study_before(database, study, (original.study, original.number) if original else None)

@@ -87,7 +87,27 @@ class Stopped:
     """Set when it was suspended between two evaluations."""
 
 
-TrainingEvent = Started | Step | Evaluated | Finished | Stopped
+@dataclass(frozen=True)
+class Pruned:
+    """An Optuna objective ended its own run early."""
+
+    reason: str | None
+
+
+TrainingEvent = Started | Step | Evaluated | Finished | Pruned | Stopped
+
+
+class Call(NamedTuple):
+    """An Optuna objective's call on its trial. The child waits for the Answer."""
+
+    name: str
+    arguments: tuple[Any, ...]
+
+
+class Answer(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
+    """To be raised in the objective."""
 
 
 def overall_usage(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:

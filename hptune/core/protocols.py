@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hptune.core.errors import BadParameter
-from hptune.core.events import Checkpoint, Evaluation, Finished, Step
+from hptune.core.events import Answer, Call, Checkpoint, Evaluation, Finished, Pruned, Step
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,13 @@ class Task(Protocol):
         """Parameters that the libraries would refuse or ignore, each with the reason."""
 
     def start(self, config: RunConfig) -> Run: ...
+
+
+class ObjectiveTask(Protocol):
+    """A task whose code suggests its own parameters. It runs in one piece, with no checkpoint."""
+
+    def run(self, config: RunConfig, artifacts: Artifacts | None, ask: Callable[[Call], Answer]) -> Finished | Pruned:
+        """`ask` reaches the supervisor. The run's files are stored in `artifacts`, unless that is None."""
 
 
 class ModelTask(Task, Protocol):

@@ -31,11 +31,18 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
         return sentences
     # Only complete trials count, since a parameter may matter only late in training.
     complete = [trial for trial in ranked if trial.state == State.COMPLETE]
-    no_effect = dict.fromkeys(_without_effect(space, complete) if len(study.goals.metrics) == 1 else ())
+    # Where an objective's branches suggest different names, the outline does not say what depends on what.
+    branches_are_known = not study.suggests_params or all(len(t.params) == len(space.branches) for t in complete)
+    no_effect = dict.fromkeys(
+        _without_effect(space, complete) if len(study.goals.metrics) == 1 and branches_are_known else ()
+    )
     sentences += _ranges_to_widen(space, study, ranked, no_effect)
     for name in no_effect:
         finding = f"{name} made no difference in {len(complete)} complete trials."
         sentences.append(f"{finding} A new study could leave it fixed.")
+    if study.suggests_params:
+        # Its reports need not be its score, nor its steps epochs.
+        return sentences
     leaders = [trial for trial in ranked[:3] if trial.state == State.COMPLETE]
     curves = queries.values(tx, study, [trial.number for trial in leaders])
     if len(leaders) > 1 and all(_still_improving(study, curves[trial.number]) for trial in leaders):
@@ -66,8 +73,13 @@ def _ranges_to_widen(
             # A fifth of all winners are near an end by chance, so the scores must also improve toward that end.
             spearman = np.corrcoef(_ranks(distances), np.arange(len(values)))[0, 1] if np.ptp(distances) else 0.0
             has_trend = spearman * math.sqrt(len(values) - 1) > _Z_ONE_SIDED_5_PERCENT
-            if end in outline["wider"] and 0 <= distances[0] <= _EDGE_WIDTH and has_trend:
-                finding = f"The best {branch.name}, {formatting.value(values[0])}, is at the {end} end of its range."
+            if not (0 <= distances[0] <= _EDGE_WIDTH and has_trend):
+                continue
+            finding = f"The best {branch.name}, {formatting.value(values[0])}, is at the {end} end of its range."
+            if study.suggests_params:
+                if getattr(branch.domain, end) not in (0, 1):
+                    yield f"{finding} You could widen it in the objective, and run more trials."
+            elif end in outline["wider"]:
                 yield f"{finding} To widen the range: --set {shlex.quote(outline['wider'][end])}{budget}"
 
 

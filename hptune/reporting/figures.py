@@ -79,8 +79,11 @@ def best_over_time(study: StudyRecord, scored: Trials) -> Iterator[Figure]:
 def learning_curves(study: StudyRecord, trials: Trials, best: int | None) -> Iterator[Figure]:
     """The trials of a state share one trace, which keeps a thousand of them quick to draw."""
 
+    # An objective reports what it likes, at steps that need not be epochs.
+    x_name, y_name = ("step", "reported value") if study.suggests_params else ("epoch", study.metric.name)
+
     def curve(trial: Trial) -> list[tuple[float, float]]:
-        return [(evaluation["epoch"], evaluation["metrics"][study.metric.name]) for evaluation in trial["evaluations"]]
+        return [(evaluation[x_name], evaluation["metrics"][study.metric.name]) for evaluation in trial["evaluations"]]
 
     def lines(name: str, group: Trials, color: str, width: float) -> Trace:
         # A point with no coordinates breaks the line between two trials.
@@ -93,7 +96,7 @@ def learning_curves(study: StudyRecord, trials: Trials, best: int | None) -> Ite
         traces = [lines(state, group, _STYLES[state]["color"], 1) for state, group in _by_state(trials).items()]
         if winner := [trial for trial in trials if trial["number"] == best]:
             traces.append(lines(f"best (trial {best})", winner, _BEST_COLOR, 3))
-        yield _figure(traces + _scatter(trials, lambda trial: curve(trial)[-1]), "epoch", study.metric.name)
+        yield _figure(traces + _scatter(trials, lambda trial: curve(trial)[-1]), x_name, y_name)
 
 
 def _axes(study: StudyRecord) -> Iterator[tuple[str, list[Any], bool]]:

@@ -121,7 +121,8 @@ def model_card(
     if not trial.feasible:
         rank = "outside the constraints, and so not the best,"
     search = f"{status['spent']['trials']} trials of an hptune search"
-    which = f"It is trial {trial.number}, {rank} of the {search}, at evaluation {trial.best_step}."
+    when = "" if trial.best_step is None else f", at evaluation {trial.best_step}"
+    which = f"It is trial {trial.number}, {rank} of the {search}{when}."
     parts = [
         f"---\n{_yaml(metadata)}---",
         f"# {_escaped(study.name)}",

@@ -49,6 +49,7 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
         "Pareto front": figures.pareto_fronts(study, scored, status.get("pareto", [])),
     }
     pruned = [trial for trial in trials if trial["state"] == "pruned" and "epochs" in trial["settings"]]
+    saved = 0 if study.suggests_params else sum(max(0, t["settings"]["epochs"] - t["epochs"]) for t in pruned)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["code"] = _with_code
     return environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8")).render(
@@ -62,7 +63,8 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
         metrics=study.goals.metrics,
         names=tables.searched_names(trials),
         plots={title: section for title, section in plots.items() if section},
-        saved=sum(max(0, trial["settings"]["epochs"] - trial["epochs"]) for trial in pruned),
+        saved=saved,
+        pruned_score="last value that it reported" if study.suggests_params else "best score that it reached",
         arguments=arguments,
         formatting=formatting,
         tables=tables,

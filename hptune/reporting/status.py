@@ -7,6 +7,7 @@ from hptune.reporting.advice import advice
 from hptune.reporting.confirmation import confirmation
 from hptune.reporting.verdict import verdict
 from hptune.search.records import TrialRecord
+from hptune.search.suggestions import CONSTRAINTS, USER_ATTRS
 from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
@@ -72,7 +73,12 @@ def _trial_summary(trial: TrialRecord, study: StudyRecord, store: ArtifactStore)
         "settings": trial.settings,
         "model": trial.model and _location(store, trial.model),
         "kept_files": trial.model and trial.facts.get("kept_files", "best"),
+        **(_set_by_objective(trial) if study.suggests_params else {}),
     }
+
+
+def _set_by_objective(trial: TrialRecord) -> dict[str, Any]:
+    return {"user_attrs": trial.memo.get(USER_ATTRS, {}), "constraints": trial.memo.get(CONSTRAINTS, {})}
 
 
 def _location(store: ArtifactStore, key: str) -> str:

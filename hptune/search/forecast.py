@@ -46,6 +46,11 @@ class Forecast:
         trials = list(self._history.trials.values())
         slowdown = self._overhead.slowdown(trials, now)
         to_timeout = max(0.0, (budget["timeout"] or math.inf) - now)
+        if self._study.task.suggests_params:
+            seconds = self._seconds_of_whole_trials(budget["trials"] or math.inf, retries, plan) / workers
+            if seconds < math.inf:
+                return min(seconds, to_timeout)
+            return None if budget["trials"] else to_timeout
         timed = [trial for trial in trials if trial.epochs and trial.seconds][-_RECENT_TRIALS:]
         if not timed or not (self._history.first_complete or "epochs" in timed[-1].settings):
             return None if budget["trials"] or budget["total_epochs"] else to_timeout
@@ -59,6 +64,14 @@ class Forecast:
         # Near the end some workers are idle, on average for half of the longest job.
         seconds = max(min(longest, total), (total + (workers - 1) * longest / 2) / workers)
         return min(seconds * slowdown, to_timeout)
+
+    def _seconds_of_whole_trials(self, budget: float, retries: list[int], plan: dict[str, Any] | None) -> float:
+        """For an objective whose length no setting tells. Infinite until a trial has finished."""
+        history = self._history
+        if not (recent := [trial.seconds for trial in history.finished[-_RECENT_TRIALS:] if trial.seconds]):
+            return math.inf
+        new = len(history.missing_reruns(plan)) if plan else max(0, budget - history.budgeted_trials) + len(retries)
+        return fmean(recent) * (new + len(history.unfinished) / 2)
 
     @cached_property
     def _space_size(self) -> float:

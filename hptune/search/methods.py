@@ -74,7 +74,8 @@ def make_pruner(method: Method, space: Space | None) -> Any:
 
 
 def make_promoter(study: Study, history: History) -> Promoter | None:
-    if study.spec.search.pruner.name != "promote":
+    """None also for an objective that suggests its own parameters, which is never paused."""
+    if study.spec.search.pruner.name != "promote" or study.task.suggests_params:
         return None
     defaults = {"disk": _AUTO_MODEL_DISK} if study.shortlist else {}
     rules = PromotionRules(**{**defaults, **study.spec.search.pruner.arguments})

@@ -169,8 +169,7 @@ class Promoter:
         if not (length := self._max_steps) or not trial.trains:
             return ()
         steps = self._steps(trial, length)
-        base_rungs = sorted({max(1, int(length * share)) for share in _RUNGS} - {length})
-        shares = [_delayed_by_warmup(step / length, _warmup_ratio(trial)) for step in base_rungs]
+        shares = [_delayed_by_warmup(step / length, _warmup_ratio(trial)) for step in rung_steps(length)]
         rungs = [max(1, round(steps * share, 6)) for share in shares]
         # In a run of few evaluations, waiting for the next one would cost most of what a pause saves.
         return tuple(int(rung) if steps < 1 / _RUNGS[0] and rung % 1 < 1 / 3 else rung for rung in rungs)
@@ -202,6 +201,11 @@ class Promoter:
             # The rungs have moved since it paused, as they do when the range of `epochs` is edited.
             scores = (best,)
         return Candidate(trial, scores, best, epochs_left, paused)
+
+
+def rung_steps(length: int) -> list[int]:
+    """The rungs of a run of this many evaluations, before any delay for a warm-up."""
+    return sorted({max(1, int(length * share)) for share in _RUNGS} - {length})
 
 
 def _warmup_ratio(trial: TrialRecord) -> float:

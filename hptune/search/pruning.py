@@ -17,7 +17,8 @@ from hptune.tasks.base import Study
 class Pruner:
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._pruner = make_pruner(study.spec.search.pruner, study.space)
+        # The steps of an objective that suggests its own parameters need not be epochs.
+        self._pruner = make_pruner(study.spec.search.pruner, None if study.task.suggests_params else study.space)
         self._sampler = RandomSampler()
         self._finished: dict[int, FrozenTrial] = {}
         self.active = study.spec.search.pruner.name not in ("none", "promote")
@@ -26,22 +27,28 @@ class Pruner:
         self, history: History, number: int, step: int, metrics: Mapping[str, float]
     ) -> tuple[bool, dict[str, Any]]:
         """Whether to prune a trial after this new evaluation, and the pruner's notes to store with the trial."""
-        goals, index = history.goals, list(history.trials).index(number)
+        goals = history.goals
         curve = {**history.curves[number], step: metrics[goals.metrics[0].name]}
-        memo = history.trials[number].memo
-        current = frozen_trial(index, TrialState.RUNNING, intermediate_values=curve, system_attrs=memo)
-        trials = [self._to_optuna(history, *numbered) for numbered in enumerate(history.trials.values())]
-        trials[index] = current
-        with quiet_optuna():
-            view = StudyView(trials, current, {})
-            study = view.as_study(self._study.spec.name, Goals(goals.metrics[:1]), self._sampler, self._pruner)
-            prune = self._pruner.prune(study, current)
+        prune, memo = self.should_prune_curve(history, number, curve, history.trials[number].memo)
         # Optuna's pruners see only the main metric. A trial may be behind in it and still be on the Pareto front.
         if prune and len(goals.names) > 1:
             point = goals.point(metrics)
             rivals = (points[step] for other, points in history.points.items() if other != number and step in points)
             prune = any(rival.covers(point) for rival in rivals)
-        return prune, current.system_attrs
+        return prune, memo
+
+    def should_prune_curve(
+        self, history: History, number: int, curve: Mapping[int, float], memo: Mapping[str, Any]
+    ) -> tuple[bool, dict[str, Any]]:
+        """The same for a trial with this curve of the main metric, whatever the history holds of it."""
+        index = list(history.trials).index(number)
+        current = frozen_trial(index, TrialState.RUNNING, intermediate_values=curve, system_attrs=memo)
+        trials = [self._to_optuna(history, *numbered) for numbered in enumerate(history.trials.values())]
+        trials[index] = current
+        with quiet_optuna():
+            view = StudyView(trials, current, {})
+            study = view.as_study(self._study.spec.name, Goals(history.goals.metrics[:1]), self._sampler, self._pruner)
+            return self._pruner.prune(study, current), current.system_attrs
 
     def _to_optuna(self, history: History, index: int, trial: TrialRecord) -> FrozenTrial:
         if index in self._finished:

@@ -1,9 +1,7 @@
 """Chooses a new trial's settings, never the same ones twice."""
 
-import bisect
-import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +15,7 @@ from hptune.config.space import Branch, Settings, canonical_json
 from hptune.search.base_models import FIRST_TRY, STARTING_POINT, BaseModelOrder
 from hptune.search.history import History
 from hptune.search.methods import STARTUP_TRIALS, extra_arguments, make_sampler, quiet_optuna
+from hptune.search.past import Past
 from hptune.search.priors import Spacing, near_default
 from hptune.search.records import State, TrialRecord
 from hptune.search.view import OPTUNA_STATES, Encodings, StudyView, frozen_trial
@@ -26,9 +25,9 @@ _TPE_CANDIDATES = (24, 4, 1)
 """TPE's `n_ei_candidates` in each of the sampler's draws for one trial. Random draws follow them."""
 _SAMPLER_DRAWS, _RANDOM_DRAWS, _EXPLORING_DRAWS = len(_TPE_CANDIDATES), 20, 5
 _MAX_SPACED_TRIALS = 200
-_MAX_TPE_TRIALS, _BEST_TRIALS, _LATEST_TRIALS = 400, 50, 50
 _FAILED_TRIAL_VIOLATION = 1e3
 _FIRST_TRIED = "hptune:first_tried"
+TRY_FIRST = "try_first"
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,21 @@ class NoTimeForARun(Exception):
     pass
 
 
+def untried_listed(
+    study: Study, memo: dict[str, Any], warm: Mapping[str, list[Settings]]
+) -> Iterator[tuple[str, Settings]]:
+    """The settings in `try_first`, and then the best of the earlier studies, which take turns, each with its origin.
+
+    Each is noted in the study's memo as it is yielded.
+    """
+    queue = [(-1, TRY_FIRST, listed) for listed in study.spec.search.try_first]
+    queue += [(rank, f"from {name}", listed) for name, best in warm.items() for rank, listed in enumerate(best)]
+    for _, origin, listed in sorted(queue, key=lambda entry: entry[0]):
+        if canonical_json(listed) not in memo.get(_FIRST_TRIED, ()):
+            memo[_FIRST_TRIED] = [*memo.get(_FIRST_TRIED, ()), canonical_json(listed)]
+            yield origin, listed
+
+
 class Sampler:
     """Tries the defaults, then the user's and earlier studies' settings, and then asks Optuna's sampler."""
 
@@ -51,13 +65,10 @@ class Sampler:
         self._method = study.spec.search.sampler
         self._seed = self._method.arguments.get("seed", study.spec.search.seed)
         self._promotes = study.spec.search.pruner.name == "promote"
-        self.encodings = Encodings(study.space)
+        self._encodings = Encodings(study.space)
         self._spacing = Spacing(study.space)
         self._base_models = BaseModelOrder(study) if study.shortlist else None
-        self._past: list[FrozenTrial] = []
-        """Every trial as Optuna's sampler sees it, numbered by its index in this list."""
-        self._unfinished_indices: list[int] = []
-        self._best_finished: list[tuple[tuple[float, ...], int]] = []
+        self._past = Past(study.goals, self._to_optuna)
 
     def propose(
         self,
@@ -87,18 +98,16 @@ class Sampler:
         points = self._space.grid(generator.random)
         return next((Proposal(point) for point in points if self._is_new(point, history)), None)
 
+    def repeat(self, params: Settings) -> Proposal:
+        return Proposal(self._space.settings(params))
+
     def _next_listed(
         self, history: History, memo: dict[str, Any], warm: Mapping[str, list[Settings]], generator: np.random.Generator
     ) -> Proposal | None:
-        """The next settings in `try_first`, or else the next best of the earlier studies, which take turns."""
-        queue = [(-1, "try_first", listed) for listed in self._study.spec.search.try_first]
-        queue += [(rank, f"from {name}", listed) for name, best in warm.items() for rank, listed in enumerate(best)]
-        for _, origin, listed in sorted(queue, key=lambda entry: entry[0]):
-            if canonical_json(listed) not in memo.get(_FIRST_TRIED, ()):
-                memo[_FIRST_TRIED] = [*memo.get(_FIRST_TRIED, ()), canonical_json(listed)]
-                settings = self._space.completed(listed, lambda branch: near_default(branch, generator))
-                if self._is_new(settings, history):
-                    return Proposal(settings, origin=origin)
+        for origin, listed in untried_listed(self._study, memo, warm):
+            settings = self._space.completed(listed, lambda branch: near_default(branch, generator))
+            if self._is_new(settings, history):
+                return Proposal(settings, origin=origin)
         return None
 
     def _sample(
@@ -118,10 +127,14 @@ class Sampler:
 
         trials = [trial for trial in history.trials.values() if trial.trains or not first_try]
         extras = extra_arguments(self._method)
-        self._update_past(trials, history)
+        self._past.update(trials, history)
         explores = generator.random() < self._spacing.exploration_probability(len(trials))
         uses_prior = generator.random() < self._prior_probability(len(trials), extras.get("prior", 0))
-        past = self._past_for_tpe(generator) if self._method.name == "tpe" else self._past_with_failures_as_worst()
+        past = (
+            self._past.for_tpe(self._method, generator)
+            if self._method.name == "tpe"
+            else self._past.with_pruned_as_worst()
+        )
         min_distance = extras.get("spacing", 0) if len(trials) < _MAX_SPACED_TRIALS else 0
         enough_draws = _SAMPLER_DRAWS + _EXPLORING_DRAWS if explores else _SAMPLER_DRAWS
         too_close: list[tuple[float, Proposal]] = []
@@ -171,34 +184,20 @@ class Sampler:
     def _draw(
         self, sampler: BaseSampler, past: list[FrozenTrial], study_memo: dict[str, Any], model: str | None
     ) -> Proposal:
-        current = frozen_trial(len(self._past), TrialState.RUNNING)
+        current = frozen_trial(len(self._past.trials), TrialState.RUNNING)
         view = StudyView([*past, current], current, study_memo)
         trial = optuna.Trial(view.as_study(self._study.spec.name, self._goals, sampler, NopPruner()), current.number)
 
         def suggest(branch: Branch) -> Any:
-            return model if model and branch.name == "model" else self.encodings[branch.key].suggest(trial)
+            return model if model and branch.name == "model" else self._encodings[branch.key].suggest(trial)
 
         return Proposal(self._space.assign(suggest), current.system_attrs)
-
-    def _update_past(self, trials: list[TrialRecord], history: History) -> None:
-        changed = [*self._unfinished_indices, *range(len(self._past), len(trials))]
-        self._unfinished_indices = [index for index in changed if not trials[index].finished]
-        for index in changed:
-            trial = trials[index]
-            frozen = self._to_optuna(index, trial, history.curves[trial.number])
-            self._past[index : index + 1] = [frozen]
-            if trial.finished and frozen.values:
-                # TPE's order: by the constraints, then complete trials, then pruned ones by how far they came.
-                point = self._goals.point(trial.metrics)
-                steps = len(frozen.intermediate_values) if frozen.state is TrialState.PRUNED else math.inf
-                bisect.insort(self._best_finished, ((point.violation, -steps, point.losses[0]), index))
-        del self._best_finished[_BEST_TRIALS:]
 
     def _to_optuna(self, index: int, trial: TrialRecord, curve: dict[int, float]) -> FrozenTrial:
         if not all(trial.settings[branch.name] in branch.domain for branch in self._space.active(trial.settings)):
             # The bounds have been edited and exclude this trial. Samplers ignore failed trials.
             return frozen_trial(index, TrialState.FAIL)
-        fields = self.encodings.to_optuna(trial.settings) | {"system_attrs": trial.memo}
+        fields = self._encodings.to_optuna(trial.settings) | {"system_attrs": trial.memo}
         if trial.state == State.FAILED or (trial.finished and trial.value is None):
             # TPE ranks a trial that was pruned before any report below all others, and so learns to avoid it.
             violations = dict.fromkeys(self._goals.bounds, _FAILED_TRIAL_VIOLATION)
@@ -211,31 +210,3 @@ class Sampler:
         values = [trial.metrics[metric.name] for metric in self._goals.metrics]
         excesses = self._goals.excesses(trial.metrics)
         return frozen_trial(index, state, excesses, values=values, intermediate_values=curve, **fields)
-
-    def _past_for_tpe(self, generator: np.random.Generator) -> list[FrozenTrial]:
-        """TPE's cost grows with every trial that it sees, so in a long study it sees a fixed number of them.
-
-        It models the 25 best trials against all others, and a fresh random sample stands in for those others.
-        """
-        count = len(self._past)
-        limit = max(_MAX_TPE_TRIALS, 2 * int(self._method.arguments.get("n_startup_trials", 0)))
-        # With several metrics, the trials that TPE counts as good are a share of all, and have no fixed number.
-        if count <= limit or len(self._goals.metrics) > 1:
-            return self._past
-        kept = {*self._unfinished_indices, *range(count - _LATEST_TRIALS, count)}
-        kept.update(index for _, index in self._best_finished)
-        others = np.delete(np.arange(count), list(kept))
-        kept.update(generator.choice(others, max(0, limit - len(kept)), replace=False).tolist())
-        return [self._past[index] for index in sorted(kept)]
-
-    def _past_with_failures_as_worst(self) -> list[FrozenTrial]:
-        """The other samplers learn only from complete trials, so a failed one is shown with the worst values."""
-        past = list(self._past)
-        if not (scores := [trial.values for trial in past if trial.values]):
-            return past
-        worst = [max((row[i] for row in scores), key=metric.rank) for i, metric in enumerate(self._goals.metrics)]
-        for index, trial in enumerate(past):
-            if trial.state is TrialState.PRUNED:
-                past[index] = copy.copy(trial)
-                past[index].state, past[index].values = TrialState.COMPLETE, worst
-        return past

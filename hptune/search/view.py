@@ -43,6 +43,11 @@ class Encoding:
     def to_optuna(self, value: Any) -> Any:
         return self._labels[canonical_json(value)] if self._labels else value
 
+    def from_optuna(self, value: Any) -> Any:
+        if isinstance(domain := self._domain, Choices):
+            return next(option for option in domain if self.to_optuna(option) == value)
+        return domain.snap(value)
+
     def suggest(self, trial: optuna.Trial) -> Any:
         key, domain = self._key, self._domain
         if isinstance(domain, Choices):

@@ -16,6 +16,7 @@ from hptune.storage import optuna_compat, presence, tables
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.database import Database, Transaction
 from hptune.tasks.auto_model.shortlist import Shortlist
+from hptune.tasks.registry import TASKS
 
 ID_ATTRIBUTE = "hptune:id"
 """The system attribute that ties an Optuna study to hptune's rows. Unlike Optuna's id, its value is never reused."""
@@ -63,6 +64,11 @@ class StudyRecord:
     @property
     def metric(self) -> Metric:
         return self.goals.metrics[0]
+
+    @property
+    def suggests_params(self) -> bool:
+        """Whether its objective suggests its own parameters."""
+        return self.identity["task"] in TASKS and TASKS[self.identity["task"]].suggests_params
 
     @property
     def shortlist(self) -> Shortlist | None:
@@ -258,9 +264,12 @@ def retry_failed(database: Database, study: StudyRecord) -> int:
 
     def write(tx: Transaction) -> int:
         tx.execute(sql.select(_studies.c.id).where(_studies.c.id == study.id).with_for_update())
-        query = sql.select(_trials.c.number, _trials.c.state, _trials.c.params).where(_trials.c.study == study.id)
-        latest = {canonical_json(row.params): row for row in tx.execute(query.order_by(_trials.c.number))}
-        numbers = sorted(row.number for row in latest.values() if row.state == State.FAILED)
+        query = sql.select(_trials.c["number", "state", "params", "retry_of"]).where(_trials.c.study == study.id)
+        rows = tx.execute(query.order_by(_trials.c.number)).all()
+        latest = {canonical_json(row.params): row for row in rows}
+        # The retry of an objective that failed halfway has gone on to suggest more parameters.
+        retried = {row.retry_of for row in rows}
+        numbers = sorted({row.number for row in latest.values() if row.state == State.FAILED} - retried)
         update_row(tx, study, retries=numbers)
         return len(numbers)
 

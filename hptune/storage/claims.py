@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -9,12 +10,13 @@ import sqlalchemy as sql
 from optuna.trial import TrialState
 
 from hptune.core.errors import HptuneError
+from hptune.search.dynamic_sampling import DynamicSampler
 from hptune.search.forecast import Forecast
 from hptune.search.promotion import Standings
 from hptune.search.records import TIME_LIMIT, State, TrialRecord
 from hptune.search.sampling import NoTimeForARun, Proposal, Sampler
 from hptune.search.scheduler import BudgetLeft, Scheduler
-from hptune.search.view import frozen_trial
+from hptune.search.view import Encodings, frozen_trial
 from hptune.storage import catalog, optuna_compat, presence, tables
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
@@ -51,7 +53,8 @@ class Claims:
         self.history = StoredHistory(record.id, study.goals)
         self.outputs = record.outputs
         self.scheduler = Scheduler(study, self.history)
-        self._sampler = Sampler(study)
+        self.sampler = DynamicSampler(study) if study.task.suggests_params else Sampler(study)
+        self._encodings = Encodings(study.space)
         self._promoter = self.scheduler.promoter
         # The forecast reads in the middle of a trial, when `history` must stay as it was at the claim.
         self._forecast_history = StoredHistory(record.id, study.goals)
@@ -145,13 +148,13 @@ class Claims:
         if row.retries:
             failed = self.history.trials[row.retries[0]]
             catalog.update_row(tx, self.record, retries=row.retries[1:])
-            retry = Proposal(self.study.space.settings(failed.params), defaults=failed.defaults)
+            retry = replace(self.sampler.repeat(failed.params), defaults=failed.defaults)
             return self._insert(tx, retry, retry_of=failed.number)
         if self.budget_left(row).trials <= 0:
             return NoTrial.TRIALS
         memo = dict(row.sampler_memo)
         try:
-            proposal = self._sampler.propose(self.history, memo, row.warm_start, self.budget_left(row).seconds)
+            proposal = self.sampler.propose(self.history, memo, row.warm_start, self.budget_left(row).seconds)
         except NoTimeForARun:
             return NoTrial.TIME
         if proposal is None:
@@ -170,19 +173,20 @@ class Claims:
             return NoTrial.TRIALS
         planned, seed = missing[0]
         facts = {"precision": planned["precision"]} if planned["precision"] else {}
-        proposal = Proposal(self.study.space.settings(planned["params"]))
+        proposal = self.sampler.repeat(planned["params"])
         return self._insert(tx, proposal, retry_of=planned["number"], seed=seed, facts=facts)
 
     def _insert(self, tx: Transaction, proposal: Proposal, **columns: Any) -> TrialRecord:
         attributes = {"defaults": True} if proposal.defaults else {}
-        encoded = self._sampler.encodings.to_optuna(proposal.settings)
+        encoded = self._encodings.to_optuna(proposal.settings)
         template = frozen_trial(0, TrialState.RUNNING, user_attrs=attributes, **encoded)
         number = tx.optuna.get_trial_number_from_id(tx.optuna.create_new_trial(self.record.optuna_id, template))
         space = self.study.space
         params, settings = space.params(proposal.settings), self.study.secrets.hide(space.used(proposal.settings))
         trial = TrialRecord(self.record.id, number, State.RUNNING, params, settings, owner=self.worker.id, **columns)
         trial.defaults, trial.origin = proposal.defaults, proposal.origin
-        trial.memo = optuna_compat.without_tpe_draw(proposal.memo)
+        # Until an objective has asked for its values, TPE's note of its draw keeps other workers away from them.
+        trial.memo = proposal.memo if self.study.task.suggests_params else optuna_compat.without_tpe_draw(proposal.memo)
         trial.reserved_epochs = proposal.settings.get("epochs", 1)
         tx.execute(_trials.insert(), vars(trial))
         return trial

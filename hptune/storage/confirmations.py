@@ -57,7 +57,9 @@ def results(tx: Transaction, record: StudyRecord) -> tuple[dict[str, Any], dict[
     if row is None:
         return None
     runs = tx.execute(_trials.select().where(_trials.c.study == row.id, _trials.c.state.not_in(UNFINISHED)))
-    done = {(run.retry_of, run.seed): run.value if run.feasible else None for run in runs}
+    done = {
+        (run.retry_of, run.seed): run.value if run.feasible and run.state == State.COMPLETE else None for run in runs
+    }
     numbers, seeds = [trial["number"] for trial in row.plan["trials"]], row.plan["seeds"]
     missing = sum((number, seed) not in done for number in numbers for seed in seeds)
     return row.plan, {number: [done.get((number, seed)) for seed in seeds] for number in numbers}, missing

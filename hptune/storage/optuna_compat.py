@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sql
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import RDBStorage
+from optuna.storages._rdb.models import TrialIntermediateValueModel, TrialModel
 from sqlalchemy.orm import Session
 
 from hptune.core.metrics import Goals
@@ -74,6 +76,21 @@ def study_has_attribute(study_id: int, key: str, value: str) -> sql.Exists:
 def delete_intermediate_values(connection: sql.Connection, trial_id: int, after_step: int) -> None:
     columns = _intermediate_values.c
     connection.execute(_intermediate_values.delete().where(columns.trial_id == trial_id, columns.step > after_step))
+
+
+def insert_intermediate_values(connection: sql.Connection, trial_id: int, values: Mapping[int, float]) -> None:
+    """Stores new steps in one statement. Optuna's own method takes three for each."""
+    if (
+        connection.execute(sql.select(TrialModel.state).where(TrialModel.trial_id == trial_id))
+        .scalar_one()
+        .is_finished()
+    ):
+        raise UpdateFinishedTrialError
+    rows = []
+    for step, value in values.items():
+        stored, kind = TrialIntermediateValueModel.intermediate_value_to_stored_repr(value)
+        rows.append({"trial_id": trial_id, "step": step, "intermediate_value": stored, "intermediate_value_type": kind})
+    connection.execute(sql.insert(TrialIntermediateValueModel), rows)
 
 
 def set_constraints(storage: RDBStorage, trial_id: int, excesses: Mapping[str, float]) -> None:

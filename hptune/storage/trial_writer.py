@@ -13,6 +13,7 @@ from hptune.core.metrics import pareto_front
 from hptune.core.protocols import Artifacts
 from hptune.search.records import TIME_LIMIT, State, TrialRecord
 from hptune.search.scheduler import Decide, Decision
+from hptune.search.suggestions import USER_ATTRS
 from hptune.search.view import OPTUNA_STATES
 from hptune.storage import optuna_compat, queries, tables
 from hptune.storage.claims import Claims
@@ -59,7 +60,7 @@ class Trial(Protocol):
 
 
 @dataclass
-class _Change:
+class Change:
     """One transaction's effects, which count only once it commits."""
 
     tx: Transaction
@@ -80,8 +81,8 @@ class TrialWriter(Trial):
         self._optuna_id: int | None = None
         self.stored, self.artifacts, self.seconds = trial, artifacts, trial.seconds
 
-    def _write(self, work: Callable[[_Change], None], lock_study: bool = False) -> None:
-        def write(tx: Transaction) -> _Change:
+    def _write(self, work: Callable[[Change], None], lock_study: bool = False) -> None:
+        def write(tx: Transaction) -> Change:
             study_row = self._claims.row(tx, lock_study)
             before = TrialRecord(**tx.execute(_trials.select().where(*self._where).with_for_update()).one()._mapping)
             if before.generation != self.stored.generation:
@@ -89,7 +90,7 @@ class TrialWriter(Trial):
             if self._optuna_id is None:
                 self._optuna_id = self._claims.optuna_id(tx, before.number)
             trial = replace(before, seconds=self.seconds)
-            change = _Change(tx, trial, self._optuna_id, study_row)
+            change = Change(tx, trial, self._optuna_id, study_row)
             # It is not running if this same write was committed before, and only the answer was lost.
             if before.state == State.RUNNING:
                 if self.stored.facts and self.stored.facts != before.facts:
@@ -124,7 +125,7 @@ class TrialWriter(Trial):
         step = 0 if to_start else self.stored.checkpoint_step
         self.seconds = 0.0 if to_start else self.stored.checkpoint_seconds
 
-        def work(change: _Change) -> None:
+        def work(change: Change) -> None:
             trial, tx, columns = change.trial, change.tx, _evaluations.c
             of_trial = (columns.study == trial.study, columns.trial == trial.number)
             tx.execute(_evaluations.delete().where(*of_trial, columns.step > step))
@@ -147,7 +148,7 @@ class TrialWriter(Trial):
         evaluation, claims = evaluated.evaluation, self._claims
         new_keys = _artifact_keys(evaluated.checkpoint, evaluated.model)
 
-        def work(change: _Change) -> None:
+        def work(change: Change) -> None:
             trial, tx = change.trial, change.tx
             if evaluation.epoch <= trial.epochs and trial.trains:
                 return
@@ -174,7 +175,7 @@ class TrialWriter(Trial):
         self._write(work, lock_study=evaluation.last or evaluation.epoch > self.stored.reserved_epochs)
         return Decision(self.stored.state)
 
-    def _insert(self, change: _Change, evaluation: Evaluation) -> None:
+    def _insert(self, change: Change, evaluation: Evaluation) -> None:
         value = evaluation.metrics[self._goals.metrics[0].name]
         row = {"study": change.trial.study, "trial": change.trial.number, "step": evaluation.number, "value": value}
         row |= {"epoch": evaluation.epoch, "metrics": evaluation.metrics, "usage": evaluation.usage}
@@ -183,14 +184,14 @@ class TrialWriter(Trial):
         change.tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
 
     def finish(self, state: State, reason: str | None = None, model: str | None = None) -> None:
-        def work(change: _Change) -> None:
+        def work(change: Change) -> None:
             change.trial.model = model or change.trial.model
             self._close(change, state, reason)
 
         self._write(work, lock_study=True)
 
     def release(self, checkpoint: Checkpoint | None = None) -> None:
-        def work(change: _Change) -> None:
+        def work(change: Change) -> None:
             if checkpoint:
                 change.trial.checkpoint, change.trial.checkpoint_seconds = checkpoint, change.trial.seconds
             self._pause(change)
@@ -205,7 +206,7 @@ class TrialWriter(Trial):
             self.finish(decision.value, TIME_LIMIT)
 
     def retry_after(self, crash: TrialCrashed) -> bool:
-        def work(change: _Change) -> None:
+        def work(change: Change) -> None:
             change.trial.crashes += 1
             self._pause(change)
 
@@ -221,23 +222,22 @@ class TrialWriter(Trial):
     def is_best(self) -> bool:
         return self.stored.state == State.COMPLETE and self._claims.history.beats_best(self.stored)
 
-    def _pause(self, change: _Change) -> None:
+    def _pause(self, change: Change) -> None:
         change.trial.state, change.trial.owner = State.PAUSED, None
         change.tx.optuna.set_trial_state_values(change.optuna_id, OPTUNA_STATES[State.PAUSED])
 
-    def _close(self, change: _Change, state: State, reason: str | None) -> None:
+    def _close(self, change: Change, state: State, reason: str | None) -> None:
         trial, storage, row = change.trial, change.tx.optuna, change.study_row
         trial.state, trial.owner, trial.checkpoint = state, None, None
         trial.ended = row.active_seconds + min(max(0.0, row.since_renewal), self._claims.study.spec.search.lease)
         if state is State.FAILED:
             trial.set_best(self._goals, None, None, None)
         elif state is State.COMPLETE and not trial.feasible:
-            excesses = self._goals.excesses(trial.metrics)
-            broken = [f"{name} is {trial.metrics[name]:.4g}" for name, excess in excesses.items() if excess > 0]
-            reason = f"outside search.constraints: {', '.join(broken)}"
+            reason = self._why_infeasible(trial)
         if reason:
             trial.reason = reason.encode(errors="replace").decode().replace("\0", "")[:_MAX_REASON_LENGTH]
-            storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
+            if "reason" not in trial.memo.get(USER_ATTRS, ()):
+                storage.set_trial_user_attr(change.optuna_id, "reason", trial.reason)
         if state is not State.COMPLETE:
             trial.model = None
         values = None
@@ -248,13 +248,22 @@ class TrialWriter(Trial):
         if trial.model:
             self._drop_surplus_models(change)
 
-    def _drop_surplus_models(self, change: _Change) -> None:
+    def _why_infeasible(self, trial: TrialRecord) -> str:
+        excesses = self._goals.excesses(trial.metrics)
+        broken = [f"{name} is {trial.metrics[name]:.4g}" for name, excess in excesses.items() if excess > 0]
+        return f"outside search.constraints: {', '.join(broken)}"
+
+    def _drop_surplus_models(self, change: Change) -> None:
         """Keeps the best `keep_models`, the defaults' and those on the Pareto front."""
         trial = change.trial
         has_model = (_trials.c.study == trial.study, _trials.c.state == State.COMPLETE, _trials.c.model.is_not(None))
-        columns = sql.select(_trials.c.number, _trials.c.metrics, _trials.c.model, _trials.c.defaults)
+        columns = sql.select(_trials.c["number", "metrics", "model", "defaults", "feasible"])
         complete: list[Any] = [*change.tx.execute(columns.where(*has_model)), trial]
         points = {row.number: self._goals.point(row.metrics) for row in complete}
+        for row in complete:
+            if not (row.feasible or points[row.number].violation):
+                # It breaks a constraint that its objective set.
+                points[row.number] = points[row.number]._replace(violation=1.0)
         complete.sort(key=lambda row: (points[row.number], row.number))
         on_front = pareto_front(points)
         for row in complete[self._claims.study.spec.search.keep_models :]:

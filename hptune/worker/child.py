@@ -12,7 +12,7 @@ import traceback
 import warnings
 from contextlib import closing, nullcontext, suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 from hptune.core import descendants
 from hptune.core.errors import (
@@ -24,8 +24,8 @@ from hptune.core.errors import (
     one_line,
     raise_problems,
 )
-from hptune.core.events import Evaluated, Finished, Stopped
-from hptune.core.protocols import ModelTask
+from hptune.core.events import Answer, Call, Evaluated, Finished, Pruned, Started, Stopped
+from hptune.core.protocols import ModelTask, ObjectiveTask
 from hptune.core.user_code import load_object
 from hptune.worker.messages import Convert, Failed, Inspect, Open, SaveUntuned, Score, Screen, Train
 from hptune.worker.trainer import Trainer, require_finite
@@ -62,7 +62,16 @@ class Server:
                 require_finite(metrics, [self._study.metric.name])
                 return metrics
             case Train():
-                return self._train(request)
+                return self._run_objective(request) if self._study.task.suggests_params else self._train(request)
+
+    def _run_objective(self, request: Train) -> Finished | Pruned:
+        def ask(call: Call) -> Answer:
+            self._connection.send(call)
+            return self._connection.recv()
+
+        self._connection.send(Started({}, restart_reason=None, suspendable=False, notices=[]))
+        artifacts = request.artifacts if request.keeps_model else None
+        return cast(ObjectiveTask, self._task).run(request.config, artifacts, ask)
 
     def _train(self, request: Train) -> Finished | Stopped:
         with closing(self._trainer.train(request)) as events:

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
-from hptune.core.events import Evaluated, Started, Step
+from hptune.core.events import Call, Evaluated, Started, Step
 from hptune.core.isolation import python_calling
 from hptune.tasks.base import Study, StudyData
 from hptune.worker.child import SCRATCH, SUSPEND
@@ -105,7 +105,7 @@ class Child:
         with suppress(EOFError, OSError):
             if connection.poll(POLL_SECONDS):
                 message = connection.recv()
-                self.busy = isinstance(message, Started | Step | Evaluated)
+                self.busy = isinstance(message, Started | Step | Evaluated | Call)
                 return self._handle_failure(message) if isinstance(message, Failed) else message
             if process.poll() is None:
                 return None

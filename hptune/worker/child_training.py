@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hptune.core.errors import TrialCrashed, TrialFailed
-from hptune.core.events import Evaluated, Started, Stopped, TrainingEvent
+from hptune.core.events import Call, Evaluated, Started, Stopped, TrainingEvent
 from hptune.storage.trial_writer import Trial
 from hptune.worker.child_process import Child, ChildDied
 from hptune.worker.messages import Failed, Train
+from hptune.worker.objective_calls import ObjectiveCalls
 
 _GRACE_SECONDS = 8.0
 """How long a run may take to stop, before it is killed."""
@@ -22,6 +23,8 @@ class ChildTraining:
     request: Callable[[Trial], Train]
     time_limit: float | None = None
     should_stop: Callable[[], bool] = lambda: False
+    calls: ObjectiveCalls | None = None
+    """Set for an Optuna objective."""
     _deadline: float = math.inf
     _suspendable: bool = False
 
@@ -73,8 +76,12 @@ class ChildTraining:
             if self._deadline == math.inf and self.should_stop() and self.child.busy:
                 self._deadline = time.monotonic() + (_GRACE_SECONDS if self._suspendable else 0)
                 self.child.suspend()
-            if message is not None:
+            if self.calls and isinstance(message, Call):
+                self.child.send(self.calls.answer(message))
+            elif message is not None:
                 return message
+            elif self.calls:
+                self.calls.while_waiting()
             if time.monotonic() >= self._deadline:
                 self.child.kill()
                 return Stopped()

@@ -63,7 +63,10 @@ class Convert:
 
 @dataclass(frozen=True)
 class Train:
-    """Answered with training events. After each Evaluated, the child waits for True (go on) or False (stop)."""
+    """Answered with training events. After each Evaluated, the child waits for True (go on) or False (stop).
+
+    An Optuna objective sends calls instead of evaluations.
+    """
 
     config: RunConfig
     artifacts: Artifacts

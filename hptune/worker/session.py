@@ -1,24 +1,29 @@
 """One worker's time on one study: it claims trials and runs them until none is left."""
 
+import functools
 import time
 
 from hptune.core.errors import HptuneError
+from hptune.search.dynamic_pruning import DynamicPruner
 from hptune.search.records import State, TrialRecord
 from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import Claims, NoTrial
 from hptune.storage.database import Database
+from hptune.storage.objective_writer import ObjectiveWriter
 from hptune.storage.presence import Worker
 from hptune.storage.trial_writer import LeaseLost, Trial, TrialWriter
 from hptune.tasks.base import Study
 from hptune.tracking.observer import Outlook, Tracker, Trackers
+from hptune.tracking.throttling import throttled
 from hptune.tracking.trackers import trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
 from hptune.worker.failures import FailureWatch
 from hptune.worker.heartbeat import Heartbeat
 from hptune.worker.messages import Train
+from hptune.worker.objective_calls import ObjectiveCalls
 from hptune.worker.scoring import Scorer
 from hptune.worker.signals import Shutdown
 from hptune.worker.trial import run_trial
@@ -47,7 +52,10 @@ class Session:
         self._claims = Claims(database, record, study, Worker.this_process())
         self._history = self._claims.history
         self._heartbeat = Heartbeat(self._claims)
-        self._tracker = Trackers([progress, *trackers(study, record.id, store, progress)])
+        display = throttled(progress) if study.task.suggests_params else progress
+        self._tracker = Trackers([display, *trackers(study, record.id, store, progress)])
+        self._notice_once = functools.cache(self._tracker.notice)
+        self._objective_pruner = DynamicPruner(study, self._history) if study.task.suggests_params else None
         self._scorer = Scorer(self._claims, child, progress)
         database.end_frozen_transactions(study.spec.search.lease)
         database.read(self._history.refresh)
@@ -95,8 +103,8 @@ class Session:
                 trial.check_lease()
             return self._should_stop()
 
-        trial = TrialWriter(self._claims, claimed, TrialArtifacts(self._store, claimed.home))
-        training = ChildTraining(self._child, self._request, self._study.spec.search.trial_timeout, should_stop)
+        trial, calls = self._writer_and_calls(claimed)
+        training = ChildTraining(self._child, self._request, self._study.spec.search.trial_timeout, should_stop, calls)
         self._tracker.outlook(self._outlook())
         try:
             run_trial(trial, training, self._claims.scheduler.decide, self._tracker)
@@ -116,8 +124,18 @@ class Session:
             self._note_undeclared_reports(trial.stored)
         return None
 
+    def _writer_and_calls(self, claimed: TrialRecord) -> tuple[TrialWriter, ObjectiveCalls | None]:
+        artifacts = TrialArtifacts(self._store, claimed.home)
+        if self._objective_pruner is None:
+            return TrialWriter(self._claims, claimed, artifacts), None
+        writer = ObjectiveWriter(self._claims, claimed, artifacts, self._objective_pruner)
+        repeats = None if claimed.seed is None else claimed.retry_of
+        return writer, ObjectiveCalls(writer, self._study, self._tracker, self._notice_once, repeats)
+
     def _note_undeclared_reports(self, trial: TrialRecord) -> None:
         """The pruner plans by `epochs`, so it would leave alone code that reports several times in an epoch."""
+        if self._study.task.suggests_params:
+            return
         pruner, declared = self._study.spec.search.pruner, trial.settings.get("epochs", trial.epochs)
         plans_by_epochs = pruner.name == "promote" or (
             pruner.name == "hyperband" and "max_resource" not in pruner.arguments

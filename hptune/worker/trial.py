@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from hptune.core.errors import HptuneError, TrialCrashed, TrialFailed
-from hptune.core.events import Evaluated, Finished, Started, Step, Stopped, TrainingEvent
+from hptune.core.events import Evaluated, Finished, Pruned, Started, Step, Stopped, TrainingEvent
 from hptune.search.records import State
 from hptune.search.scheduler import Decide, Decision
 from hptune.storage.trial_writer import Trial
@@ -63,6 +63,8 @@ def _train(trial: Trial, training: Training, decide: Decide, tracker: Tracker) -
                 case Finished():
                     trial.set_facts(trial.stored.facts | event.facts)
                     trial.finish(State.COMPLETE, model=event.model)
+                case Pruned():
+                    trial.finish(State.PRUNED, event.reason)
                 case Stopped():
                     trial.release(event.checkpoint)
 
@@ -84,4 +86,5 @@ def _start(trial: Trial, notices: Sequence[str] = ()) -> TrialStart:
 def _end(trial: Trial) -> TrialEnd:
     stored, start = trial.stored, _start(trial)
     model = partial(trial.artifacts.reading, stored.model) if stored.model and trial.is_best() else None
-    return TrialEnd(start, str(stored.state), stored.value, stored.reason, stored.seconds, trial.evaluations, model)
+    outcome = str(stored.state), stored.value, stored.reason, stored.seconds
+    return TrialEnd(start, *outcome, trial.evaluations, model, stored.metrics)

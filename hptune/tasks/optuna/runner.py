@@ -1,0 +1,100 @@
+"""The optuna task: a user's `objective(trial)`, called in the training child."""
+
+import inspect
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hptune.core.errors import BadParameter, InputError, TrialFailed
+from hptune.core.events import Answer, Call, Finished, Pruned
+from hptune.core.files import copy_files
+from hptune.core.protocols import Artifacts, RunConfig
+from hptune.core.user_code import load_object
+from hptune.tasks.base import Study
+from hptune.tasks.optuna.channel import Channel
+from hptune.tasks.optuna.importing import once_imported, refusing_searches
+from hptune.tasks.optuna.study import Study as TrialStudy
+from hptune.tasks.optuna.trial import Trial
+from hptune.tasks.user_results import as_metrics
+
+_running: Trial | None = None
+
+
+def running_trial() -> Trial | None:
+    """The trial whose objective is running in this process, for a callback that is not handed it."""
+    return _running
+
+
+class OptunaTask:
+    def __init__(self, study: Study, data: None) -> None:
+        assert study.spec.objective
+        self._study, self._source = study, study.spec.objective
+        # The code finds its files in the same place whether it runs here, on a queue's worker or on a cluster.
+        if study.folder.is_dir():
+            os.chdir(study.folder)
+        # Integrations check `isinstance(trial, optuna.Trial)`.
+        once_imported(lambda optuna: optuna.Trial.register(Trial))
+        with refusing_searches():
+            self._objective = load_object(self._source, study.folder)
+        self._check_objective()
+
+    def _check_objective(self) -> None:
+        place, objective = self._study.document.place("objective"), self._objective
+        if inspect.isclass(objective):
+            fix = f"Add `objective = {objective.__name__}(...)` to its file, and name that."
+            raise InputError(f"{self._source} is a class, and an objective is one of its instances.", fix, place=place)
+        if inspect.isgeneratorfunction(objective):
+            fix = "Call trial.report and return the score, or use `task: function`."
+            raise InputError(f"{self._source} yields, which an Optuna objective cannot.", fix, place=place)
+        try:
+            inspect.signature(objective).bind("trial")
+        except TypeError:
+            fix = "Name a function of the trial alone that calls it, or for (params, trial) use `task: function`."
+            raise InputError(f"{self._source} cannot be called with a trial alone.", fix, place=place) from None
+
+    def problems(self) -> Iterator[BadParameter]:
+        return iter(())
+
+    def run(self, config: RunConfig, artifacts: Artifacts | None, ask: Callable[[Call], Answer]) -> Finished | Pruned:
+        global _running
+        names = [metric.name for metric in self._study.goals.metrics]
+        with closing(Channel(ask)) as channel, tempfile.TemporaryDirectory(prefix="trial-") as folder:
+            directory = Path(folder)
+            _running = Trial(channel, TrialStudy(channel, self._study.spec.name, names), config, directory)
+            try:
+                metrics = self._metrics(self._objective(_running), names)
+            except Exception as error:
+                if "optuna" in sys.modules and isinstance(error, sys.modules["optuna"].TrialPruned):
+                    return Pruned(str(error) or None)
+                raise
+            finally:
+                _running = None
+            for metric in self._study.goals.metrics:
+                # Objectives return the worst possible value to reject their settings.
+                if metric.rank(metrics[metric.name]) == math.inf:
+                    channel.call("reject")
+                    return Pruned(f"it returned {metrics[metric.name]}")
+            channel.call("set_result", metrics)
+            if artifacts and directory.is_dir() and any(directory.iterdir()):
+                return Finished(artifacts.put("final", lambda to: copy_files(directory, to)))
+            return Finished()
+
+    def _metrics(self, result: Any, names: list[str]) -> dict[str, float]:
+        if result is None:
+            raise TrialFailed(f"{self._source} returned None, not a score")
+        if hasattr(result, "tolist"):
+            result = result.tolist()
+        values = result if isinstance(result, Sequence) and not isinstance(result, str | bytes) else [result]
+        if len(values) != len(names):
+            count = f"{len(values)} value{'' if len(values) == 1 else 's'}"
+            raise TrialFailed(f"{self._source} returned {count}, but `direction` lists {len(names)}")
+        metrics = as_metrics(dict(zip(names, values, strict=True)), names[0], self._source)
+        for metric in self._study.goals.metrics:
+            if math.isnan(value := metrics[metric.name]) or metric.rank(value) == -math.inf:
+                raise TrialFailed(f"{metric.name} came out as {'NaN' if math.isnan(value) else 'infinite'}")
+        return metrics
