@@ -55,7 +55,8 @@ def _with_model(study: Study, model: str) -> Study:
 
 def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
     if data is None:
-        return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": []}
+        notes = ["The objective suggests its search space as it runs."] if study.task.suggests_params else []
+        return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": notes}
     from hptune.tasks.truncation import cuts, task_notices
 
     counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]

@@ -103,7 +103,7 @@ def build_study(
     study = Study(spec, document, task, space, goals, {**recommended, **params}, secrets, data, recipe, shortlist)
     bad = [problem for metric in goals.metrics for problem in task.problems(space, data, metric)] if data else []
     problems = [*map(study.locate, [*bad, *_space_problems(study)]), *auto_problems(study)]
-    if not study.awaits_screening:
+    if not (study.awaits_screening or task.suggests_params):
         problems += _try_first_problems(study)
     if data:
         problems += _clashing_metrics(study, data)
@@ -127,6 +127,8 @@ def _clashing_metrics(study: Study, data: DataTraits) -> Iterator[Problem]:
 
 def _goals(spec: StudySpec, task: TaskSpec, data: DataTraits | None, document: Document) -> Goals:
     names: list[Any] = spec.metric or [None]
+    if task.suggests_params and not spec.metric and len(spec.direction) > 1:
+        names = [f"value_{index}" for index in range(len(spec.direction))]
     place = document.place("metric")
     if spec.direction and len(spec.direction) != len(names):
         raise InputError("give one direction for each metric, in the same order.", place=document.place("direction"))

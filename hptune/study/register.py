@@ -77,7 +77,8 @@ def register(
             "budget": study.spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
             "warm_start": warm_start,
-            "outline": study.secrets.hide(outline(study)),
+            # An objective that suggests its own parameters adds to the outline as it runs.
+            "outline": stored.outline if stored and study.task.suggests_params else study.secrets.hide(outline(study)),
             "overlaps": data.overlaps if data else [],
             "stopped": False,
         }

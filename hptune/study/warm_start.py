@@ -32,7 +32,8 @@ def _best_settings(database: Database, study: Study, name: str) -> list[Settings
         raise InputError(cause, "Run that first, or remove it.", place=place)
     best: list[Settings] = []
     for trial in sorted(complete, key=lambda trial: record.metric.rank(trial.value or 0.0)):
-        if (shared := study.space.overlap(trial.settings)) and shared not in best:
+        shared = trial.params if study.task.suggests_params else study.space.overlap(trial.settings)
+        if shared and shared not in best:
             best.append(shared)
     if not best:
         cause = f"search.warm_start names {name}, none of whose settings are in this study's space."

@@ -70,6 +70,8 @@ class TaskSpec:
     """Whether it can give TensorBoard embeddings."""
     splits_long_rows: bool = False
     """Whether a row that exceeds `max_length` is read in windows, and not cut."""
+    suggests_params: bool = False
+    """Whether the user's code suggests its own parameters as it runs, so that `params` holds no search space."""
     costs: tuple[str, ...] = tuple(COSTS)
     """The metrics that do not measure quality, and so cannot pick a trial's best epoch."""
     revision: int = 1

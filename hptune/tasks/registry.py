@@ -10,6 +10,7 @@ from hptune.tasks.command.spec import COMMAND
 from hptune.tasks.embedding.spec import EMBEDDING
 from hptune.tasks.function.spec import FUNCTION
 from hptune.tasks.multitask.spec import MULTITASK
+from hptune.tasks.optuna.spec import OPTUNA
 from hptune.tasks.plugin.spec import describe_plugin
 from hptune.tasks.seq2seq.spec import SEQ2SEQ
 from hptune.tasks.token_classification.spec import TOKEN_CLASSIFICATION
@@ -27,6 +28,7 @@ TASKS: dict[str, TaskSpec] = {
         TORCH,
         FUNCTION,
         COMMAND,
+        OPTUNA,
     )
 }
 DEMO_TASKS = tuple(name for name, task in TASKS.items() if task.demo)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,8 @@ class TrialEnd:
     """Reads all the trial's evaluations, whichever worker made them."""
     winning_model: Callable[[], AbstractContextManager[Path]] | None = None
     """Opens the trial's model, if it is the best so far."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The value of each metric that the study goes by."""
 
 
 @dataclass(frozen=True)

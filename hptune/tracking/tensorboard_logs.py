@@ -44,7 +44,6 @@ class TensorBoardLogs(Integration):
 
     @never_fails
     def trial_started(self, start: TrialStart) -> None:
-        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
         self.trial_dropped()
@@ -52,6 +51,13 @@ class TensorBoardLogs(Integration):
         self._writer = EventFileWriter(str(self._folder))
         self._step, self._session_started = 0, False
         self._counts_steps = "total_steps" in start.facts
+        # An objective that suggests its own parameters has them only when it ends.
+        if not self._study.task.suggests_params:
+            self._write_hparams(start)
+
+    def _write_hparams(self, start: TrialStart) -> None:
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
         hparams = {
             name: value if isinstance(value, int | float) else formatting.value(value)
             for name, value in start.settings.items()
@@ -106,6 +112,8 @@ class TensorBoardLogs(Integration):
 
     @never_fails
     def trial_ended(self, end: TrialEnd) -> None:
+        if self._writer and self._study.task.suggests_params:
+            self._write_hparams(end.start)
         if self._writer and end.value is not None and end.state != "paused":
             self._scalars({f"{end.state}/{self._study.metric.name}": end.value})
         self.trial_dropped()

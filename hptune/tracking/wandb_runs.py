@@ -191,6 +191,10 @@ class WandbRuns(Integration):
                 for step in steps:
                     run.log(_step_row(step))
             run.summary.update({"state": end.state, "value": end.value, "reason": end.reason, "seconds": end.seconds})
+            if self._study.task.suggests_params:
+                # Neither was known when the run was opened, and no evaluation holds what the objective returned.
+                run.config.update(dict(end.start.settings), allow_val_change=True)
+                run.summary.update({f"result/{name}": value for name, value in end.metrics.items()})
             run.tags = (*self._spec.tags, end.state)
             if self._spec.log_model and end.winning_model:
                 self._log_model(run, end)
