@@ -154,6 +154,15 @@ def child_in_process(monkeypatch):
 
 
 @pytest.fixture
+def child_in_a_thread():
+    """For an Optuna objective that neither crashes nor hangs."""
+    from tests.objectives import child_in_a_thread
+
+    with child_in_a_thread():
+        yield
+
+
+@pytest.fixture
 def warm_child(monkeypatch):
     """A study that runs in this process gets training children that have the libraries imported already."""
     from tests.warm_child import install

@@ -61,10 +61,7 @@ class DynamicSampler:
             sampler.before_trial(study, current)
             planned = sampler.sample_relative(study, current, sampler.infer_relative_search_space(study, current))
         planned = {name: value.item() if isinstance(value, np.generic) else value for name, value in planned.items()}
-        if origin == TRY_FIRST:
-            memo = {PLANNED: planned, GIVEN: listed}
-        else:
-            memo = {PLANNED: planned | listed}
+        memo = {PLANNED: planned, GIVEN: listed} if origin == TRY_FIRST else {PLANNED: planned | listed}
         return Proposal(self._study.space.defaults(), current.system_attrs | memo, origin=origin)
 
     def repeat(self, params: Settings) -> Proposal:

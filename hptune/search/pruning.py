@@ -44,7 +44,8 @@ class Pruner:
         index = list(history.trials).index(number)
         current = frozen_trial(index, TrialState.RUNNING, intermediate_values=curve, system_attrs=memo)
         trials = [self._to_optuna(history, *numbered) for numbered in enumerate(history.trials.values())]
-        trials[index] = current
+        # Halving notes the trial's value on `current`, and would count it twice if it found it in the list too.
+        trials[index] = frozen_trial(index, TrialState.RUNNING, intermediate_values=curve, system_attrs=memo)
         with quiet_optuna():
             view = StudyView(trials, current, {})
             study = view.as_study(self._study.spec.name, Goals(history.goals.metrics[:1]), self._sampler, self._pruner)

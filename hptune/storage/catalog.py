@@ -264,7 +264,7 @@ def retry_failed(database: Database, study: StudyRecord) -> int:
 
     def write(tx: Transaction) -> int:
         tx.execute(sql.select(_studies.c.id).where(_studies.c.id == study.id).with_for_update())
-        query = sql.select(_trials.c["number", "state", "params", "retry_of"]).where(_trials.c.study == study.id)
+        query = sql.select(*_trials.c["number", "state", "params", "retry_of"]).where(_trials.c.study == study.id)
         rows = tx.execute(query.order_by(_trials.c.number)).all()
         latest = {canonical_json(row.params): row for row in rows}
         # The retry of an objective that failed halfway has gone on to suggest more parameters.

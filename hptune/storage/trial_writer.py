@@ -257,7 +257,7 @@ class TrialWriter(Trial):
         """Keeps the best `keep_models`, the defaults' and those on the Pareto front."""
         trial = change.trial
         has_model = (_trials.c.study == trial.study, _trials.c.state == State.COMPLETE, _trials.c.model.is_not(None))
-        columns = sql.select(_trials.c["number", "metrics", "model", "defaults", "feasible"])
+        columns = sql.select(*_trials.c["number", "metrics", "model", "defaults", "feasible"])
         complete: list[Any] = [*change.tx.execute(columns.where(*has_model)), trial]
         points = {row.number: self._goals.point(row.metrics) for row in complete}
         for row in complete:

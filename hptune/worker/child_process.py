@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
-from hptune.core.events import Call, Evaluated, Started, Step
+from hptune.core.events import Call, Evaluated, Pruned, Started, Step
 from hptune.core.isolation import python_calling
 from hptune.tasks.base import Study, StudyData
 from hptune.worker.child import SCRATCH, SUSPEND
@@ -106,6 +106,8 @@ class Child:
             if connection.poll(POLL_SECONDS):
                 message = connection.recv()
                 self.busy = isinstance(message, Started | Step | Evaluated | Call)
+                if isinstance(message, Pruned) and message.reason:
+                    return Pruned(self._secrets.scrub(message.reason))
                 return self._handle_failure(message) if isinstance(message, Failed) else message
             if process.poll() is None:
                 return None

@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 import hptune
 from hptune.worker import local
 from hptune.worker import ray as ray_launcher
-from tests import servers, tiny
+from tests import objectives, servers, tiny
 from tests.processes import PATIENCE, alive, epochs_begun, expected_curve, hold, quick_study, until, until_begun
 from tests.tiny import cli, cli_json, invoke
 
@@ -222,6 +222,13 @@ def test_a_ray_study_survives_the_loss_of_a_node(postgres, two_nodes, start):
     trials = cli_json("trials", file)
     assert [trial["value"] for trial in trials] == [expected_curve(trial["params"]["x"], 3)[-1] for trial in trials]
     assert (hptune.load(file).counts.complete, len(epochs_begun())) == (4, 13)
+
+    # A cluster is slow to start, so this one also runs an Optuna objective.
+    code = "def objective(trial): return trial.suggest_float('x', 0, 1)"
+    file = objectives.study_file(code, keys={"storage": postgres.new_database()}, trials=6)
+    cli("run", file, "--ray", nodes.address, "--workers", 2)
+    values = [trial["value"] for trial in cli_json("trials", file) if trial["value"] == trial["params"]["x"]]
+    assert len(set(values)) == hptune.load(file).spent.trials == 6
 
 
 @pytest.mark.slow

@@ -6,9 +6,10 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from hptune.config.space import Settings
-from hptune.core.errors import InputError
+from hptune.core.errors import InputError, TrialFailed
 from hptune.core.user_code import load_object
 from hptune.tasks.base import Study
+from hptune.tasks.function.optuna_style import always_suggests, is_optuna_call
 from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 
@@ -24,6 +25,9 @@ class FunctionTask(OwnCodeTask):
         if not self._arguments:
             cause = f"{self.source} cannot be called with (params, trial)."
             raise InputError(cause, "Give it those arguments.", place=study.document.place("objective"))
+        if always_suggests(self._objective):
+            cause = f"{self.source} is written for Optuna, but the function task gives it a dict of parameters."
+            raise InputError(cause, "Use `task: optuna`, which runs it unchanged.", place=study.document.place("task"))
 
     def _accepts(self, count: int) -> bool:
         try:
@@ -33,7 +37,17 @@ class FunctionTask(OwnCodeTask):
         return True
 
     def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
-        result = self._objective(*(copy.deepcopy(settings), trial)[: self._arguments])
+        params = copy.deepcopy(settings)
+        try:
+            yield from self._call(params, trial)
+        except AttributeError as error:
+            if not (is_optuna_call(error.name) and (error.obj is params or error.obj is trial)):
+                raise
+            fix = "for an objective(trial) that is written for Optuna, use `task: optuna` and run with --fresh"
+            raise TrialFailed(f"{self.source} calls {error.name}, which the function task lacks; {fix}") from error
+
+    def _call(self, params: Settings, trial: Trial) -> Generator[Report, None, None]:
+        result = self._objective(*(params, trial)[: self._arguments])
         if not isinstance(result, Iterator):
             if result is not None:
                 yield Report(result, final=True)
