@@ -1,6 +1,6 @@
 """What hptune's bookkeeping costs, with objectives that do no work.
 
-    python -m benchmarks.cost [overhead] [growth] [scaling] [status]
+    python -m benchmarks.cost [overhead] [objective] [growth] [scaling] [status]
 
 It starts a PostgreSQL of its own on loopback. Run it on an idle machine.
 """
@@ -75,6 +75,53 @@ def overhead(storages: STORAGES) -> None:
         print(f"{name}, {trials} trials, {reports} reports: {times}")
 
 
+OBJECTIVE = """
+import optuna
+
+def objective(trial):
+    x = trial.suggest_float("x", 0, 1)
+    trial.suggest_float("lr", 1e-5, 1e-1, log=True)
+    if trial.suggest_categorical("kind", ["a", "b", "c"]) == "a":
+        trial.suggest_int("depth", 1, 8)
+    for step in range(REPORTS):
+        trial.report(x, step)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+    return x
+"""
+
+
+def objective(storages: STORAGES, rounds: int = 3) -> None:
+    """One Optuna objective under `study.optimize` and under `task: optuna`, with Optuna's default sampler and pruner.
+
+    Each time is that of the whole call on an empty database. hptune's includes starting its training process, in
+    which the objective imports Optuna.
+    """
+
+    def under_optuna(storage: str, trials: int, code: str) -> None:
+        namespace: dict = {}
+        exec(code, namespace)
+        with Database(storage) as database:
+            url = database.url.render_as_string(hide_password=False)
+        study = optuna.create_study(storage=url, direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+        study.optimize(namespace["objective"], trials)
+
+    def under_hptune(storage: str, trials: int, code: str) -> None:
+        Path("train.py").write_text(code)
+        search = {"trials": trials, "sampler": {"name": "tpe", "n_startup_trials": 10}, "pruner": "median"}
+        study = {"task": "optuna", "objective": "train.py:objective", "direction": "maximize", "search": search}
+        hptune.run(study, storage=storage, progress=False)
+
+    # Neither side is to pay for this process's lazy imports.
+    under_optuna(storages["SQLite"](), 11, OBJECTIVE.replace("REPORTS", "0"))
+    for (name, new_url), (trials, reports) in itertools.product(storages.items(), ((100, 0), (100, 3), (5, 100))):
+        code = OBJECTIVE.replace("REPORTS", str(reports))
+        runs = [[timed(side, new_url(), trials, code) for side in (under_optuna, under_hptune)] for _ in range(rounds)]
+        theirs, ours = (1000 * statistics.median(seconds) / trials for seconds in zip(*runs, strict=True))
+        times = f"Optuna {theirs:.1f} ms a trial, hptune {ours:.1f} ms, {ours / theirs:.2f}x"
+        print(f"{name}, {trials} trials, {reports} reports: {times}", flush=True)
+
+
 def noisy_score(settings: dict, epoch: int) -> float:
     final = 1 - (settings["x"] - 0.3) ** 2 - (math.log10(settings["lr"]) + 3) ** 2 / 20 - (settings["kind"] != "b") / 10
     return final * (1 - 0.5**epoch) + 0.02 * math.sin(1e5 * settings["x"] * epoch)
@@ -128,7 +175,7 @@ def status(storages: STORAGES) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (overhead, growth, scaling, status)}
+    parts = {part.__name__: part for part in (overhead, objective, growth, scaling, status)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     chosen = [parts[name] for name in parser.parse_args().parts or parts]

@@ -9,10 +9,14 @@ from hptune.config import yaml_text
 from hptune.config.document import Document
 from hptune.config.paths import local_path
 from hptune.core.errors import InputError, Problem
+from hptune.core.metrics import as_list
 from hptune.scaffold import reranker
 from hptune.scaffold.debeir import DEBEIR_KEYS, carry_debeir
 from hptune.scaffold.draft import Draft
 from hptune.scaffold.from_data import add_data
+from hptune.scaffold.objectives import OBJECTIVE_TASK, import_problems, is_objective, read_script, require_callable
+from hptune.scaffold.optuna_search import carry_search
+from hptune.scaffold.python_script import Script
 from hptune.scaffold.spaces import add_search, drop_invalid_params
 from hptune.scaffold.sweeps import carry_command, carry_sweep, is_sweep
 from hptune.scaffold.task_lookup import COMMAND_TASK, RERANKER, RETRIEVERS
@@ -32,7 +36,15 @@ def init(
     if to.exists() or to.is_symlink():
         raise InputError(f"{to} exists, and init overwrites nothing.", "Name another file with --to.")
     draft, search = Draft(), _read_search(config) if config else {}
-    if config and is_sweep(search):
+    script = read_script(location) if location and task in (None, OBJECTIVE_TASK) else None
+    if location and script and (task or is_objective(script, location.rpartition(":")[2])):
+        if config or given or model:
+            raise InputError(f"{location} is an Optuna objective, which has its own data and model.", "Give only --to.")
+        _from_objective(script, location, to, draft)
+    elif task == OBJECTIVE_TASK:
+        cause = f"--task {task} needs a function in a file that exists."
+        raise InputError(cause, "Name it as in `hptune init train.py:objective`.")
+    elif config and is_sweep(search):
         if task not in (None, COMMAND_TASK):
             raise InputError(f"{config} is a W&B sweep, which runs its own program.", "Remove --task.")
         if model:
@@ -75,6 +87,27 @@ def _read_search(config: Path) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
+def _from_objective(script: Script, reference: str, to: Path, draft: Draft) -> None:
+    name = reference.rpartition(":")[2]
+    require_callable(script, name)
+    draft.values |= {"task": OBJECTIVE_TASK, "objective": reference}
+    if (folder := os.path.relpath(Path.cwd(), to.parent)) != ".":
+        draft.values["folder"] = folder
+        draft.comments["folder",] = "where the objective runs"
+    carry_search(script, name, draft)
+    search, direction = draft.values["search"], draft.values["direction"]
+    draft.said.append(f"Task:    {OBJECTIVE_TASK}, with the search space that {reference} suggests")
+    if direction:
+        draft.said.append(f"Goal:    {' and '.join(as_list(direction))} what it returns")
+    draft.said.append(f"Search:  {yaml_text.inline(search)[1:-1]}")
+    to_do = list(import_problems(script, name))
+    if direction is None:
+        draft.comments["direction",] = "set it: minimize, maximize, or a list of them"
+        to_do.append(f"Set `direction` in {to}.")
+    if to_do:
+        draft.said += ["", "To do before it can run:", *(f"  {sentence}" for sentence in to_do)]
+
+
 def _from_sweep(search: dict[str, Any], config: Path, to: Path, draft: Draft) -> None:
     carry_sweep(search, draft)
     drop_invalid_params(draft, {"task": COMMAND_TASK, "command": ["program"], "direction": "minimize"}, None)
@@ -113,6 +146,9 @@ def _write(text: str, to: Path) -> list[str]:
             document.move_to_its_folder()
             # There is no file yet whose lines a message could point to.
             document.origin, document.places = "", {}
+            if document.values.get("direction", "") is None:
+                # It is left for the user to fill in, and the rest is checked with any.
+                document.values["direction"] = ["minimize"] * len(as_list(document.values.get("metric")))
             notes = [f"Note: {notice}" for notice in model_notices(*open_study(document))]
         except InputError as error:
             heading = Problem("", "Nothing was written, because the study would be refused:")

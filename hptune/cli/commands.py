@@ -99,7 +99,10 @@ def demo(
 
 @app.command()
 def init(
-    data: Annotated[str | None, typer.Argument(metavar="DATA", help="A file, a folder or a URL.")] = None,
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="DATA", help="A file, a folder, a URL, or an Optuna objective as FILE.py:NAME."),
+    ] = None,
     task: Annotated[InitTask | None, typer.Option(help="By default it is inferred.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A base model. By default hptune picks.")] = None,
     config: Annotated[

@@ -6,7 +6,19 @@ from typing import Any
 from hptune.config.yaml_text import inline
 from hptune.core.metrics import as_list
 
-_KEY_ORDER = ("name", "task", "folder", "command", "data", "params", "metric", "direction", "search", "output")
+_KEY_ORDER = (
+    "name",
+    "task",
+    "folder",
+    "command",
+    "objective",
+    "data",
+    "params",
+    "metric",
+    "direction",
+    "search",
+    "output",
+)
 _COMMENT_COLUMN = 44
 
 
@@ -28,7 +40,7 @@ class Draft:
             if isinstance(value, dict):
                 inside = [self._line(f"  {inline(name)}: {inline(item)}", key, name) for name, item in value.items()]
                 blocks.append([self._line(f"{key}:", key), *inside])
-            elif key in ("task", "folder", "command", "direction") and len(blocks) > 1:
+            elif key in ("task", "folder", "command", "objective", "direction") and len(blocks) > 1:
                 blocks[-1].append(self._line(f"{key}: {inline(value)}", key))
             else:
                 blocks.append([self._line(f"{key}: {inline(value)}", key)])

@@ -40,6 +40,7 @@ OPTUNA = Optuna(
     implementation="hptune.tasks.optuna.runner:OptunaTask",
     input="objective",
     parameters=COMMAND.parameters,
+    has_init=True,
     can_embed=False,
     suggests_params=True,
 )
