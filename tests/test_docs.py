@@ -6,6 +6,7 @@ import pytest
 
 import hptune
 from hptune.api.check import check
+from hptune.config.yaml_text import parse
 from hptune.study.open import Target
 from tests import tiny
 
@@ -32,6 +33,10 @@ def test_a_study_file_in_the_docs_is_valid(text):
     for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/tasks/own-model.md", "python"), strict=True):
         Path(name).write_text(code)
     Path("study.yaml").write_text(text.replace("[python,", f"[{sys.executable},"))
+    if "task: optuna" in text:
+        Path("train.py").write_text(blocks(ROOT / "docs/migrating.md", "python")[0])
+        assert check(Target.of("study.yaml"))["task"] == "optuna"
+        return
     checked = check(Target.of("study.yaml"))
     assert checked.get("candidates") or any(parameter["searched"] for parameter in checked["space"])
     if "net.py" in text or "bag.py" in text:
@@ -50,6 +55,16 @@ def test_the_function_in_the_docs_finds_its_minimum():
     Path("study.yaml").write_text(blocks(page, "yaml")[0])
     Path("train.py").write_text(blocks(page, "python")[0])
     assert hptune.run("study.yaml", progress=False).best.value < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("child_in_a_thread")
+def test_init_writes_the_study_that_the_docs_show_for_their_optuna_script():
+    page = ROOT / "docs/migrating.md"
+    Path("train.py").write_text(blocks(page, "python")[0])
+    tiny.invoke("init", "train.py:objective")
+    assert parse(Path("study.yaml").read_text(), "")[0] == parse(blocks(page, "yaml")[0], "")[0]
+    assert hptune.run("study.yaml", set={"search.trials": 3}, progress=False).best.value > 0.8
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -99,10 +99,7 @@ def demo(
 
 @app.command()
 def init(
-    data: Annotated[
-        str | None,
-        typer.Argument(metavar="DATA", help="A file, a folder, a URL, or an Optuna objective as FILE.py:NAME."),
-    ] = None,
+    data: Annotated[str | None, typer.Argument(metavar="DATA", help="A file, folder, URL or FILE.py:NAME.")] = None,
     task: Annotated[InitTask | None, typer.Option(help="By default it is inferred.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A base model. By default hptune picks.")] = None,
     config: Annotated[
@@ -122,7 +119,7 @@ def init(
     label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Splits a cell into labels.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out invalid rows.")] = False,
 ) -> None:
-    """Look at the data, and write a study file for it."""
+    """Look at the data, or at an Optuna objective, and write a study file for it."""
     from hptune.api.init import init
 
     flags: dict[str, object] = {

@@ -1,6 +1,7 @@
 """Finds an Optuna objective in a script, and what would keep hptune from importing and calling it."""
 
 import ast
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,9 +21,7 @@ def read_script(reference: str) -> Script | None:
     if not is_reference(reference):
         return None
     path = named_files(Document({"objective": reference}, Path.cwd())).get(reference)
-    return (
-        Script(path, str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)) if path else None
-    )
+    return Script(path, os.path.relpath(path)) if path else None
 
 
 def is_objective(script: Script, name: str) -> bool:
