@@ -114,9 +114,13 @@ def numbered_negatives(table: Table) -> list[int]:
     return [position for position, name in enumerate(table.names or ()) if _NUMBERED_NEGATIVE.fullmatch(name)]
 
 
-def holds_flags(table: Table, position: int) -> bool:
+def flags_in(table: Table, position: int) -> set[float]:
+    """Which of 0 and 1 a column of flags holds. It is one despite a few bad cells, so that those are named later."""
     cells = sample_cells(table, position)
-    return bool(cells) and all(isinstance(cell, str) and not math.isnan(as_binary(cell.strip())) for cell in cells)
+    flags = [flag for cell in cells if isinstance(cell, str) and not math.isnan(flag := as_binary(cell.strip()))]
+    numbers = [cell for cell in cells if isinstance(cell, str) and not math.isnan(as_number(cell.strip()))]
+    # A count or a grade is often 0 or 1 too.
+    return set(flags) if len(flags) > 0.9 * len(cells) and len(numbers) <= len(flags) + 1 else set()
 
 
 def _holds_sentences(table: Table, position: int) -> bool:
@@ -139,8 +143,8 @@ def _how_to_use(
         named = [positions["negative"]] if "negative" in positions else []
         return add("To train on the negatives", {"negative": [*named, *negatives]})
     if shape.roles == ("text", "label") and any(other.labels == "set" for other in shapes):
-        flags = [position for position in unused if holds_flags(table, position)]
-        if flags and holds_flags(table, positions["label"]):
+        flags = [position for position in unused if flags_in(table, position)]
+        if flags and flags_in(table, positions["label"]):
             return add("If each is a label", {"label": [positions["label"], *flags]})
     texts = [position for position in unused if _holds_sentences(table, position)]
     if texts and shape.texts == ("text",) and shape.target:

@@ -8,7 +8,7 @@ from hptune.core.errors import InputError
 from hptune.data.column_lists import alpaca_source
 from hptune.data.nested import parse_written_out
 from hptune.data.roles import is_named_for, plain_name
-from hptune.data.row_checks import holds_flags, media_in, no_task_for, numbered_negatives, sample_cells
+from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives, sample_cells
 from hptune.data.table import Table
 from hptune.data.tags import items
 from hptune.scaffold.column_kinds import METADATA, Kind
@@ -38,7 +38,7 @@ def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> Non
         raise table.error(f"its rows are chosen and rejected answers, and {cause}", fix)
 
 
-def recognize(table: Table, task: str | None, kinds: list[Kind], given: Mapping[str, Any]) -> Columns:
+def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Columns:
     """The columns of the roles that such a layout settles, other than those that are `given`."""
     if not given and has_role(task, "messages") and (chat := _conversations(table)):
         return chat
@@ -50,7 +50,7 @@ def recognize(table: Table, task: str | None, kinds: list[Kind], given: Mapping[
     if not found and task in (None, *RETRIEVERS):
         found = _documents(table)
     if not found and task in (None, *CLASSIFIERS) and not given.keys() & {"label", "score", "target"}:
-        found = _label_columns(table, kinds)
+        found = _label_columns(table)
     return {role: columns for role, columns in found.items() if role not in given}
 
 
@@ -110,10 +110,10 @@ def _documents(table: Table) -> Columns:
     return found if any(is_named_for("anchor", name) for name in names) else {}
 
 
-def _label_columns(table: Table, kinds: list[Kind]) -> Columns:
+def _label_columns(table: Table) -> Columns:
     """Several columns of 0 and 1, where no column is named as the one to predict."""
     names = table.names or []
     if any(is_named_for(role, name) for name in names for role in ("label", "score", "target")):
         return {}
-    flags = [n for n, name in enumerate(names) if holds_flags(table, n) and plain_name(name) not in METADATA]
-    return {"label": flags} if sum(kinds[position] == "binary" for position in flags) > 1 else {}
+    flags = [n for n, name in enumerate(names) if flags_in(table, n) and plain_name(name) not in METADATA]
+    return {"label": flags} if sum(len(flags_in(table, position)) == 2 for position in flags) > 1 else {}

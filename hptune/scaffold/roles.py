@@ -49,7 +49,7 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     if not fixed:
         layouts.refuse_unsupported(table, task, column_kinds(table))
     if asked != RERANKER:
-        found = layouts.recognize(table, task, column_kinds(table), {**fixed, **dict.fromkeys(absent)})
+        found = layouts.recognize(table, task, {**fixed, **dict.fromkeys(absent)})
         fixed |= _positions(table, found)
     kinds = column_kinds(table, spec.label_separator)
     if asked == RERANKER:

@@ -129,6 +129,11 @@ def test_a_template_makes_the_text_of_a_classifier(flags):
     assert all(re.fullmatch(r"t\d+\. [a-f\d ]+", text) for text in data.splits["train"]["text"].to_pylist())
 
 
+def test_a_bad_cell_does_not_make_a_label_column_drop_out():
+    file = csv(lambda n, t: {"text": t(), "a": n % 2, "b": n % 3 // 2, "c": "N/A" if n == 5 else n % 2})
+    assert "data.csv:7: column c holds 'N/A', which is not 0 or 1" in refusal(file)
+
+
 def test_a_role_that_is_repeated_has_several_columns():
     init(csv(lambda n, t: {"text": t(), "a": n % 2, "b": n % 3 // 2, "c": n % 2}), "--columns", "label=a,label=b")
     assert read()[1]["label"] == ["a", "b"]
