@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hptune.api.result import Result
 from hptune.config.schema import Method, TrackingSpec
+from hptune.reporting.dashboard import publish_verdict
 from hptune.storage import confirmations
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
@@ -24,4 +25,5 @@ def confirm(target: Target, finalists: int, seeds: int, workers: int) -> Result:
         refuse_changes(record, study, data)
         reruns = confirmations.request(database, record, finalists, fresh_seeds, [target.output()])
         supervisor.work(reruns, workers, show_progress=True)
-        return Result(target, database)
+        publish_verdict(database, record, result := Result(target, database))
+        return result

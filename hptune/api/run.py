@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from hptune.api.result import Result
 from hptune.core.errors import HptuneError, InputError
+from hptune.reporting.dashboard import publish_verdict
 from hptune.storage.claims import NoTrial
 from hptune.study.bundles import Bundle
 from hptune.study.open import Overrides, Source, Target
@@ -61,6 +62,7 @@ def run(
         ending = supervisor.work(record, workers, progress, cluster)
         supervisor.progress.activity(f"The study has ended: {ending.value}.")
         result = Result(target, supervisor.database)
+        publish_verdict(supervisor.database, record, result)
     if result.best is None and ending is not NoTrial.STOPPED:
         fix = "Raise search.timeout to continue." if ending is NoTrial.TIME else "`hptune trials` gives the reasons."
         needed = "kept within search.constraints" if result.counts.complete else "completed"

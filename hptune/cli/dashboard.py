@@ -1,12 +1,15 @@
 """Serves optuna-dashboard."""
 
+from contextlib import suppress
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import optuna_dashboard
 
-from hptune.core.errors import InputError
+from hptune.core.errors import HptuneError, InputError
+from hptune.reporting.dashboard import publish_verdict
+from hptune.reporting.status import status
 from hptune.storage import catalog
 from hptune.storage.database import Database
 
@@ -26,6 +29,10 @@ def serve(storage: str, name: str | None, host: str, port: int) -> None:
             raise InputError(f"There is no storage at {database}.", "Name a study file, or give --storage.")
         database.create()
         record = catalog.find(database, name) if name else None
+        # A study that the queue ran has none yet. A database that cannot be written is still worth showing.
+        with suppress(HptuneError):
+            for study in [record] if record else catalog.listing(database):
+                publish_verdict(database, study, status(database, study, study.store()))
         try:
             server = make_server(host, port, optuna_dashboard.wsgi(database.storage()), _Server, _QuietHandler)
         except OSError as error:

@@ -5,6 +5,7 @@ Check this module before raising the upper bound on Optuna's version.
 
 import json
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sql
@@ -19,6 +20,8 @@ from hptune.search.view import directions
 
 _studies = sql.table("studies", sql.column("study_id"), sql.column("study_name"))
 _attributes = sql.table("study_system_attributes", sql.column("study_id"), sql.column("key"), sql.column("value_json"))
+_times = (sql.column(name, sql.DateTime) for name in ("datetime_start", "datetime_complete"))
+_trials = sql.table("trials", sql.column("trial_id"), *_times)
 _intermediate_values = sql.table("trial_intermediate_values", sql.column("trial_id"), sql.column("step"))
 
 
@@ -91,6 +94,13 @@ def insert_intermediate_values(connection: sql.Connection, trial_id: int, values
         stored, kind = TrialIntermediateValueModel.intermediate_value_to_stored_repr(value)
         rows.append({"trial_id": trial_id, "step": step, "intermediate_value": stored, "intermediate_value_type": kind})
     connection.execute(sql.insert(TrialIntermediateValueModel), rows)
+
+
+def set_duration(connection: sql.Connection, trial_id: int, seconds: float) -> None:
+    """Moves a finished trial's start. Optuna has only the time when it was last resumed, however briefly."""
+    of_trial = _trials.c.trial_id == trial_id
+    ended = connection.execute(sql.select(_trials.c.datetime_complete).where(of_trial)).scalar_one()
+    connection.execute(_trials.update().where(of_trial).values(datetime_start=ended - timedelta(seconds=seconds)))
 
 
 def set_constraints(storage: RDBStorage, trial_id: int, excesses: Mapping[str, float]) -> None:

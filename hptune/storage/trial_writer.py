@@ -22,6 +22,7 @@ from hptune.storage.database import Transaction
 _trials, _evaluations = tables.trials, tables.evaluations
 _MAX_REASON_LENGTH = 1000
 _MAX_CRASHES = 3
+_FACTS_IN_DASHBOARD = ("device", "precision", "total_steps", "trainable_parameters")
 
 
 class LeaseLost(Exception):
@@ -95,7 +96,8 @@ class TrialWriter(Trial):
             if before.state == State.RUNNING:
                 if self.stored.facts and self.stored.facts != before.facts:
                     trial.facts = self.stored.facts
-                    tx.optuna.set_trial_user_attr(change.optuna_id, "run", trial.facts)
+                    for name in filter(trial.facts.__contains__, _FACTS_IN_DASHBOARD):
+                        tx.optuna.set_trial_user_attr(change.optuna_id, name, trial.facts[name])
                 work(change)
                 if changed := {name: value for name, value in vars(trial).items() if value != getattr(before, name)}:
                     tx.execute(_trials.update().where(*self._where), changed)
@@ -245,6 +247,8 @@ class TrialWriter(Trial):
             values = [trial.metrics[metric.name] for metric in self._goals.metrics]
             optuna_compat.set_constraints(storage, change.optuna_id, self._goals.excesses(trial.metrics))
         storage.set_trial_state_values(change.optuna_id, OPTUNA_STATES[state], values)
+        if trial.generation:
+            optuna_compat.set_duration(change.tx.connection, change.optuna_id, trial.seconds)
         if trial.model:
             self._drop_surplus_models(change)
 

@@ -177,6 +177,11 @@ def test_the_dashboard_shows_the_curves_the_parameters_and_the_metric(file, star
         assert page.locator("#graph-intermediate-values .scatterlayer .trace").count() == 10
         assert "spearman" in page.text_content("#plot-history")
         assert "optimizer.betas" in page.text_content("body")
+        assert "On this test set the best model" in page.text_content("body")
+        page.goto(f"{link}/trials")
+        page.wait_for_selector("text=trainable_parameters")
+        right_edges = "[...document.querySelectorAll('main *')].map((e) => e.getBoundingClientRect().right)"
+        assert max(page.evaluate(right_edges)) <= page.viewport_size["width"] + 1
     server.send_signal(signal.SIGINT)
     assert server.wait(PATIENCE) == 130
 

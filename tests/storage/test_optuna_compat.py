@@ -9,8 +9,9 @@ import optuna
 import hptune
 from benchmarks.simulation import NoFiles
 from hptune.core.events import Evaluated, Evaluation
+from hptune.storage.claims import NoTrial
 from hptune.storage.trial_writer import TrialWriter
-from tests.curves import UNIT, spend, study
+from tests.curves import UNIT, spend, stretch, study, trial_rows
 
 INTERNALS = re.compile(
     r"optuna[\w.]*\._|from optuna\S* import (.*, )?_"  # private modules and names
@@ -54,3 +55,13 @@ def test_a_trial_that_starts_over_loses_its_reports_and_rung_values(join):
     trial.rewind(to_start=True)
     stored = optuna.load_study(study_name="study", storage=str(claims.database))
     assert (trial.stored.memo, stored.trials[0].intermediate_values) == ({}, {})
+
+
+def test_a_trial_that_was_paused_lasts_in_optuna_as_long_as_it_trained(join, storage):
+    claims = join(study(keys={"storage": storage}, trials=12))
+    while not isinstance(trial := claims.claim(), NoTrial):
+        stretch(claims, trial, seconds=10)
+    resumed = [row for row in trial_rows(claims) if row.generation]
+    assert {row.state for row in resumed} == {"complete", "pruned"}
+    in_optuna = optuna.load_study(study_name=claims.record.name, storage=claims.database.storage()).trials
+    assert [in_optuna[row.number].duration.total_seconds() for row in resumed] == [10 * row.epochs for row in resumed]
