@@ -66,6 +66,15 @@ def test_the_stock_pipeline_finds_whole_names_in_written_text(kind):
         assert [(entity["start"], entity["end"]) for entity in entities] == [(0, 4), (9, 13)]
 
 
+def test_punctuation_is_trained_with_and_without_a_space_and_never_as_a_piece_of_a_name():
+    rows = [{"tokens": ["Riga", ",", "we"], "tags": ["B-LOC", "O", "O"]}] * 2
+    learner = tiny.training(tagged.study(tagged.model("base", "roberta"), splits={"train": rows})).learner
+    tokens, read, targets = learner.load(np.arange(2)).inputs
+    pieces = learner.tokenizer.convert_ids_to_tokens(tokens.arrays["input_ids"][tokens.real][read].tolist())
+    assert pieces == ["ĠRi", "ga", "Ġ", ",", "Ġ", "we", "ĠRi", "ga", ",", "Ġ", "we"]
+    assert [learner.classes[tag] for tag in targets] == ["B-LOC", "I-LOC", *"OOOO", "B-LOC", "I-LOC", *"OOO"]
+
+
 def test_a_type_whose_entities_all_have_one_word_is_not_split_by_the_pipeline():
     rows = [row for row in tagged.sentences(400) if not any(tag.startswith("I-") for tag in row["tags"])][:96]
     tiny.trained(tagged.study(tagged.model("base"), LEARNS, {"train": rows}))
