@@ -19,6 +19,7 @@ from hptune.data import writers
 from hptune.data.model_inputs import PROBABILITY_PREFIX, SavedModel
 from hptune.data.new_rows import NewRows, new_rows, read_new_table, table_in_memory
 from hptune.data.table import Table
+from hptune.scaffold.draft import shown_columns
 from hptune.storage.staging import staged
 from hptune.tasks.registry import TASKS
 from hptune.tracking.row_progress import row_progress
@@ -56,9 +57,9 @@ def rows_for(saved: SavedModel, table: Table, request: Request, vectors: bool = 
 
 def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tuple[int, pa.Table]]:
     """The predictions in batches, each with the number of its first row. There is at least one."""
-    if rows.is_guess and (why := predictor.needs_role(rows.texts.column_names[0])):
+    if rows.is_only_column and predictor.has_prompt_for(rows.texts.column_names[0]):
         fix = "Say which, with --columns anchor=0 or --columns positive=0. In Python, add columns={'anchor': 0}."
-        raise InputError(f"The texts could be queries or documents, and {why}.", fix)
+        raise InputError("The texts could be queries or documents, which this model gives different prompts.", fix)
     lengths = np.sum([pc.binary_length(column).to_numpy() for column in rows.texts.columns], axis=0).cumsum()
     start, total = 0, len(rows.blank)
     with row_progress(total, request.progress) as advance:
@@ -98,7 +99,12 @@ def predict(
         raise InputError(f"{to} exists, and hptune overwrites nothing.", "Choose another --to.")
     if suffix == ".npy" and not _task(saved).predicts_vectors:
         raise InputError("only embeddings are written as .npy.", "Choose another suffix.", place=f"--to {to}")
-    rows = rows_for(saved, read_new_table(location, saved.inputs, request.columns, reading), request, suffix == ".npy")
+    try:
+        rows = rows_for(
+            saved, read_new_table(location, saved.inputs, request.columns, reading), request, suffix == ".npy"
+        )
+    except InputError as error:
+        raise InputError.of(problem.with_flags() for problem in error.problems) from None
     original = writers.with_arrow_types(rows.original) if suffix == ".parquet" else rows.original
     predictor, notes = load_predictor(saved), list(rows.notices)
     # The bar would be drawn among the rows.
@@ -125,7 +131,7 @@ def predict(
     except BrokenPipeError:
         raise
     except (OSError, pa.ArrowException) as error:
-        cause = f"cannot write the predictions: {getattr(error, 'strerror', None) or error}."
+        cause = f"cannot write the predictions: {str(getattr(error, 'strerror', None) or error).rstrip('.')}."
         raise HptuneError(cause, "Choose another --to.", place=str(to or "")) from None
     if suffix in (".csv", ".tsv") and any(csv_cell(cell) != cell for cell in _cells_like_formulas(rows)):
         notes.append(
@@ -158,7 +164,8 @@ def _cells_like_formulas(rows: NewRows) -> Iterator[str]:
 
 def _count(rows: NewRows, to: Path | None) -> str:
     blank, place = int(rows.blank.sum()), f" into {to}" if to else ""
-    done = f"Predicted {len(rows.blank) - blank:,} {'row' if len(rows.blank) - blank == 1 else 'rows'}{place}."
+    read = ", ".join(f"{role} = {shown_columns(names)}" for role, names in rows.columns.items())
+    done = f"Predicted {len(rows.blank) - blank:,} {'row' if len(rows.blank) - blank == 1 else 'rows'}{place}, from {read}."
     if not blank:
         return done
     return f"{done} {blank:,} more {'has' if blank == 1 else 'have'} a blank text, and so a blank prediction."

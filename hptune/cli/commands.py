@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -43,6 +44,7 @@ Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and keep the s
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
 Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
 Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
+Template = Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -115,7 +117,7 @@ def init(
     test: Annotated[str | None, typer.Option(metavar="DATA", help="The rows that are scored at the end.")] = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
-    template: Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")] = None,
+    template: Template = None,
     label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Splits a cell into labels.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out invalid rows.")] = False,
 ) -> None:
@@ -128,7 +130,7 @@ def init(
         "sheet": sheet,
         "encoding": encoding,
         "columns": _roles(columns),
-        "template": template and template.replace("\\n", "\n").replace("\\t", "\t"),
+        "template": _unescaped(template),
         "label_separator": label_separator,
         "skip_bad_rows": skip_bad_rows,
     }
@@ -136,6 +138,10 @@ def init(
     if header is not None:
         data_keys["header"] = header
     describing.init(init(data, task, config, to, data_keys, model), to)
+
+
+def _unescaped(template: str | None) -> str | None:
+    return template and template.replace("\\n", "\n").replace("\\t", "\t")
 
 
 def _roles(flags: list[str] | None) -> dict[str, object]:
@@ -339,6 +345,7 @@ def predict(
     columns: Annotated[
         list[str] | None, typer.Option(metavar="ROLE=COLUMN,...", help="By default the study's.")
     ] = None,
+    template: Template = None,
     header: Header = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -359,7 +366,10 @@ def predict(
     else:
         raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
     with found as saved:
-        notes = predict(saved, data, to, request, {"header": header, "sheet": sheet, "encoding": encoding})
+        inputs = replace(saved.inputs, template=_unescaped(template), width=0) if template else saved.inputs
+        notes = predict(
+            replace(saved, inputs=inputs), data, to, request, {"header": header, "sheet": sheet, "encoding": encoding}
+        )
     print(*notes, sep="\n", file=sys.stderr)
 
 

@@ -16,10 +16,12 @@ _SAMPLE_LINES = 20_000
 _CONLLU_WIDTH, _CONLLU_TAG = 10, 3
 
 
-def is_conll(text: str) -> bool:
+def is_conll(text: str, needs_tags: bool) -> bool:
     """Whether the file begins with sentences that have entity tags, or is in the CoNLL-U format."""
     sentences = list(_sentences(text, _SAMPLE_LINES))
     columns = _columns(sentences)
+    if not needs_tags and columns and 1 < len(sentences) < len(columns[0]) / 2:
+        return True
     is_conllu = len(columns) == _CONLLU_WIDTH and _counts_words(columns[0])
     return len(sentences) > 1 and len(columns) > 1 and (is_conllu or bool(_entity_columns(columns)))
 
@@ -28,7 +30,7 @@ def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
     """A row for each sentence, with a list for each of the file's columns. Two are named `tokens` and `tags`."""
     sample = list(_sentences(text, _SAMPLE_LINES))
     columns = _columns(sample)
-    if len(columns) < 2 or len(sample) < 2:
+    if len(columns) < (1 if options.keeps_rows else 2) or len(sample) < 2:
         fix = "Put each word and its tag on a line, with a blank line after each sentence."
         raise InputError("it holds neither CoNLL columns nor `tokens` and `tags` lists.", fix, place=origin)
     entity_columns, is_numbered = _entity_columns(columns), _counts_words(columns[0])
@@ -55,7 +57,9 @@ def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
                 yield rows[0][0], [list(column) for column in zip(*(cells for _, cells in rows), strict=True)]
 
     table = Table.from_records(records(), origin, has_lines=True)
-    table.names = [{tokens: "tokens", tags: "tags"}.get(position, "") for position in range(len(table.columns))]
+    table.names = [
+        {tags: "tags", tokens: "tokens"}.get(position, f"column {position}") for position in range(len(table.columns))
+    ]
     if len(entity_columns) > 1 and not options.has_columns:
         cause = f"columns {' and '.join(map(str, sorted(entity_columns)))} hold tags, and {tags} is read."
         fixes = "For another, add `columns: {tags: N}` under `data`.", "For another, add --columns tags=N."
@@ -96,4 +100,6 @@ def _entity_columns(columns: list[tuple[str, ...]]) -> list[int]:
     """The positions of the columns of IOB tags. Named entities come before phrases, and outer ones before nested."""
     counts = {position: Counter(column) for position, column in enumerate(columns)}
     found = [position for position in counts if are_entity_tags(counts[position]) and len(counts[position]) > 1]
-    return sorted(found, key=lambda position: ("B-NP" in counts[position], counts[position][OUTSIDE]))
+    return sorted(
+        found, key=lambda position: (bool(counts[position].keys() & {"B-NP", "I-NP"}), counts[position][OUTSIDE])
+    )

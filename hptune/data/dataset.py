@@ -49,7 +49,8 @@ class Dataset:
     lines: dict[str, np.ndarray] = field(default_factory=dict)
     """Each row's line, or its row number in a source that has no lines."""
     layout: Layout = "table"
-    """Of the training file."""
+    width: int = 0
+    """The training file's layout, and how many columns it has."""
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""

@@ -47,7 +47,7 @@ def read_grid(rows: Iterator[Row], origin: str, options: ReadOptions, separator:
         for position, column in enumerate(chunks):
             column.append(pa.array([cells[position] if position < len(cells) else "" for _, cells in chunk], TEXT))
     table.columns, table.lines = [pa.chunked_array(column, TEXT) for column in chunks], np.concatenate(lines)
-    _add_blank_rows(table, [row for row in blank_rows if row[0] > first_line])
+    _add_blank_rows(table, [row for row in blank_rows if row[0] > first_line], is_sheet=separator is None)
     return table
 
 
@@ -59,10 +59,12 @@ def _filled_rows(rows: Iterator[Row], blank_rows: list[Row] | None) -> Iterator[
             blank_rows.append(row)
 
 
-def _add_blank_rows(table: Table, blank_rows: list[Row]) -> None:
-    """A row of empty cells is kept. So is an empty line between rows, where there is only one column."""
+def _add_blank_rows(table: Table, blank_rows: list[Row], is_sheet: bool) -> None:
+    """A row of empty cells is kept. So is an empty line between rows, in a sheet or where there is only one column."""
     last_line, width = table.lines.max(initial=0), len(table.columns)
-    if kept := [line for line, cells in blank_rows if len(cells) == width or (width == 1 and line < last_line)]:
+    if kept := [
+        line for line, cells in blank_rows if len(cells) == width or ((is_sheet or width == 1) and line < last_line)
+    ]:
         lines = np.concatenate([table.lines, kept])
         order, blanks = np.argsort(lines), pa.array([""] * len(kept), TEXT)
         table.columns = [pa.chunked_array([*column.chunks, blanks]).take(order) for column in table.columns]

@@ -14,10 +14,6 @@ Row = tuple[int, list[str]]
 _NUMBER = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")
 
 
-class UnclearHeader(InputError):
-    """The first row could be a header or a row."""
-
-
 def find_header(sample: list[Row], origin: str, options: ReadOptions) -> tuple[int, bool]:
     """The index of the first row that is not a title, and whether that row is a header."""
     if options.header is False:
@@ -32,7 +28,7 @@ def find_header(sample: list[Row], origin: str, options: ReadOptions) -> tuple[i
         line, cells = sample[start]
         cause = f"cannot tell whether this row ({', '.join(cell[:40] for cell in cells)}) is a header."
         fix = "Add `header: true` or `header: false` under `data`."
-        raise UnclearHeader(cause, fix, place=f"{origin}:{line}", flag_fix="Add --header or --no-header.")
+        raise InputError(cause, fix, place=f"{origin}:{line}", flag_fix="Add --header or --no-header.")
     return start, is_header
 
 

@@ -34,6 +34,9 @@ def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
     from_records = partial(Table.from_records, origin=origin, keeps_originals=keeps_originals)
     if re.match(r"\s*\[\s*[{\[\]]", text):
         return from_records(_values(text, origin, in_array=True), has_lines=True)
+    if keeps_originals and re.fullmatch(r'\s*\[\s*"[^\n]*\]\s*|\s*\[\s*\n\s*"(?s:.*)', text):
+        # One array of texts.
+        return from_records(((line, [value]) for line, value in _values(text, origin, in_array=True)), has_lines=True)
     first = re.match(r"\s*(.*)\s*", text)
     assert first
     first_line = first[1].rstrip()

@@ -18,9 +18,12 @@ from hptune.data.roles import assign_roles, check_unused_columns, column_names, 
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
 from hptune.data.table import Layout, ReadOptions, Table
-from hptune.data.templates import add_filled_template, placeholders
+from hptune.data.templates import TEMPLATE_COLUMN, add_filled_template, placeholders
 
-_LIST_COLUMNS = {"conll": ("tokens", "words", "ner_tags"), "prose": ("messages", "conversations", "conversation")}
+_LIST_COLUMNS = {
+    "conll": ("tokens", "words", "word", "ner_tags", "tag"),
+    "prose": ("messages", "conversations", "conversation"),
+}
 
 
 def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
@@ -28,8 +31,11 @@ def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) ->
     if spec.train:
         _check_keys(spec, shapes, document)
     sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
-    beir_folders = {split: sources[split] for split in SPLITS[1:] if is_beir(sources.get(split, ""), document.folder)}
-    beir_folders = {split: location for split, location in beir_folders.items() if location}
+    beir_folders = {
+        split: location
+        for split, location in sources.items()
+        if split != "train" and is_beir(location, document.folder)
+    }
     for split in sources:
         if split not in beir_folders:
             with problems.collecting():
@@ -150,10 +156,10 @@ def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Sha
     data.splits[split] = parse_rows(table, shape, positions, spec)
     data.shapes[split], data.origins[split], data.files[split] = shape, table.origin, table.origin
     if split == "train":
-        data.layout = table.layout
+        data.layout, data.width = table.layout, len(table.columns) - len(table.parts)
         data.columns = {role: column_names(table, position) for role, position in positions.items()}
         if spec.template and (made := template_role(shapes)):
-            data.columns[made] = table.name(positions[made])
+            data.columns[made] = TEMPLATE_COLUMN
     data.notices += table.notices
     if table.bad_rows:
         data.skipped[split], first = table.bad_rows, table.problems()[0]

@@ -31,15 +31,26 @@ class ModelInputs:
     columns: dict[str, Any] = field(default_factory=dict)
     """The training file's column or columns for each role."""
     template: str | None = None
-    header: bool | None = None
+    width: int = 0
+    """How many columns the training file has. With 0, positions refer to the new rows."""
     layout: str = "table"
     chat_template: bool = False
 
     @classmethod
     def of(cls, task: str, spec: "DataSpec", data: "Dataset") -> "ModelInputs":
         shape = data.shapes["train"]
-        about = list(shape.texts), shape.target, shape.labels, list(data.classes), data.columns
-        return cls(task, shape.name, *about, spec.template, spec.header, data.layout)
+        return cls(
+            task=task,
+            shape=shape.name,
+            texts=list(shape.texts),
+            target=shape.target,
+            labels=shape.labels,
+            classes=list(data.classes),
+            columns=data.columns,
+            template=spec.template,
+            width=data.width,
+            layout=data.layout,
+        )
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "ModelInputs":

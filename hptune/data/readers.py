@@ -91,7 +91,7 @@ def _read_text(text: str, origin: str, options: ReadOptions) -> Table:
 
 def _layout(text: str, suffix: str, options: ReadOptions) -> Layout:
     possible, first_line = options.layouts, text[:1000].lstrip().partition("\n")[0].strip()
-    if "conll" in possible and is_conll(text):
+    if "conll" in possible and is_conll(text, needs_tags=not options.keeps_rows):
         return "conll"
     if suffix == ".csv" or is_header_line(first_line, options.is_column_name):
         return "table"
@@ -103,13 +103,14 @@ def _layout(text: str, suffix: str, options: ReadOptions) -> Layout:
         return "table"
     if len(possible) == 1:
         return possible[0]
+    if "lines" in possible and "\t" not in first_line and text.strip():
+        # Sentences often have as many commas each.
+        return "table" if any(map(options.is_column_name, re.split(r'[,;|"]', first_line))) else "lines"
     if "table" in possible and is_tabular(text):
         return "table"
-    if "labelled lines" in possible and starts_with_labels(text, expected={"prose", "lines"}.isdisjoint(possible)):
+    if "labelled lines" in possible and starts_with_labels(text, expected="prose" not in possible):
         return "labelled lines"
-    if "prose" in possible:
-        return "prose"
-    return "lines" if "lines" in possible and text.strip() and not options.is_column_name(first_line) else "table"
+    return "prose" if "prose" in possible else "table"
 
 
 def _read_bytes(location: str, origin: str) -> bytes:

@@ -38,7 +38,7 @@ def row_notices(
     if shape.target in ("score", "label") and _ends_with_total(table, positions.get("score")):
         yield f"{table.place(len(table.lines) - 1)}: the last row looks like a total, but is read as data. Remove it."
     unused = [position for position in unused_columns(table, positions) if not is_index(table.name(position))]
-    if table.names and unused:
+    if table.names and unused and table.layout != "conll":
         cause = f"read as {shape.name}; not used: {', '.join(table.names[position] for position in unused)}."
         yield Problem(table.origin, cause, *_how_to_use(table, shape, positions, unused, shapes))
 
@@ -51,7 +51,7 @@ def no_task_for(kind: str) -> tuple[str, str]:
 
 def media_kind(name: str) -> str | None:
     """Whether a path or a URL names images, audio or video."""
-    match = re.fullmatch(r"(?:\S+|[^\n]*[/\\][^\n/\\]*)\.(\w+)(?:\?\S*)?", name.strip()) if len(name) < 2000 else None
+    match = re.fullmatch(r".+\.(\w+)(?:\?\S*)?", name.strip()) if len(name) < 2000 else None
     return next((kind for kind, known in MEDIA_SUFFIXES.items() if match and match[1].lower() in known.split()), None)
 
 
@@ -123,7 +123,7 @@ def flags_in(table: Table, position: int) -> set[float]:
     return set(flags) if len(flags) > 0.9 * len(cells) and len(numbers) <= len(flags) + 1 else set()
 
 
-def _holds_sentences(table: Table, position: int) -> bool:
+def holds_sentences(table: Table, position: int) -> bool:
     cells = [cell for cell in sample_cells(table, position) if isinstance(cell, str)]
     return len({cell for cell in cells if re.search(r"[^\W\d]\S*\s+\S*[^\W\d]", cell[:200])}) > len(cells) / 2
 
@@ -146,7 +146,7 @@ def _how_to_use(
         flags = [position for position in unused if flags_in(table, position)]
         if flags and flags_in(table, positions["label"]):
             return add("If each is a label", {"label": [positions["label"], *flags]})
-    texts = [position for position in unused if _holds_sentences(table, position)]
+    texts = [position for position in unused if holds_sentences(table, position)]
     if texts and shape.texts == ("text",) and shape.target:
         first, second = sorted([positions["text"], texts[0]])
         as_pair = add("If the texts are a pair", {"text": first, "text_pair": second})

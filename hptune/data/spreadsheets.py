@@ -7,9 +7,11 @@ import shlex
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import openpyxl
+import pyarrow as pa
 
 from hptune.core.errors import InputError, one_line, suggestion
 from hptune.data.grid import read_grid
@@ -26,7 +28,11 @@ def read_workbook(raw: bytes, origin: str, options: ReadOptions, limit: Expansio
         with warnings.catch_warnings(action="ignore"):
             limit.check(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist())
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
-            return read_grid(_rows(_choose_sheet(book, options.sheet, origin, limit), limit), origin, options, None)
+            sheet = _choose_sheet(book, options.sheet, origin, limit)
+            table = read_grid(_rows(sheet, limit), origin, options, None)
+            if options.keeps_rows:
+                table.originals = _typed_columns(sheet, table)
+            return table
     except (InputError, MemoryError):
         raise
     except Exception as error:
@@ -62,6 +68,25 @@ def _rows(sheet: Any, limit: ExpansionLimit) -> Iterator[Row]:
         while cells and not cells[-1]:
             cells.pop()
         yield number, cells
+
+
+def _typed_columns(sheet: Any, table: Table) -> list[pa.ChunkedArray]:
+    """A column that holds only numbers, only dates or only booleans keeps that type. Any other is text."""
+    values: dict[str, Any] = {}
+    texts = set()
+    for cell in (cell for row in sheet.iter_rows(min_row=int(min(table.lines, default=1))) for cell in row):
+        if isinstance(cell.value, str) or re.fullmatch("00+", cell.number_format or ""):
+            texts.add(_text(cell))
+        else:
+            values[_text(cell)] = cell.value
+    columns = []
+    for column in table.columns:
+        cells = column.to_pylist()
+        with suppress(pa.ArrowException):
+            if texts.isdisjoint(filter(None, cells)) and any(cells):
+                column = pa.chunked_array([pa.array([values.get(cell) if cell else None for cell in cells])])
+        columns.append(column)
+    return columns
 
 
 def _text(cell: Any) -> str:

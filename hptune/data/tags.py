@@ -13,7 +13,8 @@ from hptune.data.nested import parse_written_out
 from hptune.data.table import Table
 
 OUTSIDE = "O"
-_ENTITY_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_ENTITY_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?|(.+)[-_]([BIESLU])")
+"""B-PER, or PER-B."""
 _UNNAMED_TYPE = "ENTITY"
 
 
@@ -57,6 +58,9 @@ def tagged_sentences(table: Table, tokens: int, tags: int) -> dict[str, pa.Array
         return _as_json(found)
 
     written = table.map_rows(read_tags, tokens, tags)
+    if 1 < counts.total() == len(table.lines) - len(table.rejected):
+        fix = "Give each sentence one row of lists, or save CoNLL columns with a blank line after each sentence."
+        raise table.error("each row is one word, so the model would never see a sentence.", fix)
     has_prefixes = are_entity_tags(counts)
     # Some files give only each word's entity type, which makes neighbours of one type one entity.
     if has_prefixes or (counts and max(counts, key=counts.__getitem__) == OUTSIDE):
@@ -82,7 +86,7 @@ def _iob2(tags: Iterable[str], has_prefixes: bool) -> list[str]:
             continue
         if not (match := _ENTITY_TAG.fullmatch(tag if has_prefixes else f"I-{tag}")):
             raise InputError(f"the tag {brief(tag)} is not like the others.", "Write it as O, B-TYPE or I-TYPE.")
-        prefix, entity_type = match[1], match[2] or _UNNAMED_TYPE
+        prefix, entity_type = match[1] or match[4], match[2] or match[3] or _UNNAMED_TYPE
         continues = prefix in "IEL" and entity_type == open_type
         converted.append(f"{'I' if continues else 'B'}-{entity_type}")
         open_type = entity_type if prefix in "BI" else None

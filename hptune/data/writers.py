@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator
+from datetime import date, time
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -96,6 +97,9 @@ def with_arrow_types(rows: pa.Table) -> pa.Table:
             try:
                 typed = pa.array(map(json.loads, _json(column, "null")))
             except (pa.ArrowException, OverflowError, UnicodeError):
+                typed = None
+            # Parquet has no type for an object without keys.
+            if typed is None or "struct<>" in str(typed.type):
                 typed = pa.array((cell and str(cell) for cell in _plain_cells(column)), TEXT)
             rows = rows.set_column(position, rows.column_names[position], typed)
     return rows
@@ -120,7 +124,9 @@ def _write_workbook(batches: Iterable[pa.Table], file: Path) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, Number) and re.fullmatch(r"-?\d{1,15}|-?[\d.]{1,16}(?<=\d)", value):
             return json.loads(value)
-        if value is None or isinstance(value, int | float):
+        # A workbook keeps 15 digits of a number, and no time zone.
+        is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
+        if value is None or is_exact or (isinstance(value, date | time) and not getattr(value, "tzinfo", None)):
             return value
         if len(text := str(value)) > _XLSX_CHARACTERS:
             raise InputError(f"a cell of a workbook holds at most {_XLSX_CHARACTERS:,} characters.", "Write Parquet.")

@@ -151,7 +151,9 @@ def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds:
         roles = ["text", "text_pair"][: len(texts)]
     elif task is None and len(texts) > 1:
         fix = f"Add {_task_flags(RETRIEVERS)} if the second is to be found from the first, "
-        fix += f"{_task_flags(GENERATORS)} if it is to be written, or --columns label=COLUMN."
+        if len(texts) == 2:
+            fix += f"{_task_flags(GENERATORS)} if it is to be written, "
+        fix += "or --columns label=COLUMN."
         if table.names is None:
             fix += f" For running text, add {_task_flags(LANGUAGE_MODELS)}."
         raise table.error(f"a row has {len(texts)} texts, and no column is clearly a label.", fix)
@@ -181,12 +183,20 @@ def _unclear(table: Table, task: str | None, kinds: list[Kind]) -> InputError:
     if not texts and ("nested" in kinds or "text" in kinds):
         return table.error(cause, "Give each row's text a column of its own, with one plain value in each cell.")
     labels = [position for position, kind in enumerate(kinds) if kind in CLASS_KINDS]
-    fix = "Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN."
     if texts and labels and task in (None, *CLASSIFIERS):
-        label = min(labels, key=lambda n: (not is_named_for("label", table.name(n)), "label" not in str(table.name(n))))
-        fix = _classifier_fix(table, texts, label)
+        label = min(
+            labels,
+            key=lambda n: (
+                table.holds_lists(n),
+                not is_named_for("label", table.name(n)),
+                "label" not in str(table.name(n)),
+            ),
+        )
+        return table.error(cause, _classifier_fix(table, texts, label))
     roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in _shapes(task)))
-    return table.error(cause, f"{fix} The roles that go together: {roles}.")
+    return table.error(
+        cause, f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. The roles that go together: {roles}."
+    )
 
 
 def _classifier_fix(table: Table, texts: list[int], label: int) -> str:

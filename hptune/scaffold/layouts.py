@@ -11,11 +11,12 @@ from hptune.data.roles import is_named_for, plain_name
 from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives, sample_cells
 from hptune.data.table import Table
 from hptune.data.tags import items
-from hptune.scaffold.column_kinds import METADATA, Kind
-from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, has_role
+from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, column_kinds
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, TAGGERS, has_role
 
 Columns = dict[str, int | list[int]]
 
+_FLAGS_PER_RIVAL = 4
 _DOCUMENT_LISTS = {
     "positive": re.compile(r"pos(itive)?(s|passages|ctxs|docs|documents)"),
     "negative": re.compile(r"(hard)?neg(ative)?(s|passages|ctxs|docs|documents)"),
@@ -31,11 +32,25 @@ def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> Non
         position, kind = next(iter(media.items()))
         cause, fix = no_task_for(kind)
         raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)
+    if spans := [position for position in range(len(kinds)) if any(map(_holds_spans, sample_cells(table, position)))]:
+        fix = "Convert them to lists of `tokens` and `tags`, or to CoNLL columns."
+        if not any(is_named_for("tokens", name) for name in table.names or ()) and task in (None, *TAGGERS):
+            raise table.error(
+                f"column {table.name(spans[0])} marks spans of characters, which hptune does not read.", fix
+            )
     names = set(map(plain_name, table.names or ()))
     if {"chosen", "rejected"} <= names and "messages" not in names and task not in RETRIEVERS:
         cause, fix = no_task_for("preference pairs")
         fix += " To train on the chosen answers alone, name them with --columns."
         raise table.error(f"its rows are chosen and rejected answers, and {cause}", fix)
+
+
+def _holds_spans(cell: Any) -> bool:
+    """As annotation tools write them: [start, end, type], or an object with those."""
+    first = cell[0] if isinstance(cell, list) else None
+    if isinstance(first, dict):
+        return bool(first.keys() & {"start", "start_offset"} and first.keys() & {"label", "labels", "type"})
+    return isinstance(first, list) and len(first) == 3 and all(str(bound).isdecimal() for bound in first[:2])
 
 
 def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Columns:
@@ -116,4 +131,12 @@ def _label_columns(table: Table) -> Columns:
     if any(is_named_for(role, name) for name in names for role in ("label", "score", "target")):
         return {}
     flags = [n for n, name in enumerate(names) if flags_in(table, n) and plain_name(name) not in METADATA]
-    return {"label": flags} if sum(len(flags_in(table, position)) == 2 for position in flags) > 1 else {}
+    varying = sum(len(flags_in(table, position)) == 2 for position in flags)
+    # Beside a column of classes, a few flags are more likely facts about the row.
+    kinds = column_kinds(table)
+    rivals = [
+        n
+        for n, name in enumerate(names)
+        if kinds[n] in CLASS_KINDS and n not in flags and plain_name(name) not in METADATA
+    ]
+    return {"label": flags} if varying > max(1, _FLAGS_PER_RIVAL * len(rivals)) else {}

@@ -89,7 +89,7 @@ def _is_for_classifier(table: Table, task: str | None, fixed: Mapping[str, int])
 
 
 def _refuse_doubts(table: Table, inferred: Inferred, spec: DataSpec) -> None:
-    """A study file that names its columns gets only notices, so what `init` would guess is asked here."""
+    """Refuses a doubtful column that the user has not named. Once a study file names it, it gets only a notice."""
     positions = inferred.positions
     shape = next(shape for shape in TASKS[inferred.task].shapes if set(shape.roles) == positions.keys())
     for role in set(shape.texts) - {"messages", "tokens", *spec.columns}:

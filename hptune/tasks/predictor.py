@@ -59,9 +59,9 @@ class Predictor:
     def compute(self, texts: Texts) -> list[Any]:
         raise NotImplementedError
 
-    def needs_role(self, role: str) -> str | None:
-        """Why it matters that a lone text is rightly given this role, if it does."""
-        return None
+    def has_prompt_for(self, role: str) -> bool:
+        """Whether the same text would get another prediction in another role."""
+        return False
 
     def predict(self, texts: Texts) -> pa.Table:
         schema = self.schema(list(texts))

@@ -137,6 +137,7 @@ SCHEMES = {
     "IOB2": "B-ORG O O B-LOC I-LOC B-LOC O O O O B-PER",
     "IOB1": "I-ORG O O I-LOC I-LOC B-LOC O O O O I-PER",
     "IOBES": "S-ORG O O B-LOC E-LOC S-LOC O O O O S-PER",
+    "suffixes": "ORG-B O O LOC-B LOC-I LOC-B O O O O PER-B",
     "BILOU": "U-ORG O O B-LOC L-LOC U-LOC O O O O U-PER",
 }
 
@@ -166,6 +167,7 @@ FEATURES = {"info": {"features": {"ner_tags": {"feature": {"_type": "ClassLabel"
         lambda: conll("{word}   {tag} ", between="\n\n\n"),
         lambda: conll("{tag}\t{word}"),
         lambda: conll("{word} NN B-NP {tag}", start="-DOCSTART- -X- -X- O\n\n"),
+        lambda: conll("{word} NN I-NP {tag}", "IOB1"),
         lambda: conll("{word} _ _ {tag}", start="# id 7 domain=en\n"),
         lambda: conll("{number}\t{word}\t{tag}\tO", start="#\thttp://example.org\t[2020]\n"),
         lambda: jsonl({"tokens": words, "tags": tags} for words, tags in SENTENCES),
@@ -207,7 +209,8 @@ def test_types_without_prefixes_become_entities():
         (lambda: text_file("a B-X\nb O\nc O\nd O\n\ne O\nf O\nno\n"), "data.txt:8: the line has 1 columns, not 2"),
         (lambda: text_file("a B-X\nb I-X\n\nc B-X\nd 0\n"), "data.txt:4: the tag '0' is not like the others"),
         (lambda: text_file("a B-X\nb O\nc O\n"), "a blank line after each sentence"),
-        (lambda: text_file("a O\n\nb O\n"), "every token's tag is O"),
+        (lambda: text_file("Word,Tag\nNew,B-LOC\nYork,I-LOC\n", "data.csv"), "each row is one word"),
+        (lambda: text_file("a O\nc O\n\nb O\n"), "every token's tag is O"),
         (lambda: jsonl([{"tokens": ["a", "b"], "tags": ["O"]}] * 2), "data.jsonl:1: the row has 2 tokens and 1 tags"),
     ],
 )
@@ -377,7 +380,8 @@ def test_doubtful_scores_are_named_and_sound_ones_are_not(scores, notice):
         ("https://example.org/{}.wav?v=1", "no built-in task for audio"),
         ("['a', 'b{}']", "holds lists or objects written out"),
         ('{{"body": "b{}"}}', "holds lists or objects written out"),
-        ("I cannot open photo{}.jpg", None),
+        ("IMG 1 ({}).jpg", "no built-in task for images"),
+        ("I cannot open photo{}.jpg at all", None),
         ("[deleted {}]", None),
     ],
 )

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_the_studys_template_is_applied(tiny_model):
     found = predicted(model, [*({"body": text, "title": "e1 e2"} for text in TEXTS), {"body": "", "title": " "}])
     assert_like_the_pipeline(found[:-1], stock(model, [f"e1 e2 : {text}" for text in TEXTS]))
     assert found[-1]["prediction"] is None
-    assert "no column is named title" in refusal(model, jsonl({"body": text, "id": 1} for text in TEXTS))
+    assert "Give one for this file with --template" in refusal(model, jsonl({"body": text, "id": 1} for text in TEXTS))
 
 
 def test_embeddings_and_pair_scores_equal_sentence_transformers(tiny_model):
@@ -193,6 +194,7 @@ def test_a_chat_models_answers_equal_the_pipelines(tmp_path):
         lambda: text_file("\r\n".join(TEXTS) + "\r\n"),
         lambda: text_file("\n".join(["review", *TEXTS])),
         lambda: text_file("\n".join(f"__label__x {text}" for text in TEXTS)),
+        lambda: text_file(json.dumps(TEXTS), "data.json"),
         lambda: parquet([{"review": text, "n": 1.5} for text in TEXTS]),
     ],
 )
@@ -201,9 +203,55 @@ def test_the_texts_are_found_in_any_format_and_keep_their_order(topics, write, m
     assert_like_the_pipeline(predicted(topics, write()), stock(topics, TEXTS))
 
 
-def test_a_first_word_that_repeats_is_not_taken_for_a_label(topics):
-    lines = [f"{'AB'[n % 2]} {row['text']}" for n, row in enumerate(tiny.rows("texts"))]
-    assert [row["text"] for row in predicted(topics, text_file("\n".join(lines)))] == lines
+def test_a_first_word_is_a_label_only_if_it_is_one_of_the_classes(tiny_model):
+    def lines(words):
+        return [f"{words[n % 3]} {row['text']}" for n, row in enumerate(tiny.rows("classes"))]
+
+    values = tiny.study(tiny_model, "classes", {"epochs": 1}, task="classification")
+    model = export({**values, "data": {"train": text_file("\n".join(lines("XYZ")), "train.txt")}})
+    assert [row["text"] for row in predicted(model, text_file("\n".join(lines("ABC"))))] == lines("ABC")
+    assert [row["text"] for row in predicted(model, text_file("\n".join(lines("ZYX"))))] == [
+        t[2:] for t in lines("ZYX")
+    ]
+
+
+def test_columns_by_position_are_used_only_where_the_file_is_laid_out_alike(tiny_model):
+    texts = [row["text"] for row in tiny.rows("texts", 30)]
+
+    def file(line, name="data.csv"):
+        return text_file("".join(f"{line.format(n % 3, text)}\n" for n, text in enumerate(texts)), name)
+
+    values = tiny.study(tiny_model, "classes", {"epochs": 1}, task="classification")
+    data = {"train": file("{0},d1 d{0} {1},{1}", "news.csv"), "columns": {"label": 0}, "template": "{1} : {2}"}
+    model = export({**values, "data": data})
+    expected = stock(model, [f"e1 {text} : {text}" for text in texts])
+    assert_like_the_pipeline(predicted(model, file("{0},e1 {1},{1}")), expected)
+    assert_like_the_pipeline(predicted(model, file("e1 {1},{1}")), expected)
+    shifted = file("e1 {1},{1},2024-01-0{0}")
+    assert "--template" in refusal(model, shifted)
+    assert_like_the_pipeline(predicted(model, shifted, "--template", "{0} : {1}"), expected)
+
+
+@pytest.mark.parametrize("line", ["{}", "{} NN", "{}\tO"])
+def test_conll_words_need_no_tags(line):
+    model, sentences = export(tagged.study(tagged.model("base"), {"epochs": 1})), tagged.sentences(4)
+    file = text_file("\n\n".join("\n".join(map(line.format, row["tokens"])) for row in sentences))
+    assert [row["tokens"] for row in predicted(model, file)] == [row["tokens"] for row in sentences]
+
+
+def test_a_workbooks_numbers_dates_and_empty_rows_come_back(topics):
+    rows = [
+        ("review", "n", "day", "code"),
+        ("a1 a2", 1, datetime(2024, 1, 2), "7"),
+        (None,) * 4,
+        ("b1", 1.5, None, "x"),
+    ]
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("data.xlsx")
+    tiny.invoke("predict", topics, "data.xlsx", "--to", "out.xlsx")
+    assert [row[:4] for row in openpyxl.load_workbook("out.xlsx").active.values] == rows
 
 
 def test_json_values_come_out_as_they_went_in(topics):
@@ -230,7 +278,7 @@ def test_a_blank_text_gets_a_blank_prediction_and_is_counted(topics, monkeypatch
     monkeypatch.setattr(Predictor, "batch_rows", 2)
     done = tiny.invoke("predict", topics, text_file('review\na1\n\n" "\n""\nb1\n""\n\n', "data.csv"))
     assert [bool(row[1]) for row in csv.reader(io.StringIO(done.stdout))] == [1, 1, 0, 0, 0, 1, 0]
-    assert "Predicted 2 rows. 4 more have a blank text" in done.stderr
+    assert "Predicted 2 rows, from text = review. 4 more have a blank text" in done.stderr
 
 
 def test_a_spreadsheet_runs_no_cell_as_a_formula(topics):

@@ -29,11 +29,9 @@ class EmbeddingPredictor(Predictor):
     def fast_path_probe(self) -> Probe | None:
         return self._forward.probe(self.model, Tokens(self.model, pa.array(SAMPLE_TEXTS, TEXT), None, self._plain))
 
-    def needs_role(self, role: str) -> str | None:
+    def has_prompt_for(self, role: str) -> bool:
         prompts = self.model.prompts
-        if prompt_name_of(role) and (prompts.get("query") or "") != (prompts.get("document") or ""):
-            return "this model embeds queries and documents with different prompts"
-        return None
+        return bool(prompt_name_of(role)) and (prompts.get("query") or "") != (prompts.get("document") or "")
 
     def schema(self, roles: Sequence[str]) -> pa.Schema:
         if len(roles) == 2:
