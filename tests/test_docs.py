@@ -82,5 +82,5 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_public_api_is_what_the_manual_lists():
     listed = re.findall(r"^\| `(\w+)[`(]", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == hptune.__all__ == ["HptuneError", "InputError", "Result", "load", "run"]
+    assert sorted(listed) == hptune.__all__ == ["HptuneError", "InputError", "Result", "TrainerCallback", "load", "run"]
     assert all(callable(getattr(hptune, name)) for name in listed)

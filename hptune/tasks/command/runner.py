@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from subprocess import PIPE, Popen
 from typing import IO, Any
 
@@ -23,14 +24,19 @@ from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
 from hptune.tasks.base import Study
 from hptune.tasks.command.spec import TRIAL_FIELDS, command_line, nested
+from hptune.tasks.hf_trainer.link import TrainerFolder, TrainerReport
 from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
+_POLL_SECONDS = 0.05
+
+Reports = Generator[Report | TrainerReport, None, None]
 
 
 class CommandTask(OwnCodeTask):
     source = "the command"
     epoch_name = "HPTUNE_TRIAL_EPOCH"
+    runs_in_process = False
 
     def __init__(self, study: Study, data: None) -> None:
         super().__init__(study, data)
@@ -53,14 +59,14 @@ class CommandTask(OwnCodeTask):
         cause, place = f"cannot start {self._words[0]}: {why}.", self.study.document.place("command")
         return InputError(cause, "Name the program, as in [python, train.py].", place=place)
 
-    def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
+    def reports(self, settings: Settings, trial: Trial) -> Reports:
         # Not in the trial's directory, which is kept as its model.
         with tempfile.NamedTemporaryFile("w", suffix=".json", prefix="params-") as file:
             file.write(as_json := json.dumps(nested(settings)))
             file.flush()
             yield from self._run(settings, trial, {PARAMS_JSON: as_json, PARAMS_FILE: file.name})
 
-    def _run(self, settings: Settings, trial: Trial, all_params: dict[str, str]) -> Generator[Report, None, None]:
+    def _run(self, settings: Settings, trial: Trial, all_params: dict[str, str]) -> Reports:
         values = ("" if trial.number is None else trial.number, trial.seed, trial.epoch, trial.directory)
         fields = dict(zip(TRIAL_FIELDS, map(str, values), strict=True))
         environment = {f"HPTUNE_{name.upper().replace('.', '_')}": value for name, value in fields.items()}
@@ -70,15 +76,19 @@ class CommandTask(OwnCodeTask):
             program = Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=os.environ | environment, errors="replace")
         except OSError as error:
             raise self._cannot_start(error.strerror) from None
-        assert program.stdin and program.stdout
+        assert program.stdin
         last_error: deque[str] = deque(maxlen=1)
         errors = threading.Thread(target=_forward_errors, args=(program.stderr, last_error), daemon=True)
         errors.start()
         drained = threading.Event()
         cleaner = threading.Thread(target=_kill_leftovers, args=(program, drained, trial.directory), daemon=True)
         cleaner.start()
+        trainer = TrainerFolder(trial.directory)
         try:
-            for line in program.stdout:
+            for line in _output(program, drained):
+                if posted := trainer.posted():
+                    yield posted
+                    trainer.acknowledge()
                 if not (report := _REPORT.match(line)):
                     sys.stdout.write(line)
                     continue
@@ -86,7 +96,6 @@ class CommandTask(OwnCodeTask):
                 if report[1]:
                     with suppress(BrokenPipeError):
                         os.write(program.stdin.fileno(), b"\n")
-            drained.set()
             if program.wait():
                 errors.join(1)
                 reason = ": ".join([f"the command {describe_exit(program.returncode)}", *last_error])
@@ -97,7 +106,30 @@ class CommandTask(OwnCodeTask):
             program.kill()
             cleaner.join()
             program.stdin.close()
-            program.stdout.close()
+
+
+def _output(program: Popen[str], drained: threading.Event) -> Iterator[str]:
+    """The program's lines until it has ended. While it is silent, an empty text comes every `_POLL_SECONDS`."""
+    lines: SimpleQueue[str | None] = SimpleQueue()
+
+    def read() -> None:
+        assert program.stdout
+        with program.stdout:
+            for line in program.stdout:
+                lines.put(line)
+        drained.set()
+        program.wait()
+        lines.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            line = lines.get(timeout=_POLL_SECONDS)
+        except Empty:
+            line = ""
+        if line is None:
+            return
+        yield line
 
 
 def _uses(script: Path, variable: str) -> bool:

@@ -16,6 +16,9 @@ from hptune.core.events import Checkpoint, Evaluation, Finished
 from hptune.core.files import STATE_FILE, copy_files
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.tasks.base import Study
+from hptune.tasks.hf_trainer.in_process import with_trainer_reports
+from hptune.tasks.hf_trainer.link import TrainerReport
+from hptune.tasks.hf_trainer.progress import STORED_FOLDER, TrainerProgress
 from hptune.tasks.own_code.final_files import Listing, keep_final_files, listing
 from hptune.tasks.own_code.resuming import RestoredFiles, RestoredState
 from hptune.tasks.user_results import as_metrics
@@ -59,12 +62,14 @@ class Report:
     """Whether the code has finished writing its state and files for this result."""
     final: bool = False
     """Whether it is the result of the whole run, not of one epoch."""
+    from_trainer: bool = False
 
 
 class OwnCodeTask:
     source: str
     epoch_name: str
     """What the code reads to learn how many epochs are done."""
+    runs_in_process = True
 
     def __init__(self, study: Study, data: None) -> None:
         self.study = study
@@ -74,7 +79,7 @@ class OwnCodeTask:
         if study.folder.is_dir():
             os.chdir(study.folder)
 
-    def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
+    def reports(self, settings: Settings, trial: Trial) -> Generator[Report | TrainerReport, None, None]:
         raise NotImplementedError
 
     def reads_epoch(self, trial: Trial) -> bool:
@@ -94,7 +99,8 @@ class OwnCodeRun:
         self._task, self._settings = task, config.settings
         self._directory = Path(tempfile.mkdtemp(prefix="trial-"))
         self._trial = Trial(config.number, config.seed, self._directory)
-        self._done, self._saved = 0, False
+        self._trainer = TrainerProgress(task.study, self._directory)
+        self._done, self._saved, self._from_trainer = 0, False, False
         self._last_saved: Listing = {}
         self._first_metrics: dict[str, float] | None = None
         self._last_metrics: dict[str, float] | None = None
@@ -106,16 +112,41 @@ class OwnCodeRun:
     @property
     def pausable(self) -> bool:
         # A function may save something at each epoch without being able to resume.
-        return self._trial._epoch_was_read and not self._task.ignores_checkpoints
+        can_resume = self._trainer.resumable if self._from_trainer else self._trial._epoch_was_read
+        return can_resume and not self._task.ignores_checkpoints
+
+    def _reports(self) -> Generator[Report, None, None]:
+        """The code's own reports, and those of `hptune.TrainerCallback`."""
+        task, trainer = self._task, self._trainer
+        reports = task.reports(self._settings, self._trial)
+        if task.runs_in_process:
+            reports = with_trainer_reports(reports, trainer.folder)
+        with closing(reports):
+            for report in reports:
+                if isinstance(report, TrainerReport):
+                    try:
+                        metrics = trainer.accept(report, resumed=self._resumed_at > 0)
+                    except CannotResume:
+                        task.ignores_checkpoints = True
+                        raise
+                    if metrics:
+                        yield Report(metrics, from_trainer=True)
+                elif report.final and trainer.scores:
+                    trainer.check_returned(report.result, task.source)
+                else:
+                    yield report
+        if not self._done and (metrics := trainer.final_metrics()):
+            yield Report(metrics, final=True)
 
     def events(self) -> Generator[Evaluation, None, None]:
         task = self._task
-        with closing(task.reports(self._settings, self._trial)) as reports:
+        with closing(self._reports()) as reports:
             for report in reports:
                 metrics = as_metrics(report.result, task.study.metric.name, task.source)
-                if self._resumed_at and not report.final:
+                if self._resumed_at and not (report.final or report.from_trainer):
                     self._check_that_it_continued(metrics)
                 self._done, self._saved, self._last_metrics = self._done + 1, report.saved, metrics
+                self._from_trainer = report.from_trainer
                 if self._done == 1:
                     self._first_metrics = metrics
                 epoch = max(self._done, self._settings.get("epochs", 1)) if report.final else self._done
@@ -131,6 +162,7 @@ class OwnCodeRun:
 
     def close(self) -> None:
         shutil.rmtree(self._directory, ignore_errors=True)
+        self._trainer.close()
 
     def _check_that_it_continued(self, metrics: dict[str, float]) -> None:
         """Raises rather than let a first epoch be recorded as a later one. Starting over is always safe."""
@@ -150,6 +182,8 @@ class OwnCodeRun:
         if not self._saved:
             return None, None
         self._last_saved = listing(self._directory)
+        if self._from_trainer:
+            return self._save_trainer(artifacts, model, checkpoint and self.pausable)
         files = any(self._directory.iterdir())
         if not (files or self._trial.state):
             return None, None
@@ -168,6 +202,17 @@ class OwnCodeRun:
         key = artifacts.put("epoch", write)
         return key if model and files else None, key if checkpoint else None
 
+    def _save_trainer(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, str | None]:
+        """Two folders, so that an export holds no optimizer state."""
+
+        def write_checkpoint(folder: Path) -> None:
+            copy_files(self._directory, folder, without=self._trainer.model_names)
+            self._trainer.save(folder)
+            (folder / STATE_FILE).write_text(self._state())
+
+        model_key = artifacts.put("model", lambda folder: copy_files(self._directory, folder)) if model else None
+        return model_key, artifacts.put("checkpoint", write_checkpoint) if checkpoint else None
+
     def _state(self) -> str:
         try:
             reports = {"first": self._first_metrics, "last": self._last_metrics}
@@ -181,7 +226,8 @@ class OwnCodeRun:
     def resume(self, artifacts: Artifacts, checkpoint: Checkpoint) -> None:
         if isinstance(checkpoint, str):
             with artifacts.reading(checkpoint) as folder:
-                copy_files(folder, self._directory)
+                copy_files(folder, self._directory, without=[STORED_FOLDER])
+                self._trainer.restore(folder)
                 saved = json.loads((folder / STATE_FILE).read_text())
         else:
             saved = json.loads(checkpoint["state"])

@@ -1,0 +1,180 @@
+"""`hptune.TrainerCallback` in the real trainers. Each result is compared with the same script outside hptune."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hptune
+from tests.tasks import trainer_script
+
+pytestmark = pytest.mark.usefixtures("warm_child")
+
+MODEL_FILES = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+WORSENING = {"shift": 1, "save_strategy": "epoch", "load_best_model_at_end": True}
+
+
+@pytest.fixture
+def run(tiny_model):
+    shutil.copy(trainer_script.__file__, "train.py")
+
+    def run(params, **keys):
+        values = {"task": "function", "objective": "train.py:objective", "metric": "loss", "direction": "minimize"}
+        values |= {"params": {"model": tiny_model, **params}, "search": {"trials": 1}, **keys}
+        return hptune.run({key: value for key, value in values.items() if value}, progress=False)
+
+    return run
+
+
+@pytest.fixture
+def outside(tiny_model):
+    def outside(params):
+        trainer = trainer_script.train({"model": tiny_model, **params, "crash_at": None})
+        Path("begun").unlink()
+        return trainer
+
+    return outside
+
+
+def logged(trainer, name="eval_loss"):
+    return [entry[name] for entry in trainer.state.log_history if name in entry]
+
+
+def reported(trial, name="loss"):
+    return [evaluation.metrics[name] for evaluation in trial.evaluations]
+
+
+def loss_of(folder, shift=0):
+    return trainer_script.classifier(str(folder), shift)[0].evaluate()["eval_loss"]
+
+
+def test_importing_hptune_imports_no_library():
+    code = "import sys, hptune; hptune.InputError; print({'torch', 'transformers', 'optuna'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_outside_hptune_it_changes_nothing(tiny_model):
+    def train(*callbacks):
+        trainer, _ = trainer_script.classifier(tiny_model, callbacks=callbacks, save_strategy="no", learning_rate=0.02)
+        trainer.train()
+        return logged(trainer), trainer.args.to_dict()
+
+    callback = hptune.TrainerCallback()
+    assert callback.checkpoint is None
+    assert train(callback) == train()
+    assert [path.name for path in Path().rglob("*")] == ["output"]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"shift": 1, "shows_tokenizer": False, "eval_on_start": True},
+        {
+            "shift": 1,
+            "eval_strategy": "steps",
+            "eval_steps": 2,
+            "save_strategy": "best",
+            "metric_for_best_model": "loss",
+        },
+    ],
+)
+def test_each_evaluation_is_reported_and_the_best_model_is_exported(params, run, outside):
+    result, losses = run(params), logged(outside({**params, "eval_on_start": False}))
+    assert losses[-1] > min(losses)
+    if "eval_on_start" not in params:
+        assert reported(result.trials[0]) == losses
+    assert len(reported(result.trials[0])) == len(losses)
+    assert set(result.trials[0].evaluations[0].metrics) == {"loss", "accuracy"}
+    exported = result.export("best-model")
+    assert {path.name for path in exported.iterdir()} == MODEL_FILES | {"README.md", "study.yaml"}
+    assert loss_of(exported, shift=1) == result.best.value == min(reported(result.trials[0]))
+    assert Path("output/model.safetensors").is_file()
+
+
+@pytest.mark.parametrize(
+    ("params", "begun"),
+    [
+        ({"resume": "passed"}, "1233"),
+        ({"resume": "passed", "build": "encoder"}, "1233"),
+        ({"resume": "passed", "epochs": 6, "patience": 2, **WORSENING}, "1233"),
+        ({"resume": "dropped"}, "123" + "1" + "123"),
+        ({"resume": "passed", "save_only_model": True}, "123" + "123"),
+        ({}, "123" + "123"),
+    ],
+)
+def test_a_trial_that_crashed_equals_the_unbroken_run(params, begun, run, outside):
+    unbroken = outside(params)
+    result = run({**params, "crash_at": 3})
+    assert reported(result.trials[0]) == logged(unbroken)
+    assert Path("begun").read_text() == begun
+    assert json.loads(Path("final").read_text())["eval_loss"] == unbroken.evaluate()["eval_loss"]
+    assert Path(result.best.model, "modules.json").exists() == ("build" in params)
+
+
+def test_a_command_is_resumed_whatever_becomes_of_its_input_and_output(run, outside):
+    losses = logged(outside({}))
+    command = ["sh", "-c", f'exec {sys.executable} train.py "$HPTUNE_PARAMS" </dev/null >log']
+    result = run(
+        {"resume": "passed", "crash_at": 3}, task="command", objective=None, command=command, metric="eval_loss"
+    )
+    assert reported(result.trials[0], "eval_loss") == losses
+    assert Path("begun").read_text() == "1233"
+    assert loss_of(result.export("best-model")) == min(losses)
+
+
+@pytest.mark.parametrize("resume", ["passed", None])
+def test_weak_trials_are_stopped_and_only_resumable_ones_are_paused(resume, run, outside, capsys):
+    rates = [0.005, 1e-5, 2e-5, 0.02, 1e-6]
+    search = {"trials": len(rates), "try_first": [{"lr": rate} for rate in rates]}
+    run({"resume": resume, "epochs": 4, "lr": {"choices": rates}}, search={**search, "trials": 1})
+    result = hptune.run("study", set={"search.trials": len(rates)})
+    assert ("continues after epoch" in capsys.readouterr().err) == bool(resume)
+    assert "pruned" in [trial.state for trial in result.trials]
+    assert len(Path("begun").read_text()) == sum(trial.epochs for trial in result.trials) < 4 * len(rates)
+    for trial in result.trials:
+        if trial.state == "complete":
+            assert reported(trial) == logged(outside({"epochs": 4, "lr": trial.params.lr}))
+
+
+def test_a_training_without_evaluations_is_scored_by_the_one_after_it(run):
+    def objective(params):
+        trainer = trainer_script.train(params)
+        trainer.evaluate(trainer.train_dataset, metric_key_prefix="train")
+        trainer.evaluate()
+        trainer.evaluate(trainer.train_dataset)
+
+    result = run({"eval_strategy": "no", "save_strategy": "no"}, objective=objective)
+    assert reported(result.trials[0]) == [loss_of(result.export("best-model"))]
+
+
+def test_several_evaluation_sets_make_one_report(run):
+    result = run({"eval_sets": ["a", "b"]}, metric="b_loss")
+    assert reported(result.trials[0], "a_loss") == reported(result.trials[0], "b_loss")
+    assert len(result.trials[0].evaluations) == 3
+
+
+def test_a_study_that_names_no_metric_takes_the_one_that_suits_its_direction(run):
+    def objective(params):
+        return trainer_script.train(params).evaluate()["eval_accuracy"]
+
+    (trial,) = run({}, objective=objective, metric=None, direction="maximize").trials
+    assert reported(trial, "score") == reported(trial, "accuracy")
+
+
+@pytest.mark.parametrize(
+    ("params", "keys", "reason"),
+    [
+        ({}, {"metric": "f1"}, "has loss, accuracy, but not the study's metric, f1"),
+        ({"resume": "output/checkpoint-3"}, {}, "resumed at step 3 from a checkpoint of another run"),
+        ({}, {"objective": "train.py:twice"}, "follows one training in each trial"),
+        ({}, {"objective": "train.py:error_rate", "metric": None}, "not among the scores that the Trainer reported"),
+    ],
+)
+def test_a_trial_fails_rather_than_record_the_wrong_score(params, keys, reason, run, outside):
+    outside({"epochs": 1})
+    with pytest.raises(hptune.HptuneError):
+        run(params, **keys)
+    assert reason in hptune.load("study").trials[0].reason

@@ -1,0 +1,108 @@
+"""A user's training script, for the tests of `hptune.TrainerCallback`. It is copied into their folders."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import transformers
+
+import hptune
+from tests import tiny
+
+
+class Witness(transformers.TrainerCallback):
+    """Notes each epoch that begins. Once, it kills the training process as the epoch `crash_at` begins."""
+
+    def __init__(self, crash_at, pid):
+        self.crash_at, self.pid = crash_at, pid
+
+    def on_epoch_begin(self, args, state, control, **_):
+        epoch = int(state.epoch or 0) + 1
+        with Path("begun").open("a") as file:
+            file.write(str(epoch))
+        if epoch == self.crash_at and not Path("crashed").exists():
+            Path("crashed").touch()
+            os.kill(self.pid, 9)
+
+
+def examples(tokenizer, count, seed, shift):
+    """With a shift the labels are wrong, so the loss on them rises as the model learns."""
+    rows = tiny.rows("classes", count, seed)
+    return [
+        {**tokenizer(row["text"], padding="max_length", max_length=16), "label": (int(row["label"][-1]) + shift) % 3}
+        for row in rows
+    ]
+
+
+def accuracy(prediction):
+    return {"accuracy": (prediction.predictions.argmax(-1) == prediction.label_ids).mean()}
+
+
+def classifier(model, shift=0, eval_sets=None, shows_tokenizer=True, callbacks=(), **arguments):
+    transformers.set_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    validation = examples(tokenizer, 12, 1, shift)
+    arguments = {"eval_strategy": "epoch", "per_device_train_batch_size": 8, "disable_tqdm": True, **arguments}
+    trainer = transformers.Trainer(
+        transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3),
+        transformers.TrainingArguments("output", use_cpu=True, **arguments),
+        train_dataset=examples(tokenizer, 24, 0, 0),
+        eval_dataset=dict.fromkeys(eval_sets, validation) if eval_sets else validation,
+        processing_class=tokenizer if shows_tokenizer else None,
+        compute_metrics=accuracy,
+        callbacks=list(callbacks),
+    )
+    return trainer, tokenizer
+
+
+def encoder(model, callbacks=(), **arguments):
+    import datasets
+    import sentence_transformers as st
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    transformers.set_seed(0)
+    model = st.SentenceTransformer(model, device="cpu")
+    trainer = st.SentenceTransformerTrainer(
+        model,
+        st.SentenceTransformerTrainingArguments("output", use_cpu=True, eval_strategy="epoch", **arguments),
+        datasets.Dataset.from_list(tiny.rows("pairs", 24)),
+        datasets.Dataset.from_list(tiny.rows("pairs", 8, seed=1)),
+        MultipleNegativesRankingLoss(model),
+        callbacks=list(callbacks),
+    )
+    return trainer, model.tokenizer
+
+
+def train(params, pid=None):
+    params = dict(params)
+    build, resume, patience = params.pop("build", "classifier"), params.pop("resume", None), params.pop("patience", 0)
+    callback = hptune.TrainerCallback()
+    callbacks = [callback, Witness(params.pop("crash_at", None), pid or os.getpid())]
+    if patience:
+        callbacks.append(transformers.EarlyStoppingCallback(patience))
+    epochs, lr = params.pop("epochs", 3), params.pop("lr", 0.02)
+    trainer, _tokenizer = globals()[build](callbacks=callbacks, num_train_epochs=epochs, learning_rate=lr, **params)
+    checkpoint = callback.checkpoint if resume in ("passed", "dropped") else resume
+    trainer.train(resume_from_checkpoint=None if resume == "dropped" else checkpoint)
+    return trainer
+
+
+def objective(params):
+    trainer = train(params)
+    Path("final").write_text(json.dumps(scores := trainer.evaluate()))
+    trainer.save_model()
+    return scores.get("eval_loss")
+
+
+def twice(params):
+    train(params)
+    train(params)
+
+
+def error_rate(params):
+    return 1 - train(params).evaluate()["eval_accuracy"]
+
+
+if __name__ == "__main__":
+    train(json.loads(sys.argv[1]), os.getppid())
