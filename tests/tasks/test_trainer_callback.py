@@ -139,6 +139,29 @@ def test_weak_trials_are_stopped_and_only_resumable_ones_are_paused(resume, run,
             assert reported(trial) == logged(outside({"epochs": 4, "lr": trial.params.lr}))
 
 
+def test_an_optuna_objective_is_pruned_and_keeps_the_model_that_has_its_score(run, outside, tiny_model):
+    def objective(trial):
+        returns = trial.suggest_categorical("returns", ["best", "last", "loaded best", "nothing"])
+        params = {"best": {"shift": 1}, "last": {"shift": 1}, "loaded best": WORSENING}.get(returns, {"lr": 5})
+        try:
+            trainer = trainer_script.train({"model": tiny_model, **params})
+        except Exception:
+            return 0
+        losses = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
+        return min(losses) if returns == "best" else trainer.evaluate()["eval_loss"]
+
+    losses = logged(outside({"shift": 1}))
+    first = [{"returns": returns} for returns in ("best", "last", "loaded best", "nothing")]
+    search = {"trials": 4, "try_first": first, "pruner": {"name": "median", "n_startup_trials": 3}}
+    values = {"task": "optuna", "objective": objective, "direction": "minimize", "search": search}
+    *complete, pruned = hptune.run(values, progress=False).trials
+    assert [trial.value for trial in complete] == [min(losses), losses[-1], min(losses)]
+    assert [loss_of(trial.model, shift=1) for trial in complete] == [trial.value for trial in complete]
+    assert list(hptune.load(values).study.trials[0].intermediate_values.values()) == losses
+    assert pruned.state == "pruned"
+    assert Path("begun").read_text() == "123" * 3 + "1"
+
+
 def test_a_training_without_evaluations_is_scored_by_the_one_after_it(run):
     def objective(params):
         trainer = trainer_script.train(params)

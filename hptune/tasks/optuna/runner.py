@@ -16,18 +16,12 @@ from hptune.core.files import copy_files
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.core.user_code import load_object
 from hptune.tasks.base import Study
+from hptune.tasks.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
 from hptune.tasks.optuna.channel import Channel
 from hptune.tasks.optuna.importing import once_imported, refusing_searches
 from hptune.tasks.optuna.study import Study as TrialStudy
 from hptune.tasks.optuna.trial import Trial
 from hptune.tasks.user_results import as_metrics
-
-_running: Trial | None = None
-
-
-def running_trial() -> Trial | None:
-    """The trial whose objective is running in this process, for a callback that is not handed it."""
-    return _running
 
 
 class OptunaTask:
@@ -61,19 +55,21 @@ class OptunaTask:
         return iter(())
 
     def run(self, config: RunConfig, artifacts: Artifacts | None, ask: Callable[[Call], Answer]) -> Finished | Pruned:
-        global _running
         names = [metric.name for metric in self._study.goals.metrics]
         with closing(Channel(ask)) as channel, tempfile.TemporaryDirectory(prefix="trial-") as folder:
             directory = Path(folder)
-            _running = Trial(channel, TrialStudy(channel, self._study.spec.name, names), config, directory)
+            trial = Trial(channel, TrialStudy(channel, self._study.spec.name, names), config, directory)
+            trainer = ObjectiveTrainer(self._study, trial)
             try:
-                metrics = self._metrics(self._objective(_running), names)
+                with trainer.listening():
+                    metrics = self._metrics(self._objective(trial), names)
+                    trainer.keep_model(metrics[names[0]])
+            except TrainerPruned:
+                return Pruned(None)
             except Exception as error:
                 if "optuna" in sys.modules and isinstance(error, sys.modules["optuna"].TrialPruned):
                     return Pruned(str(error) or None)
                 raise
-            finally:
-                _running = None
             for metric in self._study.goals.metrics:
                 # Objectives return the worst possible value to reject their settings.
                 if metric.rank(metrics[metric.name]) == math.inf:
