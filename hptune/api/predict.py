@@ -165,7 +165,8 @@ def _cells_like_formulas(rows: NewRows) -> Iterator[str]:
 def _count(rows: NewRows, to: Path | None) -> str:
     blank, place = int(rows.blank.sum()), f" into {to}" if to else ""
     read = ", ".join(f"{role} = {shown_columns(names)}" for role, names in rows.columns.items())
-    done = f"Predicted {len(rows.blank) - blank:,} {'row' if len(rows.blank) - blank == 1 else 'rows'}{place}, from {read}."
+    filled = len(rows.blank) - blank
+    done = f"Predicted {filled:,} {'row' if filled == 1 else 'rows'}{place}, from {read}."
     if not blank:
         return done
     return f"{done} {blank:,} more {'has' if blank == 1 else 'have'} a blank text, and so a blank prediction."
