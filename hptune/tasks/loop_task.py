@@ -88,6 +88,9 @@ class LoopRun(Training):
 
 
 class LoopTask:
+    reuses_models = True
+    """False for a task that builds one learner, so that its model is not copied for later ones."""
+
     def __init__(self, study: Study, data: Dataset) -> None:
         self.study, self.data = study, data
         self._threads = torch.get_num_threads()
@@ -251,6 +254,7 @@ class LoopTask:
         hardware = Hardware.resolve(self.study.spec.device, "fp32", fast_path=self.study.spec.fast_path)
         reuse_freed_memory()
         sample = type(self)(self.study, self.data.sampled(rows))
+        sample.reuses_models = False
         learner, _ = sample._build_with_fallback(config, hardware)
         rows = len(sample.data.splits["train"])
         tokens = learner.load(np.arange(rows)).tokens

@@ -72,7 +72,7 @@ class TransformerTask(LoopTask):
 
     def load(self, auto_class: Any, source: str | Path, parameter: str = "model") -> Any:
         """A tokenizer or a config. A name is read once; a Path holds saved weights, and is not cached."""
-        if isinstance(source, Path):
+        if isinstance(source, Path) or not self.reuses_models:
             return self._read(auto_class, source, parameter)
         if (auto_class, source) not in self._loaded:
             self._loaded[auto_class, source] = self._read(auto_class, source, parameter)
@@ -85,7 +85,7 @@ class TransformerTask(LoopTask):
             model, report = self._read(auto_class, source, dtype=torch.float32, output_loading_info=True)
             missing = set(report["missing_keys"])
             pretrained.disable_activation_checkpointing(model)
-            if not isinstance(source, Path):
+            if self.reuses_models and not isinstance(source, Path):
                 self._loaded[key] = pretrained.CachedModel(model), missing
         if key in self._loaded:
             cached, missing = self._loaded[key]

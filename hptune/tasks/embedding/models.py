@@ -22,9 +22,12 @@ class ModelCache:
 
     def copy(self, name: str, parameter: str = "model") -> SentenceTransformer:
         if name not in self._loaded:
-            location = str(model_folder(name, self._folder) or name)
-            self._loaded[name] = pretrained.CachedModel(self.load(location, name, parameter))
+            self._loaded[name] = pretrained.CachedModel(self.read(name, parameter))
         return self._loaded[name].copy()
+
+    def read(self, name: str, parameter: str = "model") -> SentenceTransformer:
+        """Without keeping a copy."""
+        return self.load(str(model_folder(name, self._folder) or name), name, parameter)
 
     def load(self, location: str, name: str, parameter: str = "model") -> SentenceTransformer:
         with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:

@@ -49,7 +49,8 @@ class EmbeddingTask(LoopTask):
             configure(model, name, {key: value for key, value in settings.items() if not self.study.space.varies(key)})
             tokenized = TokenizedData(data, model)
         else:
-            configure(model := self._models.copy(name), name, settings)
+            model = self._models.copy(name) if self.reuses_models else self._models.read(name)
+            configure(model, name, settings)
             set_prompts(model, settings, has_plain_texts)
             key: tuple[Any, ...] = tuple(map(settings.get, ("model", "max_length", "query_prompt", "document_prompt")))
             if config.trains and settings["epochs"] and (count := settings.get("hard_negatives")):
