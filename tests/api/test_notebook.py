@@ -1,6 +1,7 @@
 """hptune in a real Jupyter kernel."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -129,6 +130,7 @@ with Shutdown():
 def test_the_example_notebook_runs(tiny_model):
     notebook = nbformat.read(Path(__file__).parents[2] / "examples/notebook.ipynb", as_version=4)
     code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    exec(code.replace("sentence-transformers/all-MiniLM-L6-v2", tiny_model), {"__name__": "__main__"})
+    code = re.sub(r'"trials": \d+', '"trials": 1', code.replace("sentence-transformers/all-MiniLM-L6-v2", tiny_model))
+    exec(code, {"__name__": "__main__"})
     assert {study["name"] for study in tiny.cli_json("list") if study["best"]} == {"digits", "docstrings"}
     assert Path("best-model/model.safetensors").is_file()

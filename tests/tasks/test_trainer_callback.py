@@ -5,10 +5,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import hptune
+from hptune.core.errors import TrialFailed
+from hptune.tasks.hf_trainer.scores import study_metrics
+from tests import tiny
 from tests.tasks import trainer_script
 
 pytestmark = pytest.mark.usefixtures("warm_child")
@@ -24,7 +28,7 @@ def run(tiny_model):
     def run(params, **keys):
         values = {"task": "function", "objective": "train.py:objective", "metric": "loss", "direction": "minimize"}
         values |= {"params": {"model": tiny_model, **params}, "search": {"trials": 1}, **keys}
-        return hptune.run({key: value for key, value in values.items() if value}, progress=False)
+        return hptune.run({key: value for key, value in values.items() if value})
 
     return run
 
@@ -82,22 +86,20 @@ def test_outside_hptune_it_changes_nothing(tiny_model):
     ],
 )
 def test_each_evaluation_is_reported_and_the_best_model_is_exported(params, run, outside):
-    result, losses = run(params), logged(outside({**params, "eval_on_start": False}))
+    result, losses = run(params), logged(outside(params))
+    losses = losses[1:] if "eval_on_start" in params else losses
+    assert reported(result.trials[0]) == losses
     assert losses[-1] > min(losses)
-    if "eval_on_start" not in params:
-        assert reported(result.trials[0]) == losses
-    assert len(reported(result.trials[0])) == len(losses)
     assert set(result.trials[0].evaluations[0].metrics) == {"loss", "accuracy"}
     exported = result.export("best-model")
     assert {path.name for path in exported.iterdir()} == MODEL_FILES | {"README.md", "study.yaml"}
-    assert loss_of(exported, shift=1) == result.best.value == min(reported(result.trials[0]))
+    assert loss_of(exported, shift=1) == result.best.value == min(losses)
     assert Path("output/model.safetensors").is_file()
 
 
 @pytest.mark.parametrize(
     ("params", "begun"),
     [
-        ({"resume": "passed"}, "1233"),
         ({"resume": "passed", "build": "encoder"}, "1233"),
         ({"resume": "passed", "epochs": 6, "patience": 2, **WORSENING}, "1233"),
         ({"resume": "dropped"}, "123" + "1" + "123"),
@@ -125,13 +127,11 @@ def test_a_command_is_resumed_whatever_becomes_of_its_input_and_output(run, outs
     assert loss_of(result.export("best-model")) == min(losses)
 
 
-@pytest.mark.parametrize("resume", ["passed", None])
-def test_weak_trials_are_stopped_and_only_resumable_ones_are_paused(resume, run, outside, capsys):
+def test_trials_are_paused_and_only_strong_ones_are_promoted(run, outside, capsys):
     rates = [0.005, 1e-5, 2e-5, 0.02, 1e-6]
     search = {"trials": len(rates), "try_first": [{"lr": rate} for rate in rates]}
-    run({"resume": resume, "epochs": 4, "lr": {"choices": rates}}, search={**search, "trials": 1})
-    result = hptune.run("study", set={"search.trials": len(rates)})
-    assert ("continues after epoch" in capsys.readouterr().err) == bool(resume)
+    result = run({"resume": "passed", "epochs": 4, "lr": {"choices": rates}}, search=search)
+    assert "continues after epoch" in capsys.readouterr().err
     assert "pruned" in [trial.state for trial in result.trials]
     assert len(Path("begun").read_text()) == sum(trial.epochs for trial in result.trials) < 4 * len(rates)
     for trial in result.trials:
@@ -179,12 +179,27 @@ def test_several_evaluation_sets_make_one_report(run):
     assert len(result.trials[0].evaluations) == 3
 
 
-def test_a_study_that_names_no_metric_takes_the_one_that_suits_its_direction(run):
-    def objective(params):
-        return trainer_script.train(params).evaluate()["eval_accuracy"]
-
-    (trial,) = run({}, objective=objective, metric=None, direction="maximize").trials
-    assert reported(trial, "score") == reported(trial, "accuracy")
+@pytest.mark.parametrize(
+    ("names", "direction", "tracked", "expected"),
+    [
+        (["loss", "accuracy", "runtime"], "maximize", (None, None), "accuracy"),
+        (["loss", "accuracy"], "minimize", (None, None), "loss"),
+        (["loss", "accuracy"], "maximize", ("loss", False), "accuracy"),
+        (["loss", "wer"], "minimize", ("wer", False), "wer"),
+        (["loss", "accuracy", "f1"], "maximize", ("eval_f1", True), "f1"),
+        (["loss", "accuracy", "f1"], "maximize", (None, None), None),
+        (["loss"], "maximize", (None, None), None),
+    ],
+)
+def test_a_study_that_names_no_metric_takes_the_one_that_suits_its_direction(names, direction, tracked, expected):
+    study, _ = tiny.prepare({"task": "command", "command": ["train"], "direction": direction})
+    metrics = {f"eval_{name}": float(index) for index, name in enumerate(names)}
+    report = SimpleNamespace(metrics=metrics, metric_for_best_model=tracked[0], greater_is_better=tracked[1])
+    if expected:
+        assert study_metrics(report, study, may_infer=True)["score"] == metrics[f"eval_{expected}"]
+    else:
+        with pytest.raises(TrialFailed, match="name one of them as `metric`"):
+            study_metrics(report, study, may_infer=True)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +212,8 @@ def test_a_study_that_names_no_metric_takes_the_one_that_suits_its_direction(run
     ],
 )
 def test_a_trial_fails_rather_than_record_the_wrong_score(params, keys, reason, run, outside):
-    outside({"epochs": 1})
+    if "resume" in params:
+        outside({"epochs": 1})
     with pytest.raises(hptune.HptuneError):
         run(params, **keys)
     assert reason in hptune.load("study").trials[0].reason

@@ -2,13 +2,13 @@
 
 import json
 import os
+import random
 import sys
 from pathlib import Path
 
 import transformers
 
 import hptune
-from tests import tiny
 
 
 class Witness(transformers.TrainerCallback):
@@ -26,13 +26,15 @@ class Witness(transformers.TrainerCallback):
             os.kill(self.pid, 9)
 
 
+def texts(count, seed):
+    """In the tiny model's words, about three topics in turn. Importing `tests.tiny` would slow every trial's start."""
+    generator = random.Random(seed)
+    return [" ".join(f"{'abc'[n % 3]}{generator.randrange(8)}" for _ in range(6)) for n in range(count)]
+
+
 def examples(tokenizer, count, seed, shift):
     """With a shift the labels are wrong, so the loss on them rises as the model learns."""
-    rows = tiny.rows("classes", count, seed)
-    return [
-        {**tokenizer(row["text"], padding="max_length", max_length=16), "label": (int(row["label"][-1]) + shift) % 3}
-        for row in rows
-    ]
+    return [{**tokenizer(text), "label": (n + shift) % 3} for n, text in enumerate(texts(count, seed))]
 
 
 def accuracy(prediction):
@@ -66,8 +68,8 @@ def encoder(model, callbacks=(), **arguments):
     trainer = st.SentenceTransformerTrainer(
         model,
         st.SentenceTransformerTrainingArguments("output", use_cpu=True, eval_strategy="epoch", **arguments),
-        datasets.Dataset.from_list(tiny.rows("pairs", 24)),
-        datasets.Dataset.from_list(tiny.rows("pairs", 8, seed=1)),
+        datasets.Dataset.from_dict({"anchor": texts(24, 0), "positive": texts(24, 1)}),
+        datasets.Dataset.from_dict({"anchor": texts(8, 2), "positive": texts(8, 3)}),
         MultipleNegativesRankingLoss(model),
         callbacks=list(callbacks),
     )
