@@ -10,6 +10,7 @@ from hptune.search.history import History
 from hptune.search.promotion import Candidate, Promoter, PromotionRules, rung_steps
 from hptune.search.pruning import Pruner
 from hptune.search.records import State, TrialRecord
+from hptune.search.suggestions import CONSTRAINTS
 from hptune.tasks.base import Study
 
 
@@ -60,4 +61,7 @@ class _ReportPromoter(Promoter):
         return length
 
     def _candidate(self, trial: TrialRecord, points: Mapping[int, Point], paused: bool) -> Candidate:
-        return super()._candidate(trial, dict(enumerate(points.values(), 1)), paused)
+        # A trial that breaks its own constraints cannot win, so its reports must not make the others look hopeless.
+        violation = math.fsum(max(0.0, excess) for excess in trial.memo.get(CONSTRAINTS, {}).values())
+        by_count = {count: Point(violation, point.losses) for count, point in enumerate(points.values(), 1)}
+        return super()._candidate(trial, by_count, paused)

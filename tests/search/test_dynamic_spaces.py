@@ -115,6 +115,12 @@ def test_promote_still_answers_an_objective_that_asks_between_rungs():
     assert [(trial["state"], trial["epochs"]) for trial in done] == [("complete", 16), ("pruned", 5)]
 
 
+def test_promote_does_not_prune_for_the_sake_of_trials_that_break_their_constraints():
+    code = CURVES.replace("return x - 1", "trial.set_constraint('too good', 0.4 - x); return x")
+    done = run(study_file(code, trials=3, try_first=[{"x": x} for x in (0.01, 0.02, 0.9)]))
+    assert (done[0]["feasible"], done[2]["state"]) == (False, "complete")
+
+
 def test_given_values_are_used_and_those_that_do_not_fit_are_named():
     code = """
         def objective(trial):
