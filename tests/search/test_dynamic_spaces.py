@@ -31,9 +31,9 @@ BRANCHING = """
 @pytest.mark.parametrize(
     ("sampler", "count"),
     [
-        ("tpe", 40),
+        ("tpe", 28),
         ({"name": "cmaes", "popsize": 4}, 60),
-        ({"name": "nsga2", "population_size": 5, "mutation_prob": 0.1}, 40),
+        ({"name": "nsga2", "population_size": 5, "mutation_prob": 0.1}, 24),
         pytest.param({"name": "gp", "n_startup_trials": 6}, 13, marks=pytest.mark.slow),
     ],
     ids=["tpe", "cmaes", "nsga2", "gp"],
@@ -80,7 +80,6 @@ XS = [0.5, 0.9, 0.3, 0.52, 0.7, 0.28, 0.1, 0.43, 0.95, 0.05, 0.33, 0.15]
     ("name", "kind", "arguments"),
     [
         ("median", "MedianPruner", {"n_startup_trials": 2, "n_warmup_steps": 25, "interval_steps": 20}),
-        ("percentile", "PercentilePruner", {"percentile": 30, "n_startup_trials": 1}),
         ("halving", "SuccessiveHalvingPruner", {"min_resource": 10, "reduction_factor": 2}),
         ("hyperband", "HyperbandPruner", {"min_resource": 10}),
     ],

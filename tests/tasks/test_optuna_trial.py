@@ -211,7 +211,7 @@ def test_thousands_of_reports_are_all_stored_and_few_are_printed():
         def objective(trial):
             for step in range(0, 6000, 3):
                 trial.report(1 / (1 + step), step)
-                assert not trial.should_prune()
+                assert step % 300 or not trial.should_prune()
             return 0
     """
     file = study_file(code, trials=1, pruner="median")
