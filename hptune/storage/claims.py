@@ -206,5 +206,8 @@ class Claims:
         limits = {name: limit or math.inf for name, limit in row.budget.items()}
         trials = limits["trials"] - self.history.budgeted_trials
         epochs = limits["total_epochs"] - self.history.charged_epochs + 1e-9
-        seconds = limits["timeout"] - row.active_seconds - min(max(0.0, row.since_renewal), _MAX_RENEWAL_LAG)
-        return BudgetLeft(trials, epochs, seconds)
+        return BudgetLeft(trials, epochs, limits["timeout"] - active_seconds_now(row))
+
+
+def active_seconds_now(study_row: Any) -> float:
+    return study_row.active_seconds + min(max(0.0, study_row.since_renewal), _MAX_RENEWAL_LAG)

@@ -16,7 +16,7 @@ from hptune.search.scheduler import Decide, Decision
 from hptune.search.suggestions import USER_ATTRS
 from hptune.search.view import OPTUNA_STATES
 from hptune.storage import optuna_compat, queries, tables
-from hptune.storage.claims import Claims
+from hptune.storage.claims import Claims, active_seconds_now
 from hptune.storage.database import Transaction
 
 _trials, _evaluations = tables.trials, tables.evaluations
@@ -231,7 +231,7 @@ class TrialWriter(Trial):
     def _close(self, change: Change, state: State, reason: str | None) -> None:
         trial, storage, row = change.trial, change.tx.optuna, change.study_row
         trial.state, trial.owner, trial.checkpoint = state, None, None
-        trial.ended = row.active_seconds + min(max(0.0, row.since_renewal), self._claims.study.spec.search.lease)
+        trial.ended = active_seconds_now(row)
         if state is State.FAILED:
             trial.set_best(self._goals, None, None, None)
         elif state is State.COMPLETE and not trial.feasible:

@@ -192,6 +192,12 @@ def test_study_stop_pauses_the_study_after_the_trial():
 
 
 @pytest.mark.usefixtures("child_in_a_thread")
+def test_a_trial_that_ends_before_the_first_heartbeat_is_not_dated_a_lease_later():
+    (trial,) = run(study_file("def objective(trial): return 1", trials=1, lease="1h"))
+    assert trial["ended"] <= hptune.load("study.yaml").spent.seconds + 2
+
+
+@pytest.mark.usefixtures("child_in_a_thread")
 def test_the_best_trial_within_its_constraints_keeps_its_files_and_its_export_trains_again():
     code = """
         def objective(trial):
