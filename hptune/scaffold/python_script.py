@@ -59,7 +59,7 @@ class Script:
 
     def resolved(self, node: ast.expr) -> ast.expr:
         """What a variable holds, if the whole script assigns that name only once."""
-        seen = set()
+        seen: set[str] = set()
         while isinstance(node, ast.Name) and self._bindings[node.id] == 1 and node.id in self._assigned.keys() - seen:
             seen.add(node.id)
             node = self._assigned[node.id]
