@@ -31,7 +31,7 @@ def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) ->
     if spec.train:
         _check_keys(spec, shapes, document)
     sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
-    beir_folders = {
+    beir_folders: dict[Split, str] = {
         split: location
         for split, location in sources.items()
         if split != "train" and is_beir(location, document.folder)
