@@ -162,6 +162,27 @@ def test_an_optuna_objective_is_pruned_and_keeps_the_model_that_has_its_score(ru
     assert Path("begun").read_text() == "123" * 3 + "1"
 
 
+def test_an_objective_that_reports_and_stops_for_itself_keeps_its_curve_and_its_last_model(tiny_model):
+    def objective(trial):
+        class ReportAndStop(trainer_script.transformers.TrainerCallback):
+            def on_evaluate(self, args, state, control, metrics, **_):
+                trial.report(metrics["eval_loss"], state.global_step)
+
+            def on_step_end(self, args, state, control, **_):
+                control.should_training_stop |= state.global_step == 5
+
+        callbacks = [hptune.TrainerCallback(), ReportAndStop()]
+        arguments = {"eval_strategy": "steps", "eval_steps": 2, "learning_rate": 0.02}
+        trainer, _ = trainer_script.classifier(tiny_model, callbacks=callbacks, **arguments)
+        trainer.train()
+        return trainer.evaluate()["eval_loss"]
+
+    values = {"task": "optuna", "objective": objective, "direction": "minimize", "search": {"trials": 1}}
+    result = hptune.run(values, progress=False)
+    assert loss_of(result.trials[0].model) == result.best.value
+    assert list(result.study.trials[0].intermediate_values) == [2, 4, 5]
+
+
 def test_a_training_without_evaluations_is_scored_by_the_one_after_it(run):
     def objective(params):
         trainer = trainer_script.train(params)

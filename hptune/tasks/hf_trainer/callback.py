@@ -93,6 +93,9 @@ class _Training:
     def _has_reported(self) -> bool:
         return self._reported_step > self._first_step
 
+    def _is_reported(self, state: TrainerState) -> bool:
+        return self._has_reported and state.global_step == self._reported_step
+
     def restore_arguments(self) -> None:
         vars(self._args).update(self._original_arguments)
         self._original_arguments = {}
@@ -113,12 +116,12 @@ class _Training:
             control.should_save = True
 
     def epoch_ended(self, state: TrainerState, control: TrainerControl) -> None:
-        if not self._has_reported:
-            # The script may evaluate only after training.
-            control.should_save |= control.should_training_stop
-        elif state.global_step == self._reported_step:
+        if self._is_reported(state):
             # Saved a second time, the reported model would pass for a later one.
             control.should_save = False
+        else:
+            # The script may evaluate only after training, or be stopped between two evaluations.
+            control.should_save |= control.should_training_stop
 
     def saved(self, state: TrainerState, control: TrainerControl, model: Any) -> None:
         if self._args.world_size > 1 and torch.distributed.is_initialized():
@@ -133,7 +136,7 @@ class _Training:
     def end(self, state: TrainerState) -> None:
         self._ended = True
         self.restore_arguments()
-        if not self._has_reported:
+        if not self._is_reported(state):
             self._send({}, state, is_last=True)
 
     def _checkpoint(self, state: TrainerState) -> Path:

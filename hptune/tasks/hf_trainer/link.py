@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.01
 @dataclass(frozen=True)
 class TrainerReport:
     metrics: dict[str, float]
-    """Under the Trainer's names. It is empty at the end of a training that was never evaluated."""
+    """Under the Trainer's names. It is empty at the end of a training whose last step was not evaluated."""
     checkpoint: str | None
     """The name of the Trainer's checkpoint that holds the evaluated model."""
     best_checkpoint: str | None

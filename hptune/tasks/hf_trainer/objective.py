@@ -19,6 +19,7 @@ class TrainerPruned(BaseException):
 
 class PrunableTrial(Protocol):
     directory: Path
+    _reported_steps: set[int]
 
     def report(self, value: float, step: int) -> None: ...
 
@@ -54,6 +55,9 @@ class ObjectiveTrainer:
         if is_best and report.checkpoint and not math.isnan(score):
             self._best_score = score
             link_model(self._folder.path / report.checkpoint, self._best_model)
+        if len(self._trial._reported_steps) > self._evaluations:
+            # The objective reports for itself. Two ways of counting steps would mix in one curve.
+            return
         self._evaluations += 1
         self._trial.report(score, self._evaluations)
         # Pruning a training that is over would save no time.
