@@ -72,7 +72,20 @@ def import_problems(script: Script, name: str) -> Iterator[str]:
             break
     guarded = {node for guard in script.tree.body if is_main_guard(guard) for node in ast.walk(guard)}
     only_guarded = set(bound_names(guarded)) - set(bound_names(node for node in script.nodes if node not in guarded))
-    used = script.reached_from([ast.Name(name)], lambda node: getattr(node, "id", None))
+    used = script.reached_from([ast.Name(name, ast.Load())], lambda node: getattr(node, "id", None))
     if missing := sorted(only_guarded & {node.id for node in used if isinstance(node, ast.Name)}):
         cause = f"{name} uses {', '.join(missing)}, which the script sets only under {_GUARD}."
         yield f"{cause} hptune does not run that part, so move those lines above it."
+    if changed := sorted(_globals_set_by(script, guarded, used) - only_guarded):
+        cause = f"{name} uses {', '.join(changed)}, which the script changes under {_GUARD}."
+        yield f"{cause} hptune does not run that part, so set the final values above it."
+
+
+def _globals_set_by(script: Script, guarded: set[ast.AST], used: list[ast.AST]) -> set[str]:
+    """The globals in `used` that the guard assigns, itself or in a function such as `main`."""
+    assigned = set(bound_names(node for node in guarded if isinstance(node, ast.Name)))
+    for node in set(script.reached_from(guarded, lambda node: getattr(node, "id", None))).difference(used):
+        if isinstance(node, ast.Global):
+            assigned.update(node.names)
+    read = {node.id for node in used if isinstance(node, ast.Name)} - set(bound_names(used))
+    return assigned & read

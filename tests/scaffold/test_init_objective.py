@@ -125,3 +125,19 @@ def test_a_function_that_loads_rows_is_still_data_beside_an_objective():
     Path("train.py").write_text(f"{OBJECTIVE}def rows(split): return {tiny.rows('classes')}")
     tiny.invoke("init", "train.py:rows")
     assert "task: classification" in Path("study.yaml").read_text()
+
+
+@pytest.mark.parametrize(("search", "is_named"), [("EPOCHS = 20", True), ("main()", True), ("x = 1", False)])
+def test_a_global_that_the_main_guard_changes_is_named(search, is_named):
+    objective = """\
+EPOCHS = x = 1
+def objective(trial):
+    x = trial.suggest_float("x", 0, 1)
+    return x * EPOCHS
+def main():
+    global EPOCHS
+    EPOCHS = 20
+"""
+    _, said = init(search, objective=objective)
+    assert ("which the script changes" in " ".join(said.split())) == is_named
+    assert ("objective uses EPOCHS" in said) == is_named
