@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 
-.PHONY: install demo test test-quick lint bench bench-quality
+.PHONY: install demo test test-quick test-gpu lint bench bench-gpu bench-quality
 
 install: .venv/installed
 
@@ -22,6 +23,13 @@ test: install
 test-quick: install
 	$(BIN)/python -m compileall -q hptune
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+# The two GPU targets need no network. Without .venv they use the machine's own Python, with its build of torch.
+test-gpu:
+	$(GPU_PYTHON) -m pytest tests/devices
+
+bench-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ x-hptune: &hptune
   build: .
   init: true
   restart: unless-stopped
-  environment:
+  environment: &storage
     HPTUNE_STORAGE: postgresql://hptune:${DB_PASSWORD:?set DB_PASSWORD}@db/hptune
   depends_on:
     db: {condition: service_healthy}
@@ -39,6 +39,18 @@ services:
     <<: *hptune
     command: [worker]
     stop_grace_period: 30s
+    environment:
+      <<: *storage
+      # Otherwise every worker would use all of the host's cores.
+      OMP_NUM_THREADS: ${THREADS_PER_WORKER:-2}
+      # These are passed on from the host, where they are set.
+      HF_TOKEN:
+      WANDB_API_KEY:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_DEFAULT_REGION:
+      AWS_ENDPOINT_URL:
     volumes:
       - output:/output
       - models:/home/hptune/.cache

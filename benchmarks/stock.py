@@ -42,7 +42,7 @@ def embedding(study, params, train, validation, options):
     from sentence_transformers import SentenceTransformerTrainingArguments as Arguments
     from sentence_transformers.sentence_transformer import losses
 
-    model = SentenceTransformer(params["model"], device="cpu")
+    model = SentenceTransformer(params["model"], device=study.get("device", "cpu"))
     if frozen := params.get("freeze"):
         for part in (model[0].model.embeddings, *model[0].model.encoder.layer[:frozen]):
             part.requires_grad_(False)
@@ -179,7 +179,8 @@ def main():
             "warmup_steps": params["warmup_ratio"],
             "train_sampling_strategy": "group_by_length" if "--grouped" in sys.argv else "random",
             "bf16": study["precision"] == "bf16",
-            "use_cpu": True,
+            "fp16": study["precision"] == "fp16",
+            "use_cpu": study.get("device", "cpu") == "cpu",
             "seed": search["seed"],
             # hptune scores the untuned model once for each study.
             "eval_on_start": trial.number == 0,

@@ -1,18 +1,30 @@
-"""The benchmarks take too long to run here, but a rename in hptune must not leave one unable to start."""
+"""The benchmarks take too long to run here, but each must at least start."""
 
-import subprocess
+import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
-BENCHMARKS = ("chaos", "cost", "predict", "promotion", "quality", "replay", "scale", "search", "speed", "time_left")
+BENCHMARKS = (
+    "chaos",
+    "cost",
+    "gpu",
+    "predict",
+    "promotion",
+    "quality",
+    "replay",
+    "scale",
+    "search",
+    "speed",
+    "time_left",
+)
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_benchmark_starts(name):
-    command = [sys.executable, "-m", f"benchmarks.{name}", "--help"]
-    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
-    assert "usage:" in result.stdout
+def test_a_benchmark_starts(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    with pytest.raises(SystemExit) as ended:
+        runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+    assert (ended.value.code, "usage:" in capsys.readouterr().out) == (0, True)

@@ -5,10 +5,12 @@ from contextlib import nullcontext
 
 from hptune.api.result import Result
 from hptune.core.errors import HptuneError, InputError
+from hptune.core.gpus import visible_gpus
 from hptune.reporting.dashboard import publish_verdict
 from hptune.storage.claims import NoTrial
 from hptune.study.bundles import Bundle
 from hptune.study.open import Overrides, Source, Target
+from hptune.worker.local import check_gpu_shares
 from hptune.worker.outages import wait_for_database
 from hptune.worker.ray import Cluster
 from hptune.worker.supervisor import supervise
@@ -24,6 +26,7 @@ def run(
     fresh: bool = False,
     retry_failed: bool = False,
     progress: bool = True,
+    gpus_per_worker: int | None = None,
 ) -> Result:
     """Creates, joins or resumes a study, until its budget is spent.
 
@@ -38,6 +41,7 @@ def run(
         fresh: Set a stored study of this name aside first.
         retry_failed: Run failed settings again, on top of the budget.
         progress: Report progress on standard error, or in a notebook's cell.
+        gpus_per_worker: How many GPUs each worker has to itself, for your own code that starts `torchrun` or the like.
 
     Raises:
         InputError: The study or its data is wrong. Nothing was stored.
@@ -50,16 +54,23 @@ def run(
     target = Target.of(study, storage, set, on_connect=wait_for_database)
     if workers < 1:
         raise InputError(f"workers is {workers}.", "Give 1 or more.")
+    if gpus_per_worker is not None and gpus_per_worker < 1:
+        raise InputError(f"gpus_per_worker is {gpus_per_worker}.", "Give 1 or more.")
     opened, data = target.open()
+    if (gpus_per_worker or 1) > 1 and opened.task.uses_training_loop:
+        cause = f"a trial of the {opened.spec.task} task trains on one GPU."
+        raise InputError(cause, "Use --workers to run a trial on each.", place=f"--gpus-per-worker {gpus_per_worker}")
     bundle = Bundle(opened) if ray else None
     with (
         Cluster(ray, target.storage) if ray else nullcontext() as cluster,
         supervise(target, opened, data, progress, remote=bool(ray)) as supervisor,
     ):
+        if gpus_per_worker:
+            check_gpu_shares(cluster.gpus if cluster else [len(visible_gpus())], workers, gpus_per_worker)
         record = supervisor.register(fresh, retry_failed, 1 if ray else workers)
         if bundle:
             record = bundle.submit(supervisor.database, record, target.store(record), queued=False)
-        ending = supervisor.work(record, workers, progress, cluster)
+        ending = supervisor.work(record, workers, progress, cluster, gpus_per_worker)
         supervisor.progress.activity(f"The study has ended: {ending.value}.")
         result = Result(target, supervisor.database)
         publish_verdict(supervisor.database, record, result)

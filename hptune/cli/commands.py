@@ -181,13 +181,21 @@ def run(
     retry_failed: RetryFailed = False,
     storage: Storage = None,
     changes: Set = None,
+    gpus_per_worker: Annotated[int | None, typer.Option(metavar="N", min=1, help="For code that uses several.")] = None,
 ) -> None:
     """Create, join or resume the study, until its budget is spent."""
     from hptune import api
 
     with _interruptible("Run the study again to continue where it stopped."):
         result = api.run(
-            study, storage=storage, set=changes, workers=workers, ray=ray, fresh=fresh, retry_failed=retry_failed
+            study,
+            storage=storage,
+            set=changes,
+            workers=workers,
+            ray=ray,
+            fresh=fresh,
+            retry_failed=retry_failed,
+            gpus_per_worker=gpus_per_worker,
         )
     printing.status(result)
     printing.next_steps(result, printing.study_arguments(study, storage, changes))

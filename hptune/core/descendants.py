@@ -14,7 +14,8 @@ import psutil
 def kill_marked(name: str, value: str) -> None:
     spared = (os.getpid(), os.getppid())
     for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
+        # On macOS, reading the environment of a process that is ending can raise SystemError.
+        with suppress(psutil.Error, OSError, SystemError):
             if process.pid not in spared and process.environ().get(name) == value:
                 process.kill()
 

@@ -113,8 +113,12 @@ class TrialFailed(Exception):
     """A trial cannot go on, for a reason that needs no traceback."""
 
 
+class Diverged(TrialFailed):
+    """The training loss is NaN or infinite."""
+
+
 class CannotResume(Exception):
-    """A run cannot continue from its checkpoint, and has to start over."""
+    """A run cannot continue, from its checkpoint or in its precision, and has to start over."""
 
 
 class Damaged(HptuneError):

@@ -1,13 +1,13 @@
 """The base class of every task on the shared training loop: checks, training runs, scoring and ONNX export."""
 
-import functools
 import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ from torch import nn
 
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings, arguments
-from hptune.core.errors import BadParameter, CannotLoad, CannotWrite, HptuneError, InputError
-from hptune.core.events import Checkpoint, Finished
+from hptune.core.errors import BadParameter, CannotLoad, CannotResume, CannotWrite, Diverged, HptuneError, InputError
+from hptune.core.events import Checkpoint, Evaluation, Finished, Step
 from hptune.core.files import ADAPTER_FOLDER, MANIFEST
 from hptune.core.outcomes import Scores
 from hptune.core.protocols import Artifacts, RunConfig
@@ -32,6 +32,7 @@ from hptune.tasks.onnx_export import export_onnx
 from hptune.training.adaptation import Adaptation, asked_for
 from hptune.training.anatomy import transformers_in
 from hptune.training.costs import costs
+from hptune.training.devices import best_device, device_name, unused_gpu_warning
 from hptune.training.fastpath import frozen
 from hptune.training.fastpath.check import fast_path_problem
 from hptune.training.fastpath.packing import can_pack
@@ -48,8 +49,9 @@ Check = tuple[Callable[[Settings], object], Iterable[Settings]]
 """A function that raises BadParameter, and the settings to try it with."""
 
 _STEPS_TO_TRY = 100
+_STEPS_TO_OVERFLOW = 50
 _LIBRARIES = ("hptune", "torch", "transformers", "sentence-transformers", "peft")
-_version = functools.cache(metadata.version)
+_version = cache(metadata.version)
 
 
 class LoopRun(Training):
@@ -58,6 +60,17 @@ class LoopRun(Training):
     suspendable = pausable = True
     adapter: LoraAdapter | None = None
     adapter_alone = False
+    on_overflow: Callable[[int], None] | None = None
+    """Set if the run can start over in fp32. It is told how many steps were taken."""
+
+    def events(self) -> Generator[Step | Evaluation, None, None]:
+        try:
+            yield from super().events()
+        except Diverged:
+            if not self.on_overflow:
+                raise
+            self.on_overflow(self.progress.steps)
+            raise CannotResume("its loss overflowed in fp16, so it now trains in fp32") from None
 
     def _save_to_keep(self, folder: Path) -> None:
         if self.adapter and self.adapter_alone:
@@ -95,6 +108,8 @@ class LoopTask:
         self.study, self.data = study, data
         self._threads = torch.get_num_threads()
         self._fast_path_problems: dict[str, str | None] = {}
+        self._overflows: set[str] = set()
+        """The models and the settings that fp16 has too small a range for."""
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> Learner:
         """A learner for the untuned model, or for saved weights. Random draws follow from the config's seed."""
@@ -164,8 +179,10 @@ class LoopTask:
         spec, resolved, config = self.study.spec, config.resolved, replace(config, trains=True)
         # A trial that ran before this fact was recorded ran on the fast path.
         fast_path = resolved.get("fast_path", "device" in resolved or spec.fast_path)
-        precision = resolved.get("precision", spec.precision)
-        hardware = Hardware.resolve(spec.device, precision, resolved.get("onednn"), fast_path)
+        hardware = Hardware.resolve(spec.device, self._precision(config), resolved.get("onednn"), fast_path)
+        is_auto_fp16 = spec.precision == "auto" and hardware.precision == "fp16"
+        if is_auto_fp16 and self._overflow_keys(config) & self._overflows:
+            hardware, is_auto_fp16 = replace(hardware, precision="fp32"), False
         # The number of threads changes the order of sums, and so the last digits.
         threads = min(resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
         torch.set_num_threads(threads)
@@ -186,14 +203,36 @@ class LoopTask:
         # After the frozen layers are declared, so that a pass over the data also fills their cache.
         with isolated(hardware.device):
             self.initialize(learner, config)
-        if notice:
-            learner.notices.insert(0, notice)
+        learner.notices[:0] = filter(None, [*self._hardware_notices(hardware, resolved), notice])
+        if is_auto_fp16:
+            run.on_overflow = partial(self._note_overflow, config)
         if config.settings.get("adaptation") == "lora" and self.study.task.has_base_model:
             self._keep_adapter(run, config)
         run.facts |= {"fast_path": learner.fast_path, "device": str(hardware.device), "precision": hardware.precision}
+        run.facts["device_name"] = device_name(hardware.device)
         run.facts |= {"threads": threads, "onednn": hardware.onednn and learner.known_code}
         run.facts["versions"] = {name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules}
         return run
+
+    def _precision(self, config: RunConfig) -> str:
+        """A trial keeps the precision that `auto` gave it, except fp16 when it moves to a CPU."""
+        resolved = config.resolved.get("precision", self.study.spec.precision)
+        on_cpu = self.study.spec.device == "cpu" or (self.study.spec.device == "auto" and best_device() == "cpu")
+        return self.study.spec.precision if resolved == "fp16" and on_cpu else resolved
+
+    def _overflow_keys(self, config: RunConfig) -> set[str]:
+        return {str(config.settings.get("model")), str(config.settings)}
+
+    def _note_overflow(self, config: RunConfig, steps: int) -> None:
+        """A model that overflows at once will in every trial. Later, this trial's settings may be to blame."""
+        self._overflows.add(str(config.settings.get("model") if steps <= _STEPS_TO_OVERFLOW else config.settings))
+
+    def _hardware_notices(self, hardware: Hardware, earlier: Mapping[str, Any]) -> Iterator[str | None]:
+        if self.study.spec.device == "auto" and hardware.device.type == "cpu":
+            yield unused_gpu_warning()
+        if (device := earlier.get("device", "").partition(":")[0]) not in ("", hardware.device.type):
+            began = f"It began on {device} in {earlier['precision']}"
+            yield f"{began}, so its scores will differ a little from those of a run on one device."
 
     def _keep_adapter(self, run: LoopRun, config: RunConfig) -> None:
         """A run keeps only its adapter, unless a reader of its model may be unable to reach the base model."""

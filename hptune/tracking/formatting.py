@@ -58,3 +58,11 @@ def signed(difference: float) -> str:
 
 def spread(value: float | None) -> str:
     return "-" if value is None else signed(value)[1:]
+
+
+def hardware(facts: Mapping[str, Any]) -> str | None:
+    """None for the user's own code, which picks its device itself."""
+    if "device_name" not in facts:
+        return None
+    threads = f" with {facts['threads']} {'thread' if facts['threads'] == 1 else 'threads'}"
+    return f"Training on {facts['device_name']}{threads if facts['device'] == 'cpu' else ''}, in {facts['precision']}."

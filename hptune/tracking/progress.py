@@ -83,6 +83,9 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
     def trial_started(self, start: TrialStart) -> None:
         self._trial, self._activity = start, ""
         self._estimate_end()
+        if (hardware := formatting.hardware(start.facts)) and hardware not in self._shown_notices:
+            self._shown_notices.add(hardware)
+            self._print(hardware)
         verb = f"continues after epoch {start.epochs_done:.3g}" if start.resumed else "starts"
         if not self._live or start.resumed:
             self._print(f"{start.name} {verb}  {formatting.settings(start.params)}".rstrip())

@@ -72,7 +72,9 @@ class Checkpointer:
             self._rebuild_missing_state(run, state)
         self._model.load(state)
         load_optimizer_state(run.optimizer, state["optimizer"])
-        run.scaler.load_state_dict(state["scaler"])
+        # It is empty unless the checkpoint was made in fp16.
+        if state["scaler"]:
+            run.scaler.load_state_dict(state["scaler"])
         run.schedule.plateau = Plateau(**state["plateau"])
         run.progress = Progress(**state["progress"])
         run.accumulator.max_rows = state["most_rows"]

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hptune.core.errors import InputError, one_line
-from hptune.training.fastpath.kernels import Kernels, has_onednn, onednn_is_faster
+from hptune.core.errors import InputError
+from hptune.training.devices import best_device, device_problem, fastest_precision
+from hptune.training.fastpath.kernels import Kernels, UnfusedAttentionDropout, has_onednn, onednn_is_faster
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -28,17 +29,14 @@ class Hardware:
 
     @classmethod
     def resolve(cls, device: str, precision: str, onednn: bool | None = None, fast_path: bool = True) -> "Hardware":
-        if device == "auto":
-            device = next(name for name in ("cuda", "mps", "cpu") if torch.get_device_module(name).is_available())
-        try:
-            chosen = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError, ImportError) as error:
-            cause = f"{device} cannot be used here ({one_line(error)})."
-            raise InputError(cause, "Use `device: auto`.", place="device") from None
-        if precision == "auto":
-            precision = _fastest_precision(chosen)
+        device = best_device() if device == "auto" else device
+        if why := device_problem(device):
+            raise InputError(f"{device} cannot be used here ({why}).", "Use `device: auto`.", place="device")
+        chosen = torch.empty(0, device=device).device
         if precision == "fp16" and chosen.type == "cpu":
             raise InputError("fp16 needs a GPU.", "On a CPU use auto, bf16 or fp32.", place="precision")
+        if precision == "auto":
+            precision = fastest_precision(chosen)
         if not (fast_path and chosen.type == "cpu" and has_onednn()):
             onednn = False
         elif onednn is None:
@@ -56,17 +54,9 @@ class Hardware:
         fast_kernels = self.fast_path and known_code and (self.onednn or (training and self.device.type == "cpu"))
         reduced = training and self.precision != "fp32"
         autocast = torch.autocast(self.device.type, _DTYPES[self.precision] if reduced else None, enabled=reduced)
-        with autocast, Kernels(self.onednn) if fast_kernels else nullcontext():
+        mps_dropout = UnfusedAttentionDropout() if training and self.device.type == "mps" else nullcontext()
+        with autocast, Kernels(self.onednn) if fast_kernels else mps_dropout:
             yield
-
-
-def _fastest_precision(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # Without these instructions a CPU emulates bf16, several times slower than fp32.
-    capabilities = torch.cpu.get_capabilities()
-    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
-    return "bf16" if device.type == "cpu" and native else "fp32"
 
 
 def reuse_freed_memory() -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hptune.config.schema import StudySpec
-from hptune.core.errors import TrialFailed
+from hptune.core.errors import Diverged
 from hptune.core.events import Evaluation, Projection, Step
 from hptune.core.metrics import Metric
 from hptune.training.adaptation import Adaptation
@@ -121,7 +121,7 @@ class Training:
         for step, (lr, losses) in enumerate(results, first_step):
             terms = {name: next(values) for name in losses}
             if not math.isfinite(sum(terms.values())):
-                raise TrialFailed(f"the training loss became NaN or infinite at step {step + 1}")
+                raise Diverged(f"the training loss became NaN or infinite at step {step + 1}")
             progress.recent.append((step + 1, self.plan.epochs_after(step), terms.pop("loss"), lr, terms))
         return [Step(*fields) for fields in progress.recent[-len(results) :]]
 

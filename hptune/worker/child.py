@@ -115,8 +115,19 @@ def serve(connection: Connection) -> None:
         except (Exception, SystemExit) as error:
             answer = _failure(error)
         connection.send(answer)
-        # A model and its loss refer to each other, so only the collector frees a trial's weights.
-        gc.collect()
+        free_memory()
+
+
+def free_memory() -> None:
+    # A model and its loss refer to each other, so only the collector frees a trial's weights.
+    gc.collect()
+    # torch would keep a GPU's memory for the next trial, while other workers may need it. Own code may not use torch.
+    if torch := sys.modules.get("torch"):
+        # Without a GPU in use, this does nothing. After a CUDA error it raises, and the child is replaced anyway.
+        with suppress(RuntimeError):
+            torch.cuda.empty_cache()
+            if torch.backends.mps.is_available():
+                torch.mps.empty_cache()
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ class Job:
     record: StudyRecord
     store: ArtifactStore
     progress: bool
+    gpus_per_worker: int | None = None
 
     def work(self, study: Study, data: StudyData, shutdown: Shutdown) -> NoTrial:
         # Several workers share one terminal, so none of them draws a live line.

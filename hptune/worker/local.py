@@ -6,11 +6,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hptune.core.errors import HptuneError, describe_exit, shortened
+from hptune.core.errors import HptuneError, InputError, describe_exit, shortened
+from hptune.core.gpus import visible_gpus
 from hptune.core.isolation import python_calling
 from hptune.storage.claims import NoTrial
 from hptune.tasks.base import Study, StudyData
@@ -20,30 +21,29 @@ from hptune.worker.job import Job
 from hptune.worker.signals import Interrupted, Shutdown
 
 
-def _gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in visible.split(",") if name.strip() not in ("", "-1")]
-    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    except (OSError, subprocess.CalledProcessError):
-        return []
-
-
-def worker_environments(count: int, device: str) -> Iterator[dict[str, str]]:
-    """Each worker's environment. With more workers than GPUs, they share the GPUs in turn."""
+def worker_environments(count: int, device: str, gpus_per_worker: int | None = None) -> Iterator[dict[str, str]]:
+    """Each worker's environment. By default each gets one GPU, and with more workers than GPUs they share them."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    gpus = _gpus() if device in ("auto", "cuda") else []
+    gpus, each = visible_gpus() if device in ("auto", "cuda") or gpus_per_worker else [], gpus_per_worker or 1
     for index in range(count):
         limits = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // count))}
-        yield limits | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
+        if gpus:
+            limits["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[(index * each + n) % len(gpus)] for n in range(each))
+        yield limits
+
+
+def check_gpu_shares(nodes: Sequence[float], workers: int, gpus_per_worker: int) -> None:
+    """`nodes` holds each machine's number of GPUs. A worker's GPUs are all on one."""
+    if (room := int(sum(gpus // gpus_per_worker for gpus in nodes))) < workers:
+        cause = f"the {sum(nodes):g} GPUs here have room for {room} of the {workers} workers."
+        raise InputError(cause, "Lower it, or --workers.", place=f"--gpus-per-worker {gpus_per_worker}")
 
 
 def run_workers(job: Job, study: Study, data: StudyData, count: int, shutdown: Shutdown, progress: Tracker) -> NoTrial:
     command, environment = python_calling(__name__)
     # In sessions of their own, so that a terminal's Ctrl-C reaches them once, through this process.
     options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
-    shares = worker_environments(count, study.spec.device)
+    shares = worker_environments(count, study.spec.device, job.gpus_per_worker)
     workers = [subprocess.Popen(command, env=os.environ | environment | limits, **options) for limits in shares]
     outcomes: list[NoTrial | HptuneError] = []
     try:

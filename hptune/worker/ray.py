@@ -69,14 +69,19 @@ class Cluster:
         if self._started_ray:
             self._ray.shutdown()
 
+    @property
+    def gpus(self) -> list[float]:
+        """Of each node."""
+        return [node.get("GPU", 0) for node in self._nodes]
+
     def run_workers(self, job: Job, count: int, device: str, shutdown: Shutdown) -> NoTrial:
         ray = self._ray
         assert job.record.bundle
         names = [name for name, _ in VARIABLE.findall(str(job.record.bundle["values"]))]
         variables = {name: os.environ[name] for name in names if name in os.environ}
-        gpus = resource_per_worker([node.get("GPU", 0) for node in self._nodes], count) if device != "cpu" else 0
-        cpus = resource_per_worker([node.get("CPU", 0) for node in self._nodes if node.get("GPU") or not gpus], count)
-        actor_class = ray.remote(_Worker).options(num_cpus=cpus, num_gpus=min(gpus, 1), **_ACTOR_OPTIONS)
+        gpus = job.gpus_per_worker or (min(1, resource_per_worker(self.gpus, count)) if device != "cpu" else 0)
+        cpus = resource_per_worker([node.get("CPU", 0) for node in self._nodes if node.get("GPU", 0) >= gpus], count)
+        actor_class = ray.remote(_Worker).options(num_cpus=cpus, num_gpus=gpus, **_ACTOR_OPTIONS)
         actors = [actor_class.remote() for _ in range(count)]
         running = {actor.work.remote(job, variables): actor for actor in actors}
         outcomes: list[NoTrial | HptuneError] = []

@@ -76,14 +76,21 @@ class Supervisor:
             self.progress.notice(f"Failed settings to run again: {catalog.retry_failed(self.database, record)}.")
         return record
 
-    def work(self, record: StudyRecord, workers: int, show_progress: bool, cluster: Cluster | None = None) -> NoTrial:
+    def work(
+        self,
+        record: StudyRecord,
+        workers: int,
+        show_progress: bool,
+        cluster: Cluster | None = None,
+        gpus_per_worker: int | None = None,
+    ) -> NoTrial:
         """Runs the study's trials here or on other workers, and returns why it has ended."""
         store = self.target.store(record)
-        if workers == 1 and not cluster:
+        if workers == 1 and not (cluster or gpus_per_worker):
             return Session(self.database, record, self.study, store, self.child, self.progress, self.shutdown).run()
         self.child.kill()
         self.progress.end_live_line()
-        job = Job(self.target.storage, record, store, show_progress)
+        job = Job(self.target.storage, record, store, show_progress, gpus_per_worker)
         if cluster:
             return cluster.run_workers(job, workers, self.study.spec.device, self.shutdown)
         return run_workers(job, self.study, self.data, workers, self.shutdown, self.progress)

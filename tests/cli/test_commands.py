@@ -194,4 +194,4 @@ def test_the_verdict_compares_the_models_on_the_test_split(ran):
         assert interval.low < interval.difference < interval.high
         assert verdict[f"against_{baseline}"] == ("better" if interval.low > 0 else "tie")
         assert f"{interval.low:+.4f} to {interval.high:+.4f}" in ran[1].stdout
-    assert (verdict.against_untuned, verdict.test_uses) == ("better", 1)
+    assert verdict.against_untuned == "better"

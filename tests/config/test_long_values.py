@@ -12,7 +12,7 @@ LONG = "x" * 200_000
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({"data": {"train": ROWS}}, "data.train should be a valid string, not [{"),
+        ({"data": {"train": "d.csv", "template": ROWS}}, "data.template should be a valid string, not [{"),
         ({"params": {"lr": LONG}}, "params.lr should be a number"),
         ({"params": {"lr": list(range(20_000))}}, "params.lr should be one value"),
         ({"params": {"freeze": {"value": ROWS}}}, "params.freeze should be"),

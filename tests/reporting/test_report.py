@@ -64,6 +64,7 @@ def test_the_page_shows_a_study_with_its_users_text_as_text_and_stays_usable_at_
     page = opened(tiny.invoke("report", "study").stdout.strip())
     headings = [
         "Verdict",
+        "All metrics",
         "Best score against time",
         "Learning curves",
         "Importances",

@@ -70,7 +70,7 @@ def test_an_auto_study_from_screening_to_its_export():
     assert tiny.cli_json("evaluate", file)["value"] == pytest.approx(status["best"]["value"])
     assert tiny.cli_json("confirm", file, "--finalists", 2, "--seeds", 2)["confirmation"]["winner"] is not None
     tiny.invoke("report", file, "--to", "report.html")
-    assert "(shortlisted)" in Path("report.html").read_text()
+    assert "<td>shortlisted</td>" in Path("report.html").read_text()
 
     resumed = tiny.invoke("run", file, "--set", "search.trials=8")
     assert "Screening" not in resumed.stderr

@@ -243,6 +243,13 @@ def test_the_compose_file_is_valid_and_has_no_password_of_its_own():
         "dashboard": ["127.0.0.1"],
         "worker": [],
     }
+    command[3:3] = ["-f", ROOT / "docker-compose.gpu.yml"]
+    environment |= {"DB_PASSWORD": "x", "HF_TOKEN": "mine", "GPU_ID": "1"}
+    services = json.loads(subprocess.check_output(command, env=environment))["services"]
+    worker = services["worker"]
+    assert worker["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
+    assert (worker["environment"]["HF_TOKEN"], worker["environment"]["OMP_NUM_THREADS"]) == ("mine", "2")
+    assert "HF_TOKEN" not in services["dashboard"]["environment"]
 
 
 def test_each_compose_service_does_its_job_with_its_own_command(postgres, start):
@@ -259,8 +266,8 @@ def test_each_compose_service_does_its_job_with_its_own_command(postgres, start)
             .replace("8080", str(port))
         )
 
-    environment = {name: here(value) for name, value in services["worker"]["environment"].items()}
-    assert services["dashboard"]["environment"] == services["worker"]["environment"]
+    environment = {name: here(value) for name, value in services["dashboard"]["environment"].items()}
+    assert services["dashboard"]["environment"].items() <= services["worker"]["environment"].items()
     subprocess.run(
         services["db"]["healthcheck"]["test"][1:], check=True, env={**os.environ, "PGPORT": str(postgres.port)}
     )

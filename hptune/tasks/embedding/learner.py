@@ -212,7 +212,7 @@ class EmbeddingLearner(Learner):
 
     def load_loss_weights(self, folder: Path) -> None:
         if (folder / _LOSS_FILE).exists():
-            self.module.load_state_dict(torch.load(folder / _LOSS_FILE, weights_only=True), strict=False)
+            self.module.load_state_dict(torch.load(folder / _LOSS_FILE, "cpu", weights_only=True), strict=False)
 
 
 def _sum_terms(loss: Tensor | dict[str, Tensor]) -> Tensor:

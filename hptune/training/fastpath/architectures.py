@@ -72,7 +72,8 @@ class T5(Architecture):
     def patch_layers(self, patches: ExitStack, layers: Any, longest_text: int) -> None:
         # Positions are relative, so one bias serves every text.
         attention = layers[0].layer[0].SelfAttention
-        bias = attention.compute_bias(longest_text, longest_text)
+        # A GPU's fused kernels need it to be contiguous.
+        bias = attention.compute_bias(longest_text, longest_text).contiguous()
         patches.enter_context(patch_attribute(attention, "compute_bias", lambda *_, **__: bias))
 
     def patch_cross_attention(self, patches: ExitStack, layers: Any) -> list[nn.Module]:

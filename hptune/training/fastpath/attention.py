@@ -89,18 +89,20 @@ class Layout:
         self._lengths, self.causal, self._device = (queries, keys), causal, device
 
     @functools.cached_property
-    def _groups(self) -> tuple[_PaddedGroups, _PaddedGroups, list[Tensor]]:
+    def _groups(self) -> tuple[_PaddedGroups, _PaddedGroups]:
         (queries, keys), device = self._lengths, self._device
         groups = list(group_by_length(keys, _MAX_PADDING if device.type == "cpu" else math.inf))
         query_groups = _PaddedGroups(queries, groups, device)
-        key_groups = query_groups if keys is queries else _PaddedGroups(keys, groups, device)
-        masks = []
-        for real in key_groups.real:
-            visible = real.T[:, None, None, :]
-            if self.causal:
-                visible = visible & np.tri(len(real), dtype=bool)
-            masks.append(on_device(np.where(visible, 0, -np.inf).astype(np.float32), device))
-        return query_groups, key_groups, masks
+        return query_groups, query_groups if keys is queries else _PaddedGroups(keys, groups, device)
+
+    @functools.cached_property
+    def _masks(self) -> list[Tensor]:
+        """Padding comes after a text, so a causal mask hides it too, and one serves all of a group's texts."""
+        key_groups, device = self._groups[1], self._device
+        if self.causal:
+            return [torch.full((len(real), len(real)), -math.inf, device=device).triu(1) for real in key_groups.real]
+        masks = (np.where(real.T[:, None, None, :], 0, -np.inf).astype(np.float32) for real in key_groups.real)
+        return [on_device(mask, device) for mask in masks]
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, dropout: float, scale: float | None, bias: Tensor | None
@@ -108,14 +110,19 @@ class Layout:
         """Takes and gives (token, head, width). `bias` is by head and by the two positions within a text."""
         if (heads_per_key := query.shape[1] // key.shape[1]) > 1:
             key, value = (states.repeat_interleave(heads_per_key, 1) for states in (key, value))
-        query_groups, key_groups, masks = self._groups
+        query_groups, key_groups = self._groups
         parts = []
         queries, keys, values = query_groups.padded(query), key_groups.padded(key), key_groups.padded(value)
-        for q, k, v, mask in zip(queries, keys, values, masks, strict=True):
+        for index, (q, k, v) in enumerate(zip(queries, keys, values, strict=True)):
+            # With dropout, torch has no fused kernel for a CPU.
+            is_fused = not (dropout and q.is_cpu)
+            if is_fused and self.causal and bias is None:
+                parts.append(nn.functional.scaled_dot_product_attention(q, k, v, None, dropout, True, scale=scale))
+                continue
+            mask = self._masks[index]
             if bias is not None:
                 mask = mask + bias[..., : q.shape[2], : k.shape[2]]
-            if dropout and q.is_cpu:
-                # With dropout, torch has no fused kernel for a CPU.
+            if not is_fused:
                 scores = torch.add(mask, q @ k.mT, alpha=scale or q.shape[-1] ** -0.5)
                 parts.append(kernels.dropout(scores.softmax(-1), dropout) @ v)
             else:

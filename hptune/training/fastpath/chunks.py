@@ -9,8 +9,8 @@ from torch import Tensor
 from hptune.training.hardware import on_device
 from hptune.training.sequences import TokenBatch
 
-_MAX_PADDING = 96
-"""Padding that costs about as much as one more pass through the layers."""
+_MAX_CPU_PADDING, _MAX_GPU_PADDING = 96, 8192
+"""Padding that costs about as much as one more pass through the layers. A GPU spends a small pass on its launches."""
 
 
 def group_by_length(lengths: np.ndarray, max_padding: float) -> Iterator[np.ndarray]:
@@ -27,7 +27,7 @@ def group_by_length(lengths: np.ndarray, max_padding: float) -> Iterator[np.ndar
 
 def chunked(encode: Callable[[dict[str, Tensor]], Tensor], batch: TokenBatch, device: torch.device) -> Tensor:
     """What `encode` would give for the padded batch: a vector for each token."""
-    chunks = list(group_by_length(batch.lengths, _MAX_PADDING))
+    chunks = list(group_by_length(batch.lengths, _MAX_CPU_PADDING if device.type == "cpu" else _MAX_GPU_PADDING))
     parts = [encode(batch.select(chunk).tensors(device)) for chunk in chunks]
     padded = [torch.nn.functional.pad(part, (0, 0, 0, batch.real.shape[1] - part.shape[1])) for part in parts]
     return torch.cat(padded).index_select(0, on_device(np.argsort(np.concatenate(chunks)), device))

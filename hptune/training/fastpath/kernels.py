@@ -1,4 +1,4 @@
-"""Faster replacements for torch's dropout and fp32 matrix products on a CPU."""
+"""Replacements for torch's kernels: faster dropout and fp32 matrix products on a CPU, and attention dropout on MPS."""
 
 import functools
 import math
@@ -81,3 +81,32 @@ class Kernels(TorchFunctionMode):
             if is_fp32 and shapes_fit and weight.numel() >= _MIN_WEIGHT_SIZE:
                 return _OneDnnLinear.apply(inputs, weight, bias)
         return func(*args, **(kwargs or {}))
+
+
+def _attention_with_dropout(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    if not dropout_p:
+        return functional.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, **options)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -math.inf)
+    return torch.ops.aten._scaled_dot_product_attention_math(
+        query, key, value, attn_mask, dropout_p, is_causal, **options
+    )[0]
+
+
+class UnfusedAttentionDropout(TorchFunctionMode):
+    """Inside, attention with dropout takes torch's plain implementation.
+
+    On MPS, torch picks a kernel without dropout wherever no gradient is needed, as in a frozen layer, and then raises.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_attention = func is functional.scaled_dot_product_attention
+        return (_attention_with_dropout if is_attention else func)(*args, **(kwargs or {}))
