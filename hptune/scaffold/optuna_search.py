@@ -98,7 +98,7 @@ class _Carrier:
         if written is None and knows_all:
             direction = "minimize"
             self._draft.comments["direction",] = "Optuna's default"
-        if direction and all(each in ("minimize", "maximize") for each in as_list(direction)):
+        if direction and all(word in ("minimize", "maximize") for word in as_list(direction)):
             self._draft.values["direction"] = direction
         self._carry_method("sampler", given.get("sampler"), SAMPLERS, default="tpe", instead="tpe")
         # Optuna prunes no study with several objectives.
@@ -133,7 +133,8 @@ class _Carrier:
         arguments = {}
         for name, node in _arguments(call, kind).items():
             if name == "constraints_func":
-                self._note("constraints_func: call trial.set_constraint(name, value) in the objective instead.")
+                fix = "Call trial.set_constraint(name, value) in the objective."
+                self._note(f"constraints_func: it is left out, so a trial that breaks it could win. {fix}")
             elif name not in inspect.signature(kind).parameters:
                 self._note(f"{key}: the argument {source(node)} is left out.")
             elif (value := self._read(f"{key}.{name}", node, "It is left out.")) is not None:

@@ -107,7 +107,7 @@ class DynamicSampler:
             return sampler, view.as_study(self._study.spec.name, self._goals, sampler, NopPruner()), current
 
     def _as_shown(self, trial: FrozenTrial) -> FrozenTrial:
-        """Makes up for what a pruned or failed trial did not get to do."""
+        """A pruned trial as the sampler should see it. It may have stopped before some suggestions or constraints."""
         if self._past.trials[trial.number].state is not TrialState.PRUNED:
             return trial
         is_tpe = self._method.name == "tpe"

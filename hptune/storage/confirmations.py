@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from hptune.config.space import canonical_json
 from hptune.core.errors import InputError
 from hptune.search.records import UNFINISHED, State, TrialRecord
 from hptune.storage import catalog, queries, tables
@@ -24,7 +25,11 @@ def _finalists(trials: list[TrialRecord], record: StudyRecord, count: int) -> li
     scored = [trial for trial in trials if trial.finished and trial.feasible and trial.value is not None]
     if not any(trial.state == State.COMPLETE for trial in scored):
         raise InputError(f"The study {record.name} has no winner yet, so there is nothing to confirm.", "Run it first.")
-    return sorted(scored, key=rank)[:count]
+    # An Optuna objective may be given the same values in several trials.
+    by_params: dict[str, TrialRecord] = {}
+    for trial in sorted(scored, key=rank):
+        by_params.setdefault(canonical_json(trial.params), trial)
+    return list(by_params.values())[:count]
 
 
 def request(database: Database, record: StudyRecord, count: int, seeds: list[int], outputs: list[str]) -> StudyRecord:

@@ -79,7 +79,7 @@ class ObjectiveCalls:
         return self._trial.should_prune()
 
     def user_attrs(self) -> dict[str, Any]:
-        """Those that an attempt before a crash has set."""
+        """The attributes that the trial set before it crashed, if it is running again."""
         return self._trial.stored.memo.get(USER_ATTRS, {})
 
     def set_user_attr(self, key: str, value: Any) -> None:

@@ -9,7 +9,9 @@ import optuna_dashboard
 import pytest
 
 import hptune
+from hptune.api.confirm import confirm
 from hptune.storage.database import Database
+from hptune.study.open import Target
 from tests import wandb_files
 from tests.objectives import run, study_file, trials
 from tests.processes import until
@@ -255,3 +257,15 @@ def test_the_trackers_get_the_suggested_parameters_and_the_result():
     events = EventAccumulator(str(next(Path("runs").glob("*/*/tensorboard/trial-0")))).Reload()
     (start,) = events.PluginTagToContent("hparams").values()
     assert parse_session_start_info_plugin_data(start).hparams["x"].number_value == trial["value"]
+
+
+@pytest.mark.slow
+def test_confirm_reruns_each_setting_once_however_many_trials_had_it():
+    def objective(trial):
+        return {"a": 1.0, "b": 2.0}[trial.suggest_categorical("k", ["a", "b"])]
+
+    search = {"trials": 8, "sampler": "random"}
+    study = {"task": "optuna", "objective": objective, "direction": "maximize", "search": search}
+    assert [trial.value for trial in hptune.run(study, progress=False).trials].count(2) > 2
+    finalists = confirm(Target.of(study), finalists=3, seeds=2, workers=1).confirmation.finalists
+    assert [finalist.mean for finalist in finalists] == [2, 1]

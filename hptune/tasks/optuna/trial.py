@@ -16,7 +16,7 @@ from hptune.tasks.optuna.plain_values import plain, plain_choices
 from hptune.tasks.optuna.study import Study
 
 _lock = threading.RLock()
-"""Two threads that suggest one name get one value. It is no attribute, so that a trial can be pickled."""
+"""Makes two threads that suggest one name get one value. It is global, because a trial with a lock would not pickle."""
 
 
 class _Suggested(NamedTuple):
