@@ -154,12 +154,20 @@ def error_plots(analysis: Mapping[str, Any]) -> dict[str, Figure]:
     return {}
 
 
+def _without_owners(models: list[str]) -> dict[str, str]:
+    """Full names leave no room for the plot. Two models of one name keep their owners."""
+    names = {model: model.rpartition("/")[2] for model in models}
+    return {model: name for model, name in names.items() if name and list(names.values()).count(name) == 1}
+
+
 def slices(study: StudyRecord, scored: Trials) -> list[Figure]:
     """The score against each parameter."""
 
     def plot(name: str, choices: list[Any], log: bool) -> Figure:
         axis: dict[str, Any] = {"type": "log" if log else "linear", "exponentformat": "e"}
-        category_axis = {"type": "category", "categoryarray": list(map(_label, choices))}
+        category_axis: dict[str, Any] = {"type": "category", "categoryarray": list(map(_label, choices))}
+        if name == "model":
+            category_axis["labelalias"] = _without_owners(category_axis["categoryarray"])
         coordinate: Callable[[Any], Any] = _label if choices else float
         trials = [trial for trial in scored if name in trial["params"]]
         if log and trials and not choices:

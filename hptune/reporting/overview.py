@@ -49,7 +49,8 @@ def all_metrics(status: Data, trials: Sequence[Data], scores: Mapping[tuple[str,
         if trial["defaults"] and trial["state"] == "complete" and trial["number"] != best["number"]:
             models["defaults"] = trial
     columns = {f"{name}, validation": _best_evaluation(trial) for name, trial in models.items()}
-    names = list(columns["best, validation"])
+    # The training losses are recorded with each evaluation, but they are not validation scores.
+    names = [name for name in columns["best, validation"] if name in best["metrics"] or not name.startswith("train_")]
     for name, trial in models.items():
         if test := scores.get((trial_subject(trial["number"]), "test")):
             columns[f"{name}, test"] = test

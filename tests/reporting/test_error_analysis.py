@@ -174,10 +174,10 @@ def test_a_wrong_label_leads_the_errors_of_evaluate_and_of_the_report(tiny_model
     assert TAG in page.locator("#errors .examples").inner_text()
     about = page.locator("#about").inner_text()
     assert all(fact in about for fact in ("classification", Path(tiny_model).name, "48 rows of train.csv"))
-    assert ("macro_f1" in page.locator("#metrics").inner_text(), "`" in page.locator("body").inner_text()) == (
-        True,
-        False,
-    )
+    metrics = page.locator("#metrics td:first-child").all_text_contents()
+    assert "macro_f1" in metrics
+    assert "train_loss" not in metrics
+    assert "`" not in page.locator("body").inner_text()
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
 
