@@ -54,7 +54,8 @@ def test_run_prints_plain_progress_and_a_summary(ran):
     assert status["best"]["model"] in done.stdout
     assert f"hptune export {file}" in done.stdout
     assert re.search(r"trial 3  epoch 1/3  spearman \S+  best \S+ \(trial \d\)", done.stderr)
-    assert all(re.match(r"trial \d|Checking|Scoring|The study has ended", line) for line in done.stderr.splitlines())
+    progress = r"trial \d|Checking|Training on the CPU with \d+ threads?, in bf16|Scoring|The study has ended"
+    assert [line for line in done.stderr.splitlines() if not re.match(progress, line)] == []
 
 
 def test_status_and_trials_agree_with_optuna(file):
