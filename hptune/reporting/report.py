@@ -32,7 +32,7 @@ class ErrorSection:
 
 def _with_code(sentence: str) -> Markup:
     """What stands between backticks becomes code. All of it stays text."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments: str) -> str:

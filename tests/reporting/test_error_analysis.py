@@ -178,6 +178,7 @@ def test_a_wrong_label_leads_the_errors_of_evaluate_and_of_the_report(tiny_model
     assert "macro_f1" in metrics
     assert "train_loss" not in metrics
     assert "`" not in page.locator("body").inner_text()
+    assert "hptune confirm" in page.locator("#verdict code").all_text_contents()
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
 
