@@ -46,7 +46,7 @@ def by_hptune(model: str, inputs: ModelInputs, texts: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=500)
+    parser.add_argument("--rows", type=int, default=128)
     count = parser.parse_args().rows
     texts = random.Random(0).sample([row["text"] for row in read_public("banking77/test.csv")], count)
     classify, encoder = transformers.pipeline("text-classification", CLASSIFIER), SentenceTransformer(MINILM)
