@@ -7,7 +7,6 @@ sides use the device's fastest precision. Without a GPU it runs on the CPU, on f
 """
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -15,14 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from benchmarks.processes import measure
+from benchmarks.random_models import write_model, write_rows
 from hptune.training.devices import device_name
 from hptune.training.hardware import Hardware
 
-SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
-VOCABULARY = 30_000
 CPU_SHARE = 1 / 400
 
 
@@ -53,42 +50,16 @@ WORKLOADS = {
 }
 
 
-def write_model(folder: Path, config: dict[str, Any]) -> str:
-    words = [*SPECIAL_TOKENS, *(f"w{number}" for number in range(VOCABULARY))]
-    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "[UNK]"))
-    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    if config["model_type"] == "bert":
-        backend.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", None, [("[CLS]", 2), ("[SEP]", 3)])
-    special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "eos_token": "[SEP]"}
-    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=512, **special).save_pretrained(
-        folder
-    )
-    sizes = transformers.AutoConfig.for_model(**config, vocab_size=len(words), bos_token_id=2, eos_token_id=3)
-    transformers.AutoModel.from_config(sizes).save_pretrained(folder)
-    return str(folder)
-
-
-def write_rows(file: Path, workload: Workload, count: int, generator: np.random.Generator) -> str:
-    def text(words: int) -> str:
-        length = int(np.clip(generator.lognormal(np.log(words), 0.6), 2, 240))
-        return " ".join(f"w{number}" for number in generator.integers(VOCABULARY, size=length))
-
-    with file.open("w") as lines:
-        for index in range(count):
-            row = {role: text(words) for role, words in workload.words.items()}
-            label = {"label": f"class {index % 10}"} if workload.task == "classification" else {}
-            print(json.dumps(row | label), file=lines)
-    return str(file)
-
-
 def write_study(folder: Path, workload: Workload, hardware: Hardware) -> dict[str, Any]:
     rows = int(workload.rows * (CPU_SHARE if hardware.device.type == "cpu" else 1))
     sizes, generator = {"train": rows, "validation": max(20, rows // 40)}, np.random.default_rng(0)
     model = write_model(folder / "model", workload.config)
+    classes = 10 if workload.task == "classification" else 0
     return {
         "task": workload.task,
         "data": {
-            split: write_rows(folder / f"{split}.jsonl", workload, size, generator) for split, size in sizes.items()
+            split: write_rows(folder / f"{split}.jsonl", workload.words, size, generator, classes)
+            for split, size in sizes.items()
         },
         "params": {"model": model, "epochs": 1, "lr": 2e-5, "warmup_ratio": 0.1, **workload.params},
         "metric": workload.metric,

@@ -112,6 +112,11 @@ def causal_lm(study, params, train, validation, options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(params["model"])
     tokenizer.pad_token = tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(params["model"])
+    if params.get("adaptation") == "lora":
+        import peft
+
+        lora = peft.LoraConfig(r=params["lora.r"], target_modules="all-linear", task_type="CAUSAL_LM")
+        model = peft.get_peft_model(model, lora)
 
     def encode(rows):
         prompts, answers = (tokenizer(rows[role])["input_ids"] for role in ("source", "target"))

@@ -44,6 +44,10 @@ def encoder(folder, architecture="bert", seed=0, layers=2):
         special, sizes = {"eos_token": "[SEP]"}, {"n_positions": 64, "bos_token_id": 2, "eos_token_id": 2}
     elif architecture == "llama":
         special, sizes = {"eos_token": "[SEP]"}, {**sizes, "num_key_value_heads": 1, "eos_token_id": 2}
+    elif architecture == "modernbert":
+        ids = {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+        # Its window is shorter than most of the texts.
+        sizes |= {**ids, "local_attention": 8, "global_attn_every_n_layers": 2}
     elif architecture == "t5":
         special = {"eos_token": "[SEP]", "pad_token": "[PAD]"}
         sizes = {"d_ff": 32, "d_kv": 8, "num_decoder_layers": layers, "eos_token_id": 2, "decoder_start_token_id": 1}

@@ -96,7 +96,8 @@ def score_and_analyse(
             study = screened(study, data, child, progress)
         params = trial.params if trial else {}
         settings = study.space.assign(lambda b: params.get(b.name, (*b.default, b.domain.fallback)[0]))
-        request = Score(RunConfig(settings, study.spec.search.seed), split, stored, folder, predicts=analyses)
+        facts = trial.facts if trial and stored else {}
+        request = Score(RunConfig(settings, study.spec.search.seed, facts), split, stored, folder, predicts=analyses)
         scores: Scores = child.ask(request)
         untuned = None
         if isinstance(scores.predictions, Retrieved) and weights != "pretrained" and not study.awaits_screening:

@@ -227,6 +227,7 @@ class StudySpec(Placement):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     device: str = "auto"
     fast_path: bool = True
+    activation_checkpointing: bool = False
     trust_remote_code: bool = False
     tracking: TrackingSpec = Field(default_factory=TrackingSpec)
 

@@ -75,7 +75,7 @@ def _input_problems(spec: StudySpec, task: TaskSpec, document: Document, invalid
         yield Problem(document.origin, f"the {task.name} task needs its {task.input}.", f"Add `{_INPUTS[task.input]}`.")
     unused = [key for key in _INPUTS if key != task.input]
     if not task.uses_training_loop:
-        unused += ["precision", "device", "extra_metrics", "train_metrics", "fast_path"]
+        unused += ["precision", "device", "extra_metrics", "train_metrics", "fast_path", "activation_checkpointing"]
         if spec.tracking.histograms:
             fix = "Remove watch and histograms."
             yield Problem(document.place("tracking"), "hptune cannot watch your own code.", fix)

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -18,31 +18,34 @@ from torch import nn
 
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings, arguments
-from hptune.core.errors import BadParameter, CannotLoad, CannotResume, CannotWrite, Diverged, HptuneError, InputError
-from hptune.core.events import Checkpoint, Evaluation, Finished, Step
-from hptune.core.files import ADAPTER_FOLDER, MANIFEST
+from hptune.core.errors import BadParameter, CannotLoad, HptuneError, InputError
+from hptune.core.files import MANIFEST
 from hptune.core.outcomes import Scores
-from hptune.core.protocols import Artifacts, RunConfig
+from hptune.core.protocols import RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
+from hptune.tasks import pretrained
 from hptune.tasks.auto_model.shortlist import Measurement
 from hptune.tasks.base import Study
-from hptune.tasks.lora_adapter import LoraAdapter, NoAdapter, plain_model
+from hptune.tasks.loop_run import LoopRun
+from hptune.tasks.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
 from hptune.tasks.onnx_export import export_onnx
-from hptune.training.adaptation import Adaptation, asked_for
+from hptune.training import large_models
+from hptune.training.adaptation import Adaptation, asked_for, freezes_layers
 from hptune.training.anatomy import transformers_in
 from hptune.training.costs import costs
 from hptune.training.devices import best_device, device_name, unused_gpu_warning
+from hptune.training.evaluation_batches import within_memory
 from hptune.training.fastpath import frozen
 from hptune.training.fastpath.check import fast_path_problem
 from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, reuse_freed_memory
 from hptune.training.learner import Learner
-from hptune.training.loop import Training
 from hptune.training.optimizer_check import optimizer_problems
 from hptune.training.parameters import ADAPTATION_PARAMETERS
 from hptune.training.penalties import Penalty
 from hptune.training.randomness import isolated, seed_all
+from hptune.training.recomputation import recompute_activations
 from hptune.training.schedules import Schedule
 
 Check = tuple[Callable[[Settings], object], Iterable[Settings]]
@@ -52,52 +55,6 @@ _STEPS_TO_TRY = 100
 _STEPS_TO_OVERFLOW = 50
 _LIBRARIES = ("hptune", "torch", "transformers", "sentence-transformers", "peft")
 _version = cache(metadata.version)
-
-
-class LoopRun(Training):
-    """The training loop as a `Run`, which stores its models and checkpoints as artifacts."""
-
-    suspendable = pausable = True
-    adapter: LoraAdapter | None = None
-    adapter_alone = False
-    on_overflow: Callable[[int], None] | None = None
-    """Set if the run can start over in fp32. It is told how many steps were taken."""
-
-    def events(self) -> Generator[Step | Evaluation, None, None]:
-        try:
-            yield from super().events()
-        except Diverged:
-            if not self.on_overflow:
-                raise
-            self.on_overflow(self.progress.steps)
-            raise CannotResume("its loss overflowed in fp16, so it now trains in fp32") from None
-
-    def _save_to_keep(self, folder: Path) -> None:
-        if self.adapter and self.adapter_alone:
-            self.adapter.save_with_model_files(folder)
-            return
-        self.save_model(folder)
-        if self.adapter:
-            self.adapter.save(folder / ADAPTER_FOLDER)
-
-    def save(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
-        model_key = artifacts.put("model", self._save_to_keep) if model else None
-        try:
-            return model_key, artifacts.put("checkpoint", self.save_checkpoint) if checkpoint else None
-        except CannotWrite:
-            if model_key:
-                artifacts.remove(model_key)
-            raise
-
-    def resume(self, artifacts: Artifacts, checkpoint: Checkpoint) -> None:
-        with artifacts.reading(str(checkpoint)) as folder:
-            self.restore(folder)
-
-    def finish(self, artifacts: Artifacts | None, best_model: str | None, best_step: int | None) -> Finished:
-        return Finished()
-
-    def close(self) -> None:
-        """There is nothing to release."""
 
 
 class LoopTask:
@@ -124,6 +81,23 @@ class LoopTask:
 
     def build_for_check(self, settings: Settings) -> Any:
         return self.build(RunConfig(settings, 0), Hardware.resolve(self.study.spec.device, "fp32", fast_path=False))
+
+    def base_dtype(self, config: RunConfig) -> torch.dtype:
+        """What the pretrained model is loaded in. A trial that has begun keeps its own."""
+        settings, spec = config.settings, self.study.spec
+        if "device" in config.resolved:
+            return torch.bfloat16 if config.resolved.get("frozen_precision") == "bf16" else torch.float32
+        if not freezes_layers(settings) or self._scoring_hardware().precision != "bf16":
+            return torch.float32
+        location = str(model_folder(settings["model"], self.study.folder) or settings["model"])
+        is_large = pretrained.weight_count(location, spec.trust_remote_code) >= large_models.LARGE_MODEL_WEIGHTS
+        return torch.bfloat16 if is_large else torch.float32
+
+    def _scoring_hardware(self) -> Hardware:
+        """Scores are fp32 on any hardware. A probe's features are bf16 if a trial's would be."""
+        spec = self.study.spec
+        precision = "fp32" if spec.precision == "fp16" else spec.precision
+        return Hardware.resolve(spec.device, precision, fast_path=spec.fast_path)
 
     def _build_with_fallback(
         self, config: RunConfig, hardware: Hardware, weights: Path | None = None
@@ -158,6 +132,8 @@ class LoopTask:
             *self.checks(),
             (lambda settings: Adaptation(self.build_for_check(settings).module, settings), self._adaptation_cases()),
         ]
+        if study.spec.activation_checkpointing:
+            checks.append((self._check_recomputation, space.cases("model")))
         for check, cases in checks:
             failed = False
             for settings in cases:
@@ -168,6 +144,9 @@ class LoopTask:
                     yield problem
             if failed:
                 return
+
+    def _check_recomputation(self, settings: Settings) -> None:
+        recompute_activations(self.build_for_check(settings).module, settings.get("model"))
 
     def _adaptation_cases(self) -> Iterable[Settings]:
         """Each case costs a copy of the model, so ranks, sizes and rates, which no model refuses, get one value."""
@@ -209,6 +188,8 @@ class LoopTask:
         if config.settings.get("adaptation") == "lora" and self.study.task.has_base_model:
             self._keep_adapter(run, config)
         run.facts |= {"fast_path": learner.fast_path, "device": str(hardware.device), "precision": hardware.precision}
+        if large_models.holds_bf16(learner.module):
+            run.facts["frozen_precision"] = "bf16"
         run.facts["device_name"] = device_name(hardware.device)
         run.facts |= {"threads": threads, "onednn": hardware.onednn and learner.known_code}
         run.facts["versions"] = {name: _version(name) for name in _LIBRARIES if name.replace("-", "_") in sys.modules}
@@ -251,9 +232,21 @@ class LoopTask:
     def _plain(self, config: RunConfig, weights: Path) -> AbstractContextManager[Path]:
         return plain_model(weights, model_folder(config.settings.get("model"), self.study.folder))
 
+    def _with_adapter(self, config: RunConfig, hardware: Hardware, weights: Path) -> Learner | None:
+        """A large model's trial is scored as it was trained, since merging its adapter needs the model in fp32."""
+        if config.resolved.get("frozen_precision") != "bf16" or config.settings.get("adaptation") != "lora":
+            return None
+        # The costs are those of the merged model.
+        if self.study.compares_by("parameters", "latency"):
+            return None
+        learner, _ = self._build_with_fallback(config, hardware)
+        return learner if load_unmerged(weights, Adaptation(learner.module, config.settings)) else None
+
     def _ready_to_score(self, config: RunConfig, weights: Path | None, initialize: bool = True) -> Learner:
         torch.set_num_threads(self._threads)
-        hardware = Hardware.resolve(self.study.spec.device, "fp32", fast_path=self.study.spec.fast_path)
+        hardware = self._scoring_hardware()
+        if weights and (learner := self._with_adapter(config, hardware, weights)):
+            return learner
         try:
             with self._plain(config, weights) if weights else nullcontext() as plain:
                 learner, notice = self._build_with_fallback(config, hardware, plain)
@@ -275,7 +268,8 @@ class LoopTask:
             if majority:
                 scores = Scores(learner.evaluate_majority(split))
             else:
-                scores = Scores(learner.evaluate(split) | costs(learner, self.study.goals.names, rows))
+                metrics = within_memory(partial(learner.evaluate, split))
+                scores = Scores(metrics | costs(learner, self.study.goals.names, rows))
             if predicts:
                 scores.predictions = learner.predictions(split)
         scores.outcomes = None if metric.function else learner.outcomes.get(metric.name)
@@ -288,9 +282,11 @@ class LoopTask:
             cause = "the untuned model has a random head, so its predictions mean nothing."
             raise InputError(cause, "Search with `head: probe` or `model: auto`.", place="--weights pretrained")
         learner.save(to)
+        if large_models.holds_bf16(learner.module):
+            pretrained.load_as_fp32(to)
 
     def screen(self, config: RunConfig, rows: int) -> Measurement:
-        hardware = Hardware.resolve(self.study.spec.device, "fp32", fast_path=self.study.spec.fast_path)
+        hardware = self._scoring_hardware()
         reuse_freed_memory()
         sample = type(self)(self.study, self.data.sampled(rows))
         sample.reuses_models = False
@@ -298,8 +294,8 @@ class LoopTask:
         rows = len(sample.data.splits["train"])
         tokens = learner.load(np.arange(rows)).tokens
         start = time.perf_counter()
-        with learner.evaluating():
-            score = learner.screening_score()
+        with learner.evaluating(), hardware.approximating():
+            score = within_memory(learner.screening_score)
         row_seconds = (time.perf_counter() - start) / rows
         if not (anatomies := transformers_in(learner.module)):
             raise BadParameter("model", f"names {config.settings['model']}, which is no transformer.")
@@ -308,7 +304,8 @@ class LoopTask:
         width, can_cache = backbone.config.hidden_size, learner.fast_path and can_pack(backbone)
         cached_rows = frozen.TABLE_BYTES * rows / (4 * width * tokens) if can_cache and tokens else 0
         score = score if math.isfinite(score) else 0.0
-        return Measurement(config.settings["model"], score, row_seconds, len(anatomies[0].layers), width, cached_rows)
+        sizes = len(anatomies[0].layers), width, cached_rows
+        return Measurement(config.settings["model"], score, row_seconds, *sizes, in_bf16=hardware.can_approximate)
 
     def convert(self, config: RunConfig, weights: Path, to: Path) -> float:
         with self._plain(config, weights) as plain:

@@ -18,11 +18,13 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from hptune.core.errors import CannotLoad, HptuneError
-from hptune.core.files import ADAPTER_CONFIG, ADAPTER_MARK, MANIFEST, is_adapter
+from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_MARK, MANIFEST, is_adapter
 from hptune.tasks import pretrained
+from hptune.training.adaptation import Adaptation
 from hptune.training.adapters import Adapters
 from hptune.training.anatomy import transformers_in
 from hptune.training.fastpath.patching import patch_attribute
+from hptune.training.large_models import holds_bf16
 from hptune.training.learner import Learner
 
 _WEIGHTS, _MODEL_CONFIG = "adapter_model.safetensors", "model_config.json"
@@ -51,6 +53,8 @@ class LoraAdapter:
             raise NoAdapter("mean pooling adds a layer to the model; `pooling: cls` does not")
         self._heads = _heads(model)
         self._mark = {"base_digest": _digest(adapters[0].anatomy.layers), "class": type(model).__name__}
+        if holds_bf16(model):
+            self._mark["base_dtype"] = "bfloat16"
 
     @property
     def replaces_model(self) -> bool:
@@ -72,7 +76,7 @@ class LoraAdapter:
     def save(self, folder: Path) -> None:
         model = self._model
         weights = {
-            _PREFIX + name.replace(".default.", "."): weight.detach().cpu().contiguous()
+            _saved_name(name): weight.detach().cpu().contiguous()
             for name, weight in model.state_dict().items()
             if ".lora_" in name or name.startswith(tuple(f"{head}." for head in self._heads))
         }
@@ -87,6 +91,26 @@ class LoraAdapter:
         if model.can_generate():
             model.generation_config.save_pretrained(folder)
         (folder / ADAPTER_MARK).write_text(json.dumps(self._mark))
+
+
+def _saved_name(name: str) -> str:
+    return _PREFIX + name.replace(".default.", ".")
+
+
+def load_unmerged(folder: Path, adaptation: Adaptation) -> bool:
+    """Loads a trial's saved adapter into its untuned model. False if it lacks any weight that the trial trained."""
+    folder = folder if is_adapter(folder) else folder / ADAPTER_FOLDER
+    if not is_adapter(folder):
+        return False
+    anatomy, saved = adaptation.adapters[0].anatomy, load_file(folder / _WEIGHTS)
+    weights = {weight: saved.get(_saved_name(name)) for name, weight in anatomy.models[0].named_parameters()}
+    has_same_base = _digest(anatomy.layers) == json.loads((folder / ADAPTER_MARK).read_text())["base_digest"]
+    if not has_same_base or any(weights.get(weight) is None for weight in adaptation.trained.values()):
+        return False
+    for weight, value in weights.items():
+        if value is not None:
+            weight.data = value.to(weight.device)
+    return True
 
 
 def _base_and_revision(model: Any) -> tuple[str, str | None]:
@@ -174,8 +198,10 @@ def _load_base(folder: Path, adapter: dict[str, Any], moved_base: Path | None) -
             with pretrained.loading(source):
                 config = model_class.config_class.from_json_file(folder / _MODEL_CONFIG)
                 # A head of another size is replaced by the adapter's.
-                options = {"dtype": torch.float32, "revision": adapter["revision"], "ignore_mismatched_sizes": True}
-                model = model_class.from_pretrained(source, config=config, **options)
+                options = {"revision": adapter["revision"], "ignore_mismatched_sizes": True}
+                # A large model was trained, and scored, on its weights as bf16 rounds them.
+                dtype = getattr(torch, mark.get("base_dtype", "float32"))
+                model = model_class.from_pretrained(source, config=config, dtype=dtype, **options).float()
         except CannotLoad as problem:
             raise HptuneError(f"The LoRA adapter {problem.cause}", problem.fix, place=str(folder)) from None
         if _digest(transformers_in(model)[0].layers) == mark["base_digest"]:

@@ -1,18 +1,22 @@
 """Loads transformers models, and applies the parameters that belong to any of them."""
 
 import copy
+import functools
+import json
 import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import MODEL_FOR_MASKED_LM_MAPPING
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
 from hptune.tasks.hub_access import access_advice
+from hptune.training.large_models import SharedModel
 from hptune.training.randomness import isolated
 
 
@@ -32,6 +36,21 @@ def loading(name: str, parameter: str = "model") -> Iterator[None]:
         elif "Unrecognized configuration class" in str(error):
             fix = "Choose a model of the kind that this task needs."
         raise CannotLoad(parameter, f"names {name}, which does not load ({one_line(error)}).", fix) from error
+
+
+@functools.cache
+def weight_count(location: str, trust_remote_code: bool) -> int:
+    """From the config alone. It is 0 for a model without a usable config, which is left for the loader to judge."""
+    try:
+        config = AutoConfig.from_pretrained(location, trust_remote_code=trust_remote_code)
+        with torch.device("meta"), isolated(torch.device("cpu")):
+            return AutoModel.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
+    except Exception:
+        return 0
+
+
+def for_reuse(model: nn.Module, dtype: torch.dtype) -> "CachedModel | SharedModel":
+    return SharedModel(model) if dtype == torch.bfloat16 else CachedModel(model)
 
 
 class CachedModel:
@@ -59,10 +78,22 @@ def _as_bytes(tensor: torch.Tensor) -> memoryview:
     return tensor.view(-1).view(torch.uint8).numpy().data
 
 
+def load_as_fp32(folder: Path) -> None:
+    """For a model saved with frozen weights in bf16. Loading it in bf16 would round away much of what it learned."""
+    for file in folder.rglob("config.json"):
+        if (config := json.loads(file.read_text())).get("dtype") == "bfloat16":
+            file.write_text(json.dumps(_in_fp32(config), indent=2) + "\n")
+
+
+def _in_fp32(config: dict[str, Any]) -> dict[str, Any]:
+    parts = {key: _in_fp32(part) for key, part in config.items() if isinstance(part, dict) and "dtype" in part}
+    return config | parts | {"dtype": "float32"}
+
+
 def disable_activation_checkpointing(model: Any) -> None:
-    """A config may ask for layers to be run again in the backward pass, outside the fast path's patches."""
-    if model.is_activation_checkpointing:
-        model.activation_checkpointing_disable()
+    """A config may ask for it, but it has to be set up for the fast path, and only the study file turns it on."""
+    if model.is_gradient_checkpointing:
+        model.gradient_checkpointing_disable()
 
 
 def set_padding_side(tokenizer: Any, side: str) -> None:

@@ -24,12 +24,13 @@ from hptune.tasks.base import Study
 from hptune.tasks.loop_task import Check, LoopTask
 from hptune.tasks.lora_adapter import plain_model
 from hptune.training import batching
+from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.packing import without_padding
 from hptune.training.fastpath.patching import patch_attribute
 from hptune.training.hardware import Hardware
 from hptune.training.learner import PROJECTED_ROWS, Learner, Probe
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.sequences import Sequences, TokenBatch
 
 _CACHED_SPLITS = 24
 _CHUNK_ROWS = 2048
@@ -78,22 +79,23 @@ class TransformerTask(LoopTask):
             self._loaded[auto_class, source] = self._read(auto_class, source, parameter)
         return copy.deepcopy(self._loaded[auto_class, source])
 
-    def load_model(self, auto_class: Any, source: str | Path, settings: Settings) -> tuple[Any, set[str]]:
+    def load_model(self, auto_class: Any, source: str | Path, config: RunConfig) -> tuple[Any, set[str]]:
         """The model, and the names of the weights that its files lack. These are initialized anew."""
-        key = auto_class, source
+        dtype = torch.float32 if isinstance(source, Path) else self.base_dtype(config)
+        key = auto_class, source, dtype
         if key not in self._loaded:
-            model, report = self._read(auto_class, source, dtype=torch.float32, output_loading_info=True)
+            model, report = self._read(auto_class, source, dtype=dtype, output_loading_info=True)
             missing = set(report["missing_keys"])
             pretrained.disable_activation_checkpointing(model)
-            if self.reuses_models and not isinstance(source, Path):
-                self._loaded[key] = pretrained.CachedModel(model), missing
+            if dtype != torch.float32 or (self.reuses_models and not isinstance(source, Path)):
+                self._loaded[key] = pretrained.for_reuse(model, dtype), missing
         if key in self._loaded:
             cached, missing = self._loaded[key]
             model = cached.copy()
         for name, module in model.named_modules():
             if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
                 init_linear(module, model.config)
-        pretrained.set_dropout(model, settings.get("dropout"), str(source))
+        pretrained.set_dropout(model, config.settings.get("dropout"), str(source))
         # A LoRA adapter has to bring these along.
         model.missing_weights = missing
         return model, missing
@@ -102,7 +104,7 @@ class TransformerTask(LoopTask):
         """The untuned or the saved model, its tokenizer with the length limit set, and its missing weights' names."""
         source = weights or config.settings["model"]
         seed_all(config.seed)
-        model, missing = self.load_model(auto_class, source, config.settings)
+        model, missing = self.load_model(auto_class, source, config)
         tokenizer = self.load_tokenizer(source)
         self.set_max_length(model, tokenizer, config.settings, bool(weights))
         return model, tokenizer, missing

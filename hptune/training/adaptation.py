@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from hptune.core.errors import BadParameter
+from hptune.training import large_models
 from hptune.training.adapters import Adapters
 from hptune.training.anatomy import EMBEDDINGS, Anatomy, transformers_in
 from hptune.training.parameters import ADAPTATION_PARAMETERS, setting
@@ -19,6 +20,10 @@ def asked_for(settings: Mapping[str, Any]) -> list[str]:
     return [name for name in ADAPTATION_PARAMETERS if settings.get(name) not in (None, "full")]
 
 
+def freezes_layers(settings: Mapping[str, Any]) -> bool:
+    return settings.get("adaptation") in ("lora", "adapters") or bool(settings.get("freeze"))
+
+
 class Adaptation:
     """Freezes weights and adds adapters, in place.
 
@@ -26,6 +31,7 @@ class Adaptation:
         trained: Every weight that trains at some step, by name.
         lr_multipliers: By the weight's id. A weight that is not listed trains at the full rate.
         adapters: What was added to each transformer.
+        is_large: Whether a merged copy of the adapted layers would take too much memory to make for an evaluation.
         bottoms: Each backbone whose embeddings and first layers never train, with those layers' count and weights.
     """
 
@@ -47,6 +53,9 @@ class Adaptation:
         if not self.trained:
             cause = f"leaves no weight of {settings.get('model', 'the model')} to train."
             raise BadParameter("freeze" if settings.get("freeze") else "model", cause, "Freeze less.")
+        self.is_large = total >= large_models.LARGE_MODEL_WEIGHTS
+        if large_models.holds_bf16(module):
+            large_models.unshare(self.trained.values())
         trainable = sum(weight.numel() for weight in self.trained.values())
         self.facts = {"trainable_parameters": trainable, "total_parameters": total}
 
@@ -113,9 +122,9 @@ class Adaptation:
                 weight.requires_grad_(step >= last_step * turn // max(1, len(self._gradual_weights) - 1))
 
     @contextmanager
-    def merged(self) -> Iterator[None]:
+    def merged(self, on_host: bool = False) -> Iterator[None]:
         """Inside, the adapters are merged into the model's weights, as they are in an export."""
         with ExitStack() as stack:
             for adapters in self.adapters:
-                stack.enter_context(adapters.merged())
+                stack.enter_context(adapters.merged(on_host))
             yield

@@ -12,16 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from hptune.core.errors import BadParameter, missing_extra, suggestion
-from hptune.training.anatomy import Anatomy
+from hptune.training.anatomy import Anatomy, is_linear
 from hptune.training.parameters import setting
 
 _WIDTH_KEYS = ("intermediate_size", "hidden_dim", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "decoder_ffn_dim")
 """What transformers' configs call the width of a feed-forward block."""
-
-
-def _is_linear(module: nn.Module) -> bool:
-    # transformers' Conv1D is a linear layer that stores its weight transposed.
-    return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
 
 
 def _matrix(layer: Any) -> Tensor:
@@ -84,7 +79,7 @@ class Adapters:
         self._merged_config: dict[str, int] = {}
 
     def _linears(self, layer: nn.Module) -> dict[str, nn.Module]:
-        inside = set(filter(_is_linear, layer.modules()))
+        inside = set(filter(is_linear, layer.modules()))
         return {name: module for name, module in self._backbone.named_modules() if module in inside}
 
     def add_lora(self, levels: Collection[int], settings: Mapping[str, Any]) -> None:
@@ -134,14 +129,15 @@ class Adapters:
             self._merged_config = dict.fromkeys(width_keys, widths.pop() + size)
 
     @contextmanager
-    def merged(self) -> Iterator[None]:
-        """Inside, the model has only plain layers, and computes the same function."""
+    def merged(self, on_host: bool = False) -> Iterator[None]:
+        """Inside, the model has only plain layers, and computes the same function. `on_host` suits only saving it."""
         with ExitStack() as undo:
             for name, merge in self._mergers.items():
                 adapted = self._backbone.get_submodule(name)
                 undo.callback(self._backbone.set_submodule, name, adapted)
                 with torch.no_grad():
-                    self._backbone.set_submodule(name, merge(adapted))
+                    plain = merge(adapted)
+                self._backbone.set_submodule(name, plain.cpu() if on_host else plain)
             for model in self.anatomy.models:
                 for key, width in self._merged_config.items():
                     undo.callback(setattr, model.config, key, getattr(model.config, key))

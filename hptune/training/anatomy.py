@@ -53,6 +53,11 @@ def transformers_in(module: nn.Module) -> list[Anatomy]:
     return [anatomy for anatomy in found.values() if anatomy.layers]
 
 
+def is_linear(module: nn.Module) -> bool:
+    # transformers' Conv1D is a linear layer that stores its weight transposed.
+    return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
+
+
 def _is_stack(module: nn.Module) -> bool:
     return isinstance(module, nn.ModuleList) and all(list(layer.children()) for layer in module)
 

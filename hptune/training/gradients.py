@@ -1,4 +1,4 @@
-"""Gradient accumulation over the batches of one optimizer step."""
+"""The gradient of one optimizer step: accumulated over its batches, and clipped."""
 
 import math
 from collections.abc import Sequence
@@ -57,3 +57,11 @@ class Accumulator:
             losses["penalty"] = penalty.detach().reshape(()).to(means)
         self._meter.count(sum(map(len, pieces)), sum(batch.tokens for batch in batches))
         return losses
+
+
+def clip_gradients(weights: Sequence[nn.Parameter], max_norm: float, device: torch.device) -> None:
+    foreach = device.type != "mps"
+    norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None], foreach=foreach)
+    # torch multiplies every gradient even by 1, so that a GPU never waits for the norm. A CPU can skip that pass.
+    if device.type != "cpu" or not norm + 1e-6 <= max_norm:
+        nn.utils.clip_grads_with_norm_(weights, max_norm, norm, foreach=foreach)

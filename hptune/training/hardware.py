@@ -3,8 +3,10 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,9 +15,11 @@ from torch import Tensor
 from hptune.core.errors import InputError
 from hptune.training.devices import best_device, device_problem, fastest_precision
 from hptune.training.fastpath.kernels import Kernels, UnfusedAttentionDropout, has_onednn, onednn_is_faster
+from hptune.training.fastpath.patching import applied
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_approximates = ContextVar("approximates", default=False)
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,42 @@ class Hardware:
     @contextmanager
     def computing(self, training: bool, known_code: bool = True) -> Iterator[None]:
         """Wraps a forward pass. Precision is reduced in training only, so a recorded score is the export's."""
-        fast_kernels = self.fast_path and known_code and (self.onednn or (training and self.device.type == "cpu"))
-        reduced = training and self.precision != "fp32"
-        autocast = torch.autocast(self.device.type, _DTYPES[self.precision] if reduced else None, enabled=reduced)
-        mps_dropout = UnfusedAttentionDropout() if training and self.device.type == "mps" else nullcontext()
-        with autocast, Kernels(self.onednn) if fast_kernels else mps_dropout:
+        reduced = self.precision != "fp32" and (training or _approximates.get())
+        with ExitStack() as contexts:
+            dtype = _DTYPES[self.precision] if reduced else None
+            contexts.enter_context(torch.autocast(self.device.type, dtype, enabled=reduced))
+            if self.fast_path and known_code and (self.onednn or (training and self.device.type == "cpu")):
+                contexts.enter_context(applied(partial(Kernels, self.onednn)))
+            elif training and self.device.type == "mps":
+                contexts.enter_context(applied(UnfusedAttentionDropout))
             yield
+
+    @property
+    def can_approximate(self) -> bool:
+        """fp16 is left out, because some models overflow in it."""
+        return self.fast_path and self.precision == "bf16"
+
+    @contextmanager
+    def approximating(self) -> Iterator[None]:
+        """Inside, forward passes use bf16 if training does. It is for features, and never for a recorded score."""
+        token = _approximates.set(self.can_approximate)
+        try:
+            yield
+        finally:
+            _approximates.reset(token)
+
+    @contextmanager
+    def using_tf32(self) -> Iterator[None]:
+        """Inside, a GPU that trains at reduced precision computes fp32 products on its tensor cores."""
+        if self.device.type != "cuda" or self.precision == "fp32":
+            yield
+            return
+        products = torch.backends.cuda.matmul
+        previous, products.fp32_precision = products.fp32_precision, "tf32"
+        try:
+            yield
+        finally:
+            products.fp32_precision = previous
 
 
 def reuse_freed_memory() -> None:

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,12 +19,14 @@ from hptune.core.metrics import Metric
 from hptune.training.adaptation import Adaptation
 from hptune.training.checkpoints import Checkpointer, Progress
 from hptune.training.costs import costs
-from hptune.training.gradients import Accumulator
+from hptune.training.evaluation_batches import within_memory
+from hptune.training.gradients import Accumulator, clip_gradients
 from hptune.training.learner import Learner
 from hptune.training.optimizers import LR_MULTIPLIER, build_optimizer
 from hptune.training.parameters import COSTS, setting
 from hptune.training.penalties import Penalty
 from hptune.training.plan import Plan
+from hptune.training.recomputation import recompute_activations
 from hptune.training.schedules import Schedule
 from hptune.training.usage import Meter
 
@@ -52,6 +56,8 @@ class Training:
         self._cost_names = [name for name in COSTS if study.compares_by(name)]
         self.progress = Progress()
         self.adaptation = Adaptation(learner.module, settings)
+        if study.spec.activation_checkpointing:
+            recompute_activations(learner.module, settings.get("model"))
         epochs, per_step, evals = settings["epochs"], settings["accumulation_steps"], settings["evals_per_epoch"]
         limit = max_steps * per_step if (max_steps := settings.get("max_steps_per_epoch")) else None
 
@@ -101,8 +107,7 @@ class Training:
         losses = self.accumulator.backward(self.plan.batches(step))
         if max_norm := self.settings["max_grad_norm"]:
             self.scaler.unscale_(self.optimizer)
-            foreach = self.hardware.device.type != "mps"
-            nn.utils.clip_grad_norm_(self.adaptation.trained.values(), max_norm, foreach=foreach)
+            clip_gradients(list(self.adaptation.trained.values()), max_norm, self.hardware.device)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.progress.steps += 1
@@ -153,15 +158,22 @@ class Training:
 
     def _validate(self) -> tuple[dict[str, float], Projection | None]:
         learner, spec = self.learner, self._study.spec
-        with self._meter.timing("evaluation"), learner.evaluating(), self.adaptation.merged():
+        # The costs are those of the export, which has no adapters.
+        merges = not self.adaptation.is_large or "parameters" in self._cost_names or "latency" in self._cost_names
+        merged = self.adaptation.merged() if merges else nullcontext()
+        with self._meter.timing("evaluation"), learner.evaluating(), merged:
             self.abandonable = True
             try:
-                metrics = learner.evaluate("validation") | costs(learner, self._cost_names, self._validation_rows)
+                metrics = self._score("validation") | costs(learner, self._cost_names, self._validation_rows)
                 if spec.train_metrics:
-                    metrics |= {f"train_{name}": value for name, value in learner.evaluate("train").items()}
+                    metrics |= {f"train_{name}": value for name, value in self._score("train").items()}
                 return metrics, learner.projection() if spec.tracking.embeddings else None
             finally:
                 self.abandonable = False
+
+    def _score(self, split: str) -> dict[str, float]:
+        with self.hardware.using_tf32():
+            return within_memory(partial(self.learner.evaluate, split))
 
     def replay(self, steps: int, evaluations: int) -> None:
         """Runs the loop up to this many steps and evaluations, and reports nothing."""
@@ -175,7 +187,7 @@ class Training:
         self._meter.reset()
 
     def save_model(self, folder: Path) -> None:
-        with self.adaptation.merged():
+        with self.adaptation.merged(on_host=self.adaptation.is_large):
             self.learner.save(folder)
 
     def save_checkpoint(self, folder: Path) -> None:

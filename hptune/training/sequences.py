@@ -1,7 +1,7 @@
 """Token sequences of many lengths, stored without padding and served as padded batches."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +11,6 @@ from torch import Tensor
 
 from hptune.training.hardware import on_device
 
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 2048, 16_384
-_MAX_OUTPUTS = 1 << 27
 _SAMPLE_TOKENS = 16
 
 
@@ -107,17 +105,3 @@ class Sequences:
 
     def padded(self, rows: np.ndarray, device: torch.device) -> dict[str, Tensor]:
         return self.batch(rows).tensors(device)
-
-
-def by_length(lengths: np.ndarray, device: torch.device, outputs: int = 1) -> Iterator[np.ndarray]:
-    """Evaluation batches of all rows, longest first. `outputs` is the number of outputs for each token."""
-    order, start = np.argsort(-lengths, kind="stable"), 0
-    budget = min(_CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS, _MAX_OUTPUTS // outputs)
-    while start < len(order):
-        size = max(1, budget // max(1, lengths[order[start]]))
-        yield order[start : start + size]
-        start += size
-
-
-def in_row_order(parts: Sequence[Tensor], batches: Sequence[np.ndarray]) -> Tensor:
-    return torch.cat(list(parts))[torch.from_numpy(np.argsort(np.concatenate(batches)))]

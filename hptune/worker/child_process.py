@@ -28,6 +28,8 @@ _ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
+    # glibc's malloc asks for transparent huge pages, which saves most page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 _MAX_OUTPUT_BYTES = 1 << 20
 

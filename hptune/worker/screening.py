@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from hptune.core.errors import HptuneError, InputError, Problem
 from hptune.core.protocols import RunConfig
@@ -64,25 +65,25 @@ class _Screening:
 
     def measure(self, models: list[BaseModel], train_rows: int, planner: Planner) -> Iterator[Measurement]:
         """The first usable model sets the pace, from which the cost of the others is predicted before a download."""
-        pace = 0.0
+        pace, pilot = 0.0, None
         for index, candidate in enumerate(models):
-            if not self.rows:
+            if not pilot:
                 if not (pilot := self._screen(candidate, _PILOT_ROWS)):
                     continue
                 pace = pilot.row_seconds / (candidate.weights or 1)
                 row_seconds = pace * sum(model.weights or 1 for model in models[index:])
                 self.rows = min(max(int(self._allowance / row_seconds), _MIN_ROWS), _MAX_ROWS, train_rows)
-            elif not self._has_time_for(pace * candidate.weights, planner):
+            elif not self._has_time_for(replace(pilot, row_seconds=pace * candidate.weights), planner):
                 self._tracker.report(f"There is no time to screen {candidate.name}.")
                 continue
             if measurement := self._screen(candidate, self.rows):
                 self.seconds += self.rows * measurement.row_seconds
                 yield measurement
 
-    def _has_time_for(self, row_seconds: float, planner: Planner) -> bool:
+    def _has_time_for(self, predicted: Measurement, planner: Planner) -> bool:
         """A model that the user has listed has no predicted cost, and is always screened."""
-        fits = self.seconds + self.rows * row_seconds <= self._allowance
-        return not row_seconds or (fits and planner.can_start(row_seconds))
+        fits = self.seconds + self.rows * predicted.row_seconds <= self._allowance
+        return not predicted.row_seconds or (fits and planner.can_start(predicted))
 
     def _screen(self, candidate: BaseModel, rows: int) -> Measurement | None:
         study, name = self._study, candidate.name

@@ -45,6 +45,14 @@ def test_a_run_says_its_device_and_precision(tiny_model, warm_child):
     assert tiny.invoke("run", file).stderr.count("Training on the CPU with 1 thread, in fp32.") == 1
 
 
+@pytest.mark.parametrize(("precision", "inside"), [("bf16", "tf32"), ("fp16", "tf32"), ("fp32", None)])
+def test_a_gpu_evaluates_in_tf32_unless_the_study_asks_for_fp32(precision, inside):
+    before = torch.backends.cuda.matmul.fp32_precision
+    with hardware.Hardware(torch.device("cuda"), precision).using_tf32():
+        assert torch.backends.cuda.matmul.fp32_precision == (inside or before)
+    assert torch.backends.cuda.matmul.fp32_precision == before
+
+
 @pytest.fixture
 def fp16_by_default(monkeypatch):
     monkeypatch.setattr(hardware, "fastest_precision", lambda _: "fp16")

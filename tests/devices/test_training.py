@@ -16,6 +16,8 @@ PRECISIONS = {"cuda": ("fp32", "bf16", "fp16"), "mps": ("fp32",), "cpu": ("bf16"
 CASES = [
     ("bert", "embedding", "pairs"),
     ("mpnet", "embedding", "scored"),
+    ("modernbert", "classification", "classes"),
+    ("electra", "embedding", "scored"),
     ("distilbert", "classification", "classes"),
     ("gpt2", "causal_lm", "generated"),
     ("llama", "causal_lm", "texts"),

@@ -34,11 +34,11 @@ def compare_with_padded(values, model):
 EXACT = {"loss": "CosineSimilarityLoss", "dropout": 0}
 
 
-@pytest.mark.parametrize("architecture", [*PACKABLE, "mpnet"])
+@pytest.mark.parametrize("architecture", [*PACKABLE, "electra"])
 def test_unpadded_and_padded_losses_and_gradients_are_equal(tmp_path, architecture):
     model = str(tiny.encoder(tmp_path / "model", architecture))
     path, tokens_per_real_token = compare_with_padded(tiny.study(model, params=EXACT), model)
-    assert path == ("chunked" if architecture in ("mpnet", "t5") else "packed")
+    assert path == ("chunked" if architecture in ("electra", "t5") else "packed")
     assert tokens_per_real_token < (1.02 if path == "packed" else 1.3)
 
 

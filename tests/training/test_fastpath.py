@@ -12,12 +12,13 @@ from torch.utils.checkpoint import checkpoint
 from transformers import modeling_flash_attention_utils
 
 from hptune.core.protocols import RunConfig
-from hptune.training.fastpath import attention, frozen, kernels, packing
+from hptune.training.fastpath import attention, frozen, kernels, layout, packing
+from hptune.training.fastpath.layout import Layout
 from hptune.training.hardware import Hardware
 from hptune.training.learner import Learner
 from tests import tiny
 
-ENCODERS, DECODERS = ("bert", "distilbert", "roberta", "xlm-roberta"), ("gpt2", "llama")
+ENCODERS, DECODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"), ("gpt2", "llama")
 CASES = [
     *((kind, "classification", "labelled") for kind in (*ENCODERS, *DECODERS)),
     *((kind, "causal_lm", "generated") for kind in DECODERS),
@@ -82,6 +83,30 @@ def test_an_unusual_config_gives_the_plain_step(models, kind, setting):
     torch.testing.assert_close(first_step(fast(values)), first_step(plain(values)), atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_modernbert_is_packed_with_either_pooling(models, pooling):
+    values = study(models, "modernbert", "classification", "classes", dropout=0, pooling=pooling)
+    torch.testing.assert_close(first_step(fast(values)), first_step(plain(values)), atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device_type", ["cpu", "cuda"])
+@pytest.mark.parametrize(("causal", "window"), [(False, None), (True, None), (False, 5)])
+def test_packed_attention_equals_attention_to_each_text_alone(monkeypatch, device_type, causal, window):
+    # The lengths lie on both sides of the one from which a CPU uses the fused kernel.
+    lengths, generator = np.array([70, 3, 66, 1, 20, 21]), torch.Generator().manual_seed(0)
+    states = [torch.randn(lengths.sum(), heads, 8, generator=generator, requires_grad=True) for heads in (4, 2, 2)]
+    monkeypatch.setattr(layout, "on_device", lambda values, _: torch.from_numpy(values))
+    ours = Layout(lengths, lengths, causal, torch.device(device_type), window).attend(*states, 0.0, None, None)
+    alone = []
+    for text in zip(*(part.split(lengths.tolist()) for part in states), strict=True):
+        distance = torch.arange(len(text[0]))[:, None] - torch.arange(len(text[0]))
+        mask = distance >= 0 if causal else distance.abs() <= (window or 99)
+        by_head = (part.transpose(0, 1) for part in text)
+        alone.append(functional.scaled_dot_product_attention(*by_head, mask, enable_gqa=True).transpose(0, 1))
+    results = [(output, torch.autograd.grad(output.sin().sum(), states)) for output in (ours, torch.cat(alone))]
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
 def test_a_users_code_gets_torchs_own_dropout_which_a_recomputation_repeats():
     learner, weights = Learner(torch.nn.Dropout(), Hardware.resolve("cpu", "fp32")), torch.ones(999, requires_grad=True)
     with learner.computing():
@@ -102,7 +127,7 @@ def test_dropout_keeps_its_rate_and_the_mean_and_follows_torchs_seed():
 
 def test_attention_drops_weights_in_training():
     lengths, ones = np.full(500, 1), torch.ones(500, 2, 4)
-    layout = attention.Layout(lengths, lengths, False, torch.device("cpu"))
+    layout = Layout(lengths, lengths, False, torch.device("cpu"))
     assert (layout.attend(ones, ones, ones, 0.3, None, None) == 0).float().mean() == pytest.approx(0.3, abs=0.05)
 
 
@@ -157,6 +182,8 @@ FROZEN = [
     ("bert", "embedding", "scored", 2),
     ("distilbert", "classification", "classes", 3),
     ("gpt2", "causal_lm", "generated", 1),
+    ("mpnet", "embedding", "scored", 2),
+    ("modernbert", "classification", "classes", 1),
 ]
 
 

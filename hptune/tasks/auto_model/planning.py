@@ -15,6 +15,8 @@ _START_SHARE, _RUN_SHARE, _LONGEST_RUN_SHARE, _AMPLE_SHARE = 0.35, 0.3, 0.5, 0.1
 _FASTER, _TIMING_NOISE = 2.5, 1.3
 _STEP_COST = 3.3
 """A training step, in forward passes."""
+_FP32_COST = 1.8
+"""A forward pass in fp32, in forward passes in bf16."""
 _SAVE_SECONDS = 0.5
 _WANTED_STEPS, _MAX_EPOCHS = 120, 10
 _REFERENCE_WIDTH = 384
@@ -43,13 +45,16 @@ class Planner:
         self._batch_size = workload.given.get("batch_size", 32 if workload.train_rows >= 512 else 16)
         self._epoch_steps = math.ceil(workload.train_rows / self._batch_size)
 
-    def start_seconds(self, row_seconds: float) -> float:
+    def _evaluation_passes(self, model: Measurement) -> float:
+        return self._workload.evaluation_rows * (_FP32_COST if model.in_bf16 else 1)
+
+    def start_seconds(self, model: Measurement) -> float:
         """The time to fit the probe, if there is one, and to score it."""
         fitted_rows = min(self._workload.train_rows, PROBE_ROWS) if self._recipe.fixed.get("head") == "probe" else 0
-        return row_seconds * (fitted_rows + self._workload.evaluation_rows)
+        return model.row_seconds * (fitted_rows + self._evaluation_passes(model))
 
-    def can_start(self, row_seconds: float) -> bool:
-        return not self._workload.has_timeout or self.start_seconds(row_seconds) <= self._share(_START_SHARE)
+    def can_start(self, model: Measurement) -> bool:
+        return not self._workload.has_timeout or self.start_seconds(model) <= self._share(_START_SHARE)
 
     def _share(self, share: float) -> float:
         return share * self._workload.seconds
@@ -58,8 +63,8 @@ class Planner:
         workload, trained = self._workload, 1 - run.frozen_layers / model.layers
         rows = run.max_steps * self._batch_size if run.max_steps else workload.train_rows
         is_cached = max(workload.train_rows, workload.evaluation_rows) <= model.cached_rows
-        frozen_passes = 0 if is_cached else (1 - trained) * (rows + workload.evaluation_rows)
-        passes = trained * (_STEP_COST * rows + workload.evaluation_rows) + frozen_passes
+        frozen_passes = 0 if is_cached else (1 - trained) * (rows + self._evaluation_passes(model))
+        passes = trained * (_STEP_COST * rows + self._evaluation_passes(model)) + frozen_passes
         return run.epochs * (passes * model.row_seconds + _SAVE_SECONDS)
 
     def _runs(self, model: Measurement) -> tuple[list[_Run], list[_Run]]:
@@ -86,14 +91,14 @@ class Planner:
             return whole[0] if self._epoch_steps >= _WANTED_STEPS else whole[-1]
         # Where even one pass over the data is too much, an epoch is a fresh sample of it.
         epochs = self._workload.given.get("epochs", 1)
-        spare = self._share(_LONGEST_RUN_SHARE) / epochs / model.row_seconds - self._workload.evaluation_rows
+        spare = self._share(_LONGEST_RUN_SHARE) / epochs / model.row_seconds - self._evaluation_passes(model)
         steps = int(spare / _STEP_COST / self._batch_size)
         return _Run(epochs, max_steps=steps) if _WANTED_STEPS / 4 <= steps < self._epoch_steps else shortened[-1]
 
     def _choose(self, ranked: Sequence[Measurement]) -> list[Measurement]:
         """The best, the best of those that are much faster, and the largest if there is ample time for it."""
         fastest = min(ranked, key=lambda model: model.row_seconds)
-        affordable = [model for model in ranked if self.can_start(model.row_seconds)] or [fastest]
+        affordable = [model for model in ranked if self.can_start(model)] or [fastest]
         best = affordable[0]
         fast_seconds = max(best.row_seconds / _FASTER, fastest.row_seconds * _TIMING_NOISE)
         fast = next(model for model in affordable if model.row_seconds <= fast_seconds)

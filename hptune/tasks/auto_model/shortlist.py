@@ -44,6 +44,8 @@ class Measurement:
     width: int
     cached_rows: float
     """For how many rows the output of frozen layers can be cached."""
+    in_bf16: bool = False
+    """Whether it was timed in bf16, as training is. An evaluation is fp32 all the same."""
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,12 @@ from hptune.tasks.text_generation.parameters import TEXT_METRICS
 from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_options, set_options
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
 from hptune.tasks.user_metrics import check_user_metrics, takes_predictions, with_user_metrics
+from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.sequences import Sequences, TokenBatch
 
 _BLOCK_LENGTH = 256
 _END_TOKEN = "<|endoftext|>"
@@ -95,7 +96,7 @@ class CausalLMTask(TransformerTask):
         if from_scratch(settings) and not weights:
             model, tokenizer = self._new_model(settings)
         else:
-            model, _ = self.load_model(AutoModelForCausalLM, weights or name, settings)
+            model, _ = self.load_model(AutoModelForCausalLM, weights or name, config)
             tokenizer = self.load_tokenizer(weights or name)
         is_encoder = fills_masks(model.config, tokenizer) and getattr(model.config, "is_decoder", None) is False
         if is_encoder or sees_next_token(model.config):

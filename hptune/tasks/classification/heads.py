@@ -37,6 +37,8 @@ def last_linear(model: Any) -> tuple[str, nn.Linear]:
 
 def head_tokens(config: Any, tokens: TokenBatch) -> np.ndarray:
     """A mask of the tokens that a packable model's own head reads: an encoder's first, or a decoder's last."""
+    if getattr(config, "classifier_pooling", None) == "mean":
+        return tokens.real
     if is_causal(config):
         return last_tokens(config, tokens)
     return tokens.real & (np.arange(tokens.real.shape[1]) == 0)

@@ -25,10 +25,11 @@ from hptune.tasks.criterion import Criterion, with_derived
 from hptune.tasks.onnx_export import Graph
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
 from hptune.tasks.user_metrics import with_user_metrics
+from hptune.training.evaluation_batches import by_length, in_row_order, within_memory
 from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
-from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.sequences import Sequences, TokenBatch
 
 _METRICS_THAT_BALANCE_CLASSES = ("macro_f1", "matthews")
 _PROBE_LOSSES = {SOFTMAX: probe.cross_entropy, SIGMOID: probe.binary_cross_entropy, LINEAR: probe.squared_error}
@@ -131,7 +132,9 @@ class ClassificationLearner(TransformerLearner):
                 if features[-1].ndim == 3:
                     features[-1] = features[-1][on_device(last_tokens(self.model.config, tokens), self.device)]
         offsets = in_row_order(logits, batches).cpu()
-        return in_row_order(features, batches).cpu(), offsets if self.head.is_pretrained else torch.zeros_like(offsets)
+        if not self.head.is_pretrained:
+            offsets = torch.zeros_like(offsets)
+        return in_row_order(features, batches).float().cpu(), offsets
 
     def _probe_targets(self, rows: np.ndarray) -> Tensor:
         targets = self._hard_targets(self._targets["train"][rows])
@@ -140,8 +143,8 @@ class ClassificationLearner(TransformerLearner):
     def fit_probe(self) -> dict[str, Tensor]:
         """The head's weights, fitted to the frozen features. A pretrained head is corrected, and not replaced."""
         rows = np.sort(np.random.default_rng(0).permutation(len(self._targets["train"]))[:PROBE_ROWS])
-        with self.evaluating():
-            features, offsets = self._features_and_logits(rows)
+        with self.evaluating(), self.hardware.approximating():
+            features, offsets = within_memory(partial(self._features_and_logits, rows))
         targets, layer, row_weights = self._probe_targets(rows), self._output_layer, torch.ones(len(rows))
         if self._activation == SOFTMAX and self.study.metric.name in _METRICS_THAT_BALANCE_CLASSES:
             row_weights = 1 / (targets @ targets.sum(0))

@@ -12,8 +12,9 @@ from hptune.core.errors import HptuneError
 from hptune.data.model_inputs import PROBABILITY_PREFIX
 from hptune.tasks.classification.heads import SIGMOID, SOFTMAX, head_tokens
 from hptune.tasks.predictor import Texts, TransformerPredictor
+from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.learner import Probe
-from hptune.training.sequences import TokenBatch, by_length, in_row_order
+from hptune.training.sequences import TokenBatch
 
 
 class ClassificationPredictor(TransformerPredictor):

@@ -14,12 +14,13 @@ from sentence_transformers.sentence_transformer.modules import Pooling
 from torch import Tensor
 
 from hptune.tasks.embedding.tokens import TOKEN_FEATURES, Features, Tokens
+from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.chunks import chunked
 from hptune.training.fastpath.packing import can_pack, without_padding
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.hardware import Hardware
 from hptune.training.learner import Probe
-from hptune.training.sequences import TokenBatch, by_length, in_row_order
+from hptune.training.sequences import TokenBatch
 
 _PREFETCHED = "hptune_token_embeddings"
 

@@ -1,6 +1,7 @@
 """Loads sentence-transformers models and applies the parameters that belong to them."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from sentence_transformers import SentenceTransformer
@@ -18,20 +19,22 @@ class ModelCache:
 
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         self._folder, self._trust_remote_code = folder, trust_remote_code
-        self._loaded: dict[str, pretrained.CachedModel] = {}
+        self._loaded: dict[tuple[str, torch.dtype], Any] = {}
 
-    def copy(self, name: str, parameter: str = "model") -> SentenceTransformer:
-        if name not in self._loaded:
-            self._loaded[name] = pretrained.CachedModel(self.read(name, parameter))
-        return self._loaded[name].copy()
+    def copy(self, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32) -> SentenceTransformer:
+        if (name, dtype) not in self._loaded:
+            self._loaded[name, dtype] = pretrained.for_reuse(self.read(name, parameter, dtype), dtype)
+        return self._loaded[name, dtype].copy()
 
-    def read(self, name: str, parameter: str = "model") -> SentenceTransformer:
+    def read(self, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32) -> SentenceTransformer:
         """Without keeping a copy."""
-        return self.load(str(model_folder(name, self._folder) or name), name, parameter)
+        return self.load(str(model_folder(name, self._folder) or name), name, parameter, dtype)
 
-    def load(self, location: str, name: str, parameter: str = "model") -> SentenceTransformer:
+    def load(
+        self, location: str, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32
+    ) -> SentenceTransformer:
         with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:
-            options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": torch.float32}}
+            options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": dtype}}
             model = SentenceTransformer(str(plain), device="cpu", **options)
         # encode_document means to fall back on these, but finds an empty `document` prompt first.
         stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))

@@ -49,7 +49,9 @@ class EmbeddingTask(LoopTask):
             configure(model, name, {key: value for key, value in settings.items() if not self.study.space.varies(key)})
             tokenized = TokenizedData(data, model)
         else:
-            model = self._models.copy(name) if self.reuses_models else self._models.read(name)
+            dtype = self.base_dtype(config)
+            keeps_model = self.reuses_models or dtype != torch.float32
+            model = self._models.copy(name, dtype=dtype) if keeps_model else self._models.read(name)
             configure(model, name, settings)
             set_prompts(model, settings, has_plain_texts)
             key: tuple[Any, ...] = tuple(map(settings.get, ("model", "max_length", "query_prompt", "document_prompt")))
@@ -104,7 +106,8 @@ class EmbeddingTask(LoopTask):
             raise InputError(cause, "Give it two arguments.", place=reference) from None
 
     def _check_model(self, settings: Settings) -> None:
-        configure(self._models.copy(settings["model"]), settings["model"], settings)
+        model = self._models.copy(settings["model"], dtype=self.base_dtype(RunConfig(settings, 0)))
+        configure(model, settings["model"], settings)
 
     def _check_loss(self, settings: Settings) -> None:
         check_arguments(settings, self._shape, self.study.folder)

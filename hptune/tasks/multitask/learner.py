@@ -14,11 +14,12 @@ from hptune.core.protocols import RunConfig
 from hptune.tasks.classification.learner import ClassificationLearner
 from hptune.tasks.classification.task import ClassificationTask
 from hptune.tasks.pretrained import fills_masks, sees_next_token
+from hptune.training.evaluation_batches import by_length
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
-from hptune.training.sequences import TokenBatch, by_length
+from hptune.training.sequences import TokenBatch
 
 _LM_FOLDER = "language_model"
 _MASK_PROBABILITY = 0.15
@@ -40,7 +41,7 @@ class MultitaskTask(ClassificationTask):
         if not masked and sees_next_token(model.config):
             cause = f"names {source}, which sees the next token and cannot fill in masked ones."
             raise BadParameter("model", cause, "Choose a masked language model or a GPT.")
-        language, _ = self.load_model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, settings)
+        language, _ = self.load_model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, config)
         tied = language.get_output_embeddings().weight is language.get_input_embeddings().weight
         setattr(language, language.base_model_prefix, model.base_model)
         if tied:

@@ -23,10 +23,11 @@ from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
 from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_batches, generation_options, set_options
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
 from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
+from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
-from hptune.training.sequences import Sequences, TokenBatch, by_length, in_row_order
+from hptune.training.sequences import Sequences, TokenBatch
 
 
 class Seq2SeqTask(TransformerTask):

@@ -8,6 +8,7 @@ from transformers import GenerationConfig
 from hptune.config.space import Settings, Space, arguments
 from hptune.core.errors import BadParameter, one_line, suggestion
 from hptune.tasks.text_generation.parameters import GENERATION_PARAMETERS
+from hptune.training.evaluation_batches import in_batches
 
 SPARE_TOKENS = 8
 """By default, a generated text may be this much longer than the longest training target."""
@@ -38,4 +39,4 @@ def set_options(config: GenerationConfig, options: dict[str, Any]) -> None:
 
 def generation_batches(rows: np.ndarray, settings: Settings) -> list[np.ndarray]:
     size = settings.get("generation.batch_size") or GENERATION_PARAMETERS["generation.batch_size"].implied
-    return np.split(rows, range(size, len(rows), size))
+    return in_batches(rows, size)

@@ -28,10 +28,11 @@ from hptune.tasks.token_classification.tags import TagSet, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from hptune.tasks.transformer_task import TransformerLearner
 from hptune.tasks.user_metrics import with_user_metrics
+from hptune.training.evaluation_batches import by_length, in_row_order, within_memory
 from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
-from hptune.training.sequences import TokenBatch, by_length, in_row_order
+from hptune.training.sequences import TokenBatch
 
 _NO_OUTPUT = -1
 """The id of a tag that the model cannot predict, and of a token that has no target."""
@@ -216,7 +217,7 @@ class TokenClassificationLearner(TransformerLearner):
         for batch in by_length(windows.lengths[rows], self.device):
             indices = windows.tokens(rows[batch])
             batch_features, batch_logits = self._features_and_logits(windows.batch(rows[batch]), is_chosen[indices])
-            features.append(batch_features.cpu())
+            features.append(batch_features.float().cpu())
             logits.append(batch_logits.cpu())
             order.append(indices[is_chosen[indices]])
         targets = nn.functional.one_hot(torch.from_numpy(self._token_targets[is_chosen]), len(self.classes))
@@ -229,8 +230,8 @@ class TokenClassificationLearner(TransformerLearner):
         tokens = windows.tokens(rows)
         tokens = tokens[self._token_targets[tokens] != _NO_OUTPUT]
         sample, weights = sample_by_tag(self._token_targets[tokens], _PROBE_TOKENS)
-        with self.evaluating():
-            features, logits, targets = self._probe_data(rows, tokens[sample])
+        with self.evaluating(), self.hardware.approximating():
+            features, logits, targets = within_memory(lambda: self._probe_data(rows, tokens[sample]))
         row_weights, has_bias = torch.from_numpy(weights).float(), layer.bias is not None
         weight, bias = probe.fit_probe(features, kept * logits, targets, row_weights, probe.cross_entropy, has_bias)
         fitted = {"weight": weight, "bias": bias}

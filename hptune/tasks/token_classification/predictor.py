@@ -15,8 +15,9 @@ from hptune.tasks.predictor import Texts, TransformerPredictor
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.tags import Entity, TagSet, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
+from hptune.training.evaluation_batches import by_length
 from hptune.training.learner import Probe
-from hptune.training.sequences import TokenBatch, by_length
+from hptune.training.sequences import TokenBatch
 
 _ENTITY = pa.struct(
     {"type": pa.string(), "text": pa.string(), "start": pa.int64(), "end": pa.int64(), "confidence": pa.float64()}

@@ -26,6 +26,7 @@ from hptune.tasks.torch.examples import load_datasets
 from hptune.tasks.torch.weights import load_weights, read_description, save_module
 from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
 from hptune.training import batching
+from hptune.training.evaluation_batches import in_batches
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import PROJECTED_ROWS, Batch, Learner
 from hptune.training.randomness import seed_all
@@ -163,7 +164,7 @@ class ModuleLearner(Learner):
 
     def _predictions(self, split: str, limit: int | None = None) -> Iterator[tuple[Any, Any, float]]:
         rows, size = np.arange(len(self._task.positions[split]))[:limit], self._settings["batch_size"]
-        for batch_rows in np.split(rows, range(size, len(rows), size)):
+        for batch_rows in in_batches(rows, size):
             batch = self.load(batch_rows, split)
             yield self._outputs(batch), batch.inputs[1], float(np.sum(batch.weight))
 

@@ -15,8 +15,9 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
+from hptune.training.evaluation_batches import by_length
 from hptune.training.hardware import Hardware, on_device
-from hptune.training.sequences import Sequences, TokenBatch, by_length
+from hptune.training.sequences import Sequences, TokenBatch
 
 TABLE_BYTES = 512 << 20
 """For one set of texts. Texts that do not fit go through the frozen layers every time."""

@@ -12,8 +12,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _LEVELS = 1 << 16
+_SAME_SIZE_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MIN_WEIGHT_SIZE = 1 << 16
-_MIN_SPEEDUP = 1.25
+_MIN_SPEEDUP = 1.05
 
 
 def dropout(inputs: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -22,8 +23,11 @@ def dropout(inputs: Tensor, p: float = 0.5, training: bool = True, inplace: bool
         return functional.dropout(inputs, p, training, inplace)
     count, seed = inputs.numel(), torch.randint(2**62, (1,)).numpy()
     draws = np.random.SFC64(seed).random_raw(math.ceil(count / 4)).view(np.uint16)[:count]
-    mask = np.multiply(draws >= dropped, np.float32(_LEVELS / (_LEVELS - dropped)), dtype=np.float32)
-    return inputs * torch.from_numpy(mask).view(inputs.shape).to(inputs.dtype)
+    # The mask is built from the bits of its one value, since numpy has no bf16 and multiplies integers fastest.
+    integers = _SAME_SIZE_INTEGERS[inputs.element_size()]
+    kept = torch.tensor(_LEVELS / (_LEVELS - dropped), dtype=inputs.dtype).view(integers).item()
+    mask = torch.from_numpy(draws >= dropped).view(torch.uint8).to(integers).mul_(kept)
+    return inputs * mask.view(inputs.dtype).view(inputs.shape)
 
 
 def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -52,14 +56,13 @@ def has_onednn() -> bool:
 @functools.cache
 def onednn_is_faster() -> bool:
     """Times a linear layer both ways. It uses one thread's CPU time, so a busy machine does not affect it."""
-    inputs, weight = torch.ones(256, 384, requires_grad=True), torch.ones(512, 384, requires_grad=True)
+    inputs, weight = torch.ones(512, 384), torch.ones(512, 384)
     threads, times = torch.get_num_threads(), []
     torch.set_num_threads(1)
-    with torch.enable_grad():
-        for linear in (functional.linear, _OneDnnLinear.apply) * 6:
-            start = time.thread_time()
-            torch.autograd.grad(outputs := linear(inputs, weight, None), (inputs, weight), outputs)
-            times.append(time.thread_time() - start)
+    for linear in (functional.linear, _onednn_linear) * 8:
+        start = time.thread_time()
+        linear(inputs, weight)
+        times.append(time.thread_time() - start)
     torch.set_num_threads(threads)
     return min(times[::2]) > _MIN_SPEEDUP * min(times[1::2])
 

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from hptune.training.fastpath import frozen
 from hptune.training.fastpath.architectures import PACKABLE
-from hptune.training.fastpath.attention import IMPLEMENTATION, Layout, Unsupported, refuse_unknown_options
+from hptune.training.fastpath.attention import IMPLEMENTATION, Unsupported, refuse_unknown_options
+from hptune.training.fastpath.layout import Layout
 from hptune.training.fastpath.patching import patch_attribute, patch_forward
 from hptune.training.hardware import on_device
 from hptune.training.sequences import TokenBatch
@@ -106,35 +107,35 @@ class _PackedRow:
         positions = self._architecture.position_ids(self._stack.config, arrays["input_ids"])
         if positions is not None:
             inputs["position_ids"] = self._pack(positions)
-        # Without a mask, transformers would read the positions back from the device to find the texts' boundaries.
-        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"], dtype=torch.bool)
+        inputs["attention_mask"] = self._architecture.attention_mask(inputs["input_ids"])
         return inputs
 
     def run(self, memory: TokenBatch | None = None, encoder_states: Tensor | None = None) -> Any:
         stack, config, architecture = self._stack, self._stack.config, self._architecture
         inputs = self._inputs()
-        self_attention = Layout(self._lengths, self._lengths, architecture.attends_causally(config), self.device)
-        cross_attention: dict[nn.Module, Layout] = {}
+        causal, windows = architecture.attends_causally(config), architecture.windows(config, self.layers)
+        self_attention = partial(Layout, self._lengths, self._lengths, causal, self.device)
+        by_window = {window: self_attention(window) for window in {None, *windows.values()}}
+        layouts = {attention: by_window[window] for attention, window in windows.items()}
 
         def layout_of(attention: nn.Module) -> Layout:
             self.attention_was_called = True
-            return cross_attention.get(attention, self_attention)
+            return layouts.get(attention, by_window[None])
 
         with ExitStack() as patches:
-            architecture.patch_layers(patches, self.layers, int(self._lengths.max()))
+            architecture.patch_layers(patches, stack, int(self._lengths.max()), layout_of)
             if memory and encoder_states is not None:
                 memory_lengths = _lengths_with_filler(memory)
                 tokens = on_device(np.pad(np.flatnonzero(memory.real), (0, memory_lengths[-1])), self.device)
                 inputs["encoder_hidden_states"] = encoder_states.flatten(0, 1).index_select(0, tokens)[None]
                 layout = Layout(self._lengths, memory_lengths, False, self.device)
-                cross_attention = dict.fromkeys(architecture.patch_cross_attention(patches, self.layers), layout)
+                layouts |= dict.fromkeys(architecture.patch_cross_attention(patches, self.layers), layout)
             # The warning would read the ids back from the device.
             patches.enter_context(patch_attribute(stack, "warn_if_padding_and_no_attention_mask", lambda *_: None))
             # The pooler runs later, on the padded layout.
             if pooler := getattr(stack, "pooler", None):
                 patches.enter_context(patch_forward(pooler, lambda _: None))
-            patches.callback(setattr, config, "_attn_implementation", config._attn_implementation)
-            config._attn_implementation = IMPLEMENTATION
+            patches.enter_context(patch_attribute(config, "_attn_implementation_internal", IMPLEMENTATION))
             return type(stack).forward(stack, **inputs, use_cache=False, layout_of=layout_of)
 
     def narrow_last_layer(self, patches: ExitStack, read: np.ndarray) -> None:
@@ -153,8 +154,11 @@ class _PackedRow:
         states = cache.output(self._batch, compute, self._stack.config.hidden_size, self.device)
         with_filler = nn.functional.pad(states, (0, 0, 0, int(self._lengths[-1])))[None]
         for layer in self.layers[: cache.depth]:
-            patches.enter_context(patch_forward(layer, lambda *_, **__: with_filler))
+            patches.enter_context(patch_forward(layer, lambda *_, **__: self.layer_output(with_filler)))
         return cache.depth
+
+    def layer_output(self, states: Tensor) -> Tensor | tuple[Tensor]:
+        return (states,) if self._architecture.layers_give_tuples else states
 
 
 def _forward_at(tokens: Tensor, forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
@@ -168,6 +172,7 @@ def _frozen_layers_output(stack: Any, depth: int, batch: TokenBatch) -> Tensor:
     with ExitStack() as patches, torch.no_grad():
         patches.enter_context(row.layers[depth - 1].register_forward_hook(lambda _, __, output: outputs.append(output)))
         for layer in row.layers[depth:]:
-            patches.enter_context(patch_forward(layer, lambda hidden, *_, **__: hidden))
+            patches.enter_context(patch_forward(layer, lambda hidden, *_, **__: row.layer_output(hidden)))
         row.run()
-    return outputs[0][0, : batch.lengths.sum()].float()
+    states = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
+    return states[0, : batch.lengths.sum()].float()
