@@ -20,6 +20,7 @@ from benchmarks.quality import hptune_run, peers, records, report
 from benchmarks.quality.scoring import score_on_test
 from benchmarks.quality.sets import SETS
 from benchmarks.workloads import DISTILBERT, MINILM
+from hptune.training.hardware import reuse_freed_memory
 
 PLOT = ROOT / "docs" / "images" / "quality.svg"
 
@@ -61,6 +62,8 @@ def main() -> None:
     options = parse_options()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # It speeds up scoring in this process, which is not timed.
+    reuse_freed_memory()
     if runs := pending(options):
         # Downloads are not part of any method's time.
         for model in (MINILM, DISTILBERT):

@@ -58,7 +58,8 @@ def _best_so_far(trials: list[Candidate], status: dict[str, Any]) -> list[Candid
     verdict, sign = status["verdict"], 1 if status["direction"] == "maximize" else -1
     candidates = [trial for trial in trials if trial["model"]]
     winner = next(trial for trial in trials if trial["number"] == status["best"]["number"])
-    if verdict["untuned"]:
+    # A starting point that wins is the untuned model itself.
+    if verdict["untuned"] and winner["settings"]["epochs"]:
         ended = min(trial["ended"] for trial in trials if trial["settings"]["model"] == winner["settings"]["model"])
         candidates.insert(0, untuned := {"number": None, "value": verdict["untuned"]["validation"], "ended": ended})
         if verdict["prefer_untuned"]:

@@ -92,7 +92,7 @@ def _in_fp32(config: dict[str, Any]) -> dict[str, Any]:
 
 def disable_activation_checkpointing(model: Any) -> None:
     """A config may ask for it, but it has to be set up for the fast path, and only the study file turns it on."""
-    if model.is_gradient_checkpointing:
+    if any(getattr(module, "gradient_checkpointing", False) for module in model.modules()):
         model.gradient_checkpointing_disable()
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 from functools import partial
 from pathlib import Path
@@ -159,3 +160,16 @@ def test_leave_one_out_equals_refitting_without_each_row(monkeypatch):
 def test_a_head_that_comes_before_its_backbone_is_found(models):
     values = tiny.study(models("xlm-roberta"), "classes", {"head": "probe"}, task="classification")
     assert tiny.scores(values)["accuracy"] > 0.8
+
+
+def test_in_bf16_a_probe_is_fitted_to_bf16_features_and_its_export_has_the_fp32_score(tiny_model):
+    values = tiny.study(tiny_model, "classes", {"head": "probe", "epochs": 0}, task="classification", precision="bf16")
+    dtypes = []
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda layer, _, output: dtypes.append(output.dtype) if getattr(layer, "out_features", 0) == 32 else None
+    ):
+        _, recorded = tiny.trained(values)
+    # The check of the fast path, the probe's features, and the evaluation.
+    assert [dtype for dtype, _ in itertools.groupby(dtypes)] == [torch.float32, torch.bfloat16, torch.float32]
+    assert tiny.scores(values, "model") == pytest.approx(recorded, rel=1e-3)
+    assert tiny.scores(values) == pytest.approx(recorded, rel=1e-6)
