@@ -8,6 +8,7 @@ bf16 on the CPU. The 7b model needs 14 GB of disk and 16 GB of memory.
 
 import argparse
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,10 @@ def main() -> None:
     for name in parser.parse_args().models or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             folder, generator = Path(scratch), np.random.default_rng(0)
-            model = random_models.write_model(folder / "model", {"model_type": "llama", **MODELS[name]}, "bfloat16")
+            config = {"model_type": "llama", **MODELS[name]}
+            # A process of its own gives the model's memory back before the sides need it.
+            with ProcessPoolExecutor(1) as writer:
+                model = writer.submit(random_models.write_model, folder / "model", config, "bfloat16").result()
             study = {
                 "task": "causal_lm",
                 "data": {

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 from functools import cache
+from heapq import nlargest
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from hptune.training.hardware import Hardware
 PEERS = ("simple", "grid", "optuna", "setfit")
 OPTUNA_TRIALS = 10
 SETFIT_ITERATIONS = 20
+# Scoring a model on a test split can take minutes, so a peer's curve has only this many besides its result.
+EARLIER_MODELS = 2
 SETFIT_ENVIRONMENT = ROOT / ".tools" / "setfit"
 SETFIT_REQUIREMENTS = ("torch==2.13.0", "setfit==1.2.0")
 
@@ -74,7 +78,13 @@ def _run(
     began = time.time()
     seconds = watched(["-m", module, "study.json", *flags], folder, python)["seconds"]
     models = [(best["ended"] - began, folder / best["model"]) for best in json.loads((folder / LISTING).read_text())]
-    return Run(seconds, models, settings, python)
+    return Run(seconds, longest_leaders(models), settings, python)
+
+
+def longest_leaders(models: list[tuple[float, Path]]) -> list[tuple[float, Path]]:
+    """The last model, and the earlier ones that stayed the best for longest, in the order of time."""
+    leads = {model: following[0] - model[0] for model, following in pairwise(models)}
+    return [*sorted(nlargest(EARLIER_MODELS, leads, key=leads.__getitem__)), models[-1]]
 
 
 @cache
