@@ -28,7 +28,11 @@ def spent(status: Data) -> str:
     trials = _out_of(used["trials"], budget["trials"])
     epochs = _out_of(f"{round(used['epochs'], 1):g}", budget["total_epochs"])
     time = _out_of(formatting.duration(used["seconds"]), budget["timeout"] and formatting.duration(budget["timeout"]))
-    return f"{trials} trials, {epochs} epochs, {time}"
+    return f"{_with_unit(trials, 'trial')}, {_with_unit(epochs, 'epoch')}, {time}"
+
+
+def _with_unit(amount: str, unit: str) -> str:
+    return f"{amount} {unit}" if amount.split()[-1] == "1" else f"{amount} {unit}s"
 
 
 def _out_of(used: object, limit: object) -> str:
