@@ -20,7 +20,7 @@ from benchmarks.random_models import write_model, write_rows
 from hptune.training.devices import device_name
 from hptune.training.hardware import Hardware
 
-CPU_SHARE = 1 / 400
+CPU_SHARE = 1 / 800
 
 
 class Workload(NamedTuple):
