@@ -39,12 +39,15 @@ class Server:
 
     def __enter__(self):
         self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="hptune-server-"))
-        # Neither server runs as root.
-        self._options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        # A MariaDB server that starts deletes every temporary table in TMPDIR, including those of another server.
+        self._options = {"cwd": self.folder, "env": os.environ | {"TMPDIR": str(self.folder)}}
+        # No server runs as root.
         if os.geteuid() == 0:
             self._options["user"] = "nobody"
             shutil.chown(self.folder, "nobody")
-        subprocess.run(self._set_up(), check=True, **self._options)
+        set_up = subprocess.run(self._set_up(), capture_output=True, text=True, **self._options)
+        if set_up.returncode:
+            raise RuntimeError(f"{set_up.args[0]} failed:\n{set_up.stdout}{set_up.stderr}")
         self.start()
         return self
 
@@ -53,7 +56,9 @@ class Server:
         shutil.rmtree(self.folder)
 
     def start(self):
-        self._process = subprocess.Popen(self._command(), **self._options)
+        self._process = subprocess.Popen(
+            self._command(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **self._options
+        )
         deadline = time.monotonic() + 300
         while True:
             try:
