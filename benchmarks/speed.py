@@ -2,9 +2,9 @@
 
     HPTUNE_DATA=/path/to/data python -m benchmarks.speed [WORKLOAD ...] [--rounds 3] [--record FILE]
 
-Both sides get the same rows, settings, threads and evaluations, and each round has its own seed. Run it on an idle
-machine. With --record, finished runs are saved in that file and are not made again, so use one file for one
-version of the code.
+Both sides get the same rows, settings, threads and evaluations, and each round has its own seed. After a classifier's
+trials, hptune also fits a linear probe as a baseline, and that time counts. Run it on an idle machine. With --record,
+finished runs are saved in that file and are not made again, so use one file for one version of the code.
 """
 
 import argparse
@@ -61,6 +61,7 @@ def one_run(workload, precision, seed, side):
         if side == "hptune":
             rate = median(trial["usage"]["tokens_per_second"] for trial in trials) * flops_per_token(study)
             result |= {"gflops": rate / 1e9, "peak_gflops": peak_rate(precision) / 1e9}
+            result["after_trials"] = result["seconds"] - max(trial["ended"] for trial in trials)
     return result
 
 
@@ -82,6 +83,7 @@ def report(runs, workload, precisions):
             if side == "hptune":
                 rate, peak = (median(measured(side, key, precision)) for key in ("gflops", "peak_gflops"))
                 verdict = f"steps run at {rate:.0f} of {peak:.0f} GFLOP/s ({rate / peak:.0%})"
+                verdict += f", and it ends {median(measured(side, 'after_trials', precision)):.0f} s after its trials"
             else:
                 verdict = f"hptune is {ratio(side, precision, precision):.2f}x as fast"
             print(f"  {precision} {side:8}{seconds:6.0f} s {memory:6.0f} MiB  score {scores}  {verdict}")
