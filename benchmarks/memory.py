@@ -3,19 +3,23 @@
     python -m benchmarks.memory [MODEL ...]
 
 The models are real architectures with random weights, stored in bf16 as published ones are, and both sides train in
-bf16 on the CPU. The 7b model needs 14 GB of disk and 16 GB of memory.
+bf16 on the CPU. The 7b model needs 14 GB of disk and 16 GB of memory. On a CPU without bf16 instructions, both sides
+compute their matrix products as `widened_products/sitecustomize.py` describes.
 """
 
 import argparse
+import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 import transformers
 
 from benchmarks import random_models
-from benchmarks.processes import measure
+from benchmarks.processes import ENVIRONMENT, measure
+from hptune.training.devices import fastest_precision
 
 MODELS = {
     "0.5b": {"hidden_size": 1280, "intermediate_size": 3456, "num_hidden_layers": 22, "num_attention_heads": 20},
@@ -30,6 +34,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", help=", ".join(MODELS))
     transformers.logging.disable_progress_bar()
+    if fastest_precision(torch.device("cpu")) != "bf16":
+        ENVIRONMENT["PYTHONPATH"] += os.pathsep + str(Path(__file__).absolute().with_name("widened_products"))
     for name in parser.parse_args().models or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             folder, generator = Path(scratch), np.random.default_rng(0)
