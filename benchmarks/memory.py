@@ -3,7 +3,7 @@
     python -m benchmarks.memory [MODEL ...]
 
 The models are real architectures with random weights, stored in bf16 as published ones are, and both sides train in
-bf16 on the CPU. The 7b model needs 14 GB of disk and 16 GB of memory. On a CPU without bf16 instructions, both sides
+bf16 on the CPU. The 7b model needs 14 GB of disk and 19 GB of memory. On a CPU without bf16 instructions, both sides
 compute their matrix products as `widened_products/sitecustomize.py` describes.
 """
 
