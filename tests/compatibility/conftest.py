@@ -9,14 +9,25 @@ import pytest
 from tests.compatibility import recorded
 
 
-@pytest.fixture
-def release_1(tmp_path, monkeypatch):
-    """Works in a copy of the project that release 1 wrote, and gives release 1's outputs as if it had run there."""
-    project = shutil.copytree(recorded.RELEASE_1 / "project", tmp_path / "moved-project")
+def _enter_project(release, tmp_path, monkeypatch):
+    """Works in a copy of the project that a release wrote, and gives its outputs as if it had run there."""
+    project = shutil.copytree(recorded.folder(release) / "project", tmp_path / "moved-project")
     monkeypatch.chdir(project)
     monkeypatch.setenv("EPOCH_LOG", str(project / "epochs.log"))
     # The stored command begins with `python`.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    outputs = recorded.load("outputs")
+    outputs = recorded.load(release, "outputs")
+    for name, value in outputs.get("environment", {}).items():
+        monkeypatch.setenv(name, value)
     assert not Path(outputs["folder"]).exists(), "the original must be gone, or its files could stand in for the copy's"
     return json.loads(json.dumps(outputs).replace(outputs["folder"], str(project)))
+
+
+@pytest.fixture
+def release_1(tmp_path, monkeypatch):
+    return _enter_project(1, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def release_2(tmp_path, monkeypatch):
+    return _enter_project(2, tmp_path, monkeypatch)

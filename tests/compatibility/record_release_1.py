@@ -8,86 +8,18 @@ Run it only to add a case. A test that fails on the recorded files has found a b
 
 import gzip
 import json
-import os
-import shutil
-import sqlite3
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import datasets
 import openpyxl
 import pyarrow
 import pyarrow.parquet
-from interface import describe_interface, required_inputs
+from recording import OBJECTIVES, PROGRAM, cli_json, interrupt_own_code, own_code_study, record, training_study
 
 from tests import tiny
-
-DESTINATION = Path(__file__).absolute().with_name("release_1")
-# The database stores absolute paths, so the project is written where they say nothing about this machine.
-PROJECT = Path("/tmp/hptune-release-1")
-
-OBJECTIVES = """import os
-import time
-
-
-def train_epoch(weight, x, number, epoch):
-    with open(os.environ["EPOCH_LOG"], "a") as log:  # noqa: PTH123
-        print(number, epoch, file=log)
-    while os.environ.get("HOLD_AT") == f"{number} {epoch}":
-        time.sleep(0.02)
-    return weight + x / (epoch + 1)
-
-
-def with_state(params, trial):
-    for epoch in range(trial.epoch, params["epochs"]):
-        trial.state["weight"] = train_epoch(trial.state.get("weight", 0.0), params["x"], trial.number, epoch)
-        yield trial.state["weight"]
-
-
-def with_files(params, trial):
-    file = trial.directory / "weight.txt"
-    for epoch in range(trial.epoch, params["epochs"]):
-        weight = train_epoch(float(file.read_text()) if epoch else 0.0, params["x"], trial.number, epoch)
-        file.write_text(str(weight))
-        yield weight
-
-
-def with_two_metrics(params, trial):
-    return {"score": params["x"] + trial.seed * params["x"] ** 2 / 100, "cost": params["x"] ** 2}
-"""
-
-PROGRAM = """import json
-import os
-import sys
-from pathlib import Path
-
-from objectives import train_epoch
-
-params = json.loads(os.environ["HPTUNE_PARAMS"])
-file = Path(os.environ["HPTUNE_TRIAL_DIRECTORY"], "weight.txt")
-for epoch in range(int(os.environ["HPTUNE_TRIAL_EPOCH"]), params["epochs"]):
-    weight = float(file.read_text()) if epoch else 0.0
-    weight = train_epoch(weight, params["x"], os.environ["HPTUNE_TRIAL_NUMBER"], epoch)
-    file.write_text(str(weight))
-    print("hptune saved:", weight, flush=True)
-    sys.stdin.readline()
-"""
-
-
-def training_study(task, shape, params, **search):
-    values = tiny.study("./model", shape, params, count=96, task=task, search=search)
-    values["data"] = {split: Path(file).rename(f"{shape}-{file}").name for split, file in values["data"].items()}
-    return values
-
-
-def own_code_study(code, **search):
-    keys = {"task": "command", "command": code} if isinstance(code, list) else {"task": "function", "objective": code}
-    params = {"epochs": 4, "x": {"low": 0.1, "high": 1.0}}
-    return {**keys, "direction": "maximize", "params": params, "search": {"trials": 2, "pruner": "none", **search}}
 
 
 def write_studies():
@@ -119,10 +51,6 @@ def write_studies():
     return list(studies)
 
 
-def cli_json(*arguments):
-    return json.loads(tiny.cli(*arguments, "--json").stdout)
-
-
 def interrupt_training(name):
     """Leaves trial 0 paused inside its second epoch, and returns the output of the same training run unbroken."""
     unbroken = cli_json("train", f"{name}.yaml", "--set", "output=scratch")
@@ -134,20 +62,6 @@ def interrupt_training(name):
     (trial,) = cli_json("trials", f"{name}.yaml")
     assert trial["state"] == "paused" and len(trial["evaluations"]) < 3, trial
     return unbroken
-
-
-def interrupt_own_code(name, hold_at):
-    """Leaves a trial paused, and returns the study's status while that trial ran."""
-    log = Path(f"scratch/{name}.log").absolute()
-    log.touch()
-    environment = {**os.environ, "EPOCH_LOG": str(log), "HOLD_AT": hold_at}
-    with subprocess.Popen([*tiny.HPTUNE, "run", f"{name}.yaml"], env=environment) as worker:
-        while hold_at not in log.read_text().splitlines():
-            assert worker.poll() is None
-            time.sleep(0.05)
-        status = cli_json("status", f"{name}.yaml")
-        worker.terminate()
-    return status
 
 
 def record_studies():
@@ -176,6 +90,7 @@ def record_studies():
 
 def write_data_files():
     """Returns a study, without its model, for each way to give data."""
+    Path("data").mkdir()
     texts = ["Le café est très bon", "Größe und Maße für Bäume", "It costs 5 € – “cheap”", "007", "NA", "a, b; c"]  # noqa: RUF001
     rows = [{"text": f"{texts[n % 6]} {n}" if n > 5 else texts[n], "label": f"class {n % 2}"} for n in range(24)]
     columns = {name: [row[name] for row in rows] for name in rows[0]}
@@ -236,27 +151,6 @@ def record_data():
     return {"cases": cases, "default spaces": spaces}
 
 
-def main():
-    assert (Path(tiny.__file__).parents[1] / "hptune/training/shortcuts").is_dir(), "PYTHONPATH must name release 1"
-    os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for folder in ("scratch", "data"):
-        (PROJECT / folder).mkdir(parents=True)
-    os.chdir(PROJECT)
-    recorded = {
-        "interface": {"facts": describe_interface(), "required": required_inputs()},
-        "outputs": {"folder": str(PROJECT), **record_studies()},
-        "data": record_data(),
-    }
-    # Deleted rows, which name this host, would stay in the file's free pages.
-    with closing(sqlite3.connect("runs/studies.db")) as database:
-        database.execute("VACUUM")
-    shutil.rmtree("scratch")
-    shutil.rmtree(DESTINATION, ignore_errors=True)
-    shutil.move(PROJECT, DESTINATION / "project")
-    for name, contents in recorded.items():
-        (DESTINATION / f"{name}.json").write_text(json.dumps(contents, indent=1) + "\n")
-
-
 if __name__ == "__main__":
-    main()
+    assert (Path(tiny.__file__).parents[1] / "hptune/training/shortcuts").is_dir(), "PYTHONPATH must name release 1"
+    record(1, lambda: {"outputs": record_studies(), "data": record_data()})

@@ -1,17 +1,26 @@
-"""What release 1 recorded, and how today's output is compared with it."""
+"""What earlier releases recorded, and how today's output is compared with it."""
 
 import json
 import math
 from pathlib import Path
 
-RELEASE_1 = Path(__file__).with_name("release_1")
+ACROSS_CPUS = 1e-3
+"""Relative. Other kernels round differently; a lost optimizer state or another batch order moves a loss far more."""
 
 PROSE = {"summary", "advice", "warning", "notices", "reason"}
 """Keys whose wording may improve."""
 
 
-def load(name):
-    return json.loads((RELEASE_1 / f"{name}.json").read_text())
+def folder(release):
+    return Path(__file__).with_name(f"release_{release}")
+
+
+def load(release, name):
+    return json.loads((folder(release) / f"{name}.json").read_text())
+
+
+def curve(trial, metric):
+    return [evaluation["metrics"][metric] for evaluation in trial["evaluations"]]
 
 
 def differences(old, new, varying=(), tolerance=1e-9, place="$"):

@@ -5,7 +5,7 @@ import pytest
 from tests import tiny
 from tests.compatibility import recorded
 
-DATA = recorded.load("data")
+DATA = recorded.load(1, "data")
 
 pytestmark = pytest.mark.usefixtures("release_1")
 

@@ -1,21 +1,24 @@
-"""Commands, flags, study-file keys, parameters and Python signatures of release 1."""
+"""Commands, flags, study-file keys, parameters and Python signatures of earlier releases."""
 
 import pytest
 
 from tests.compatibility import recorded
 from tests.compatibility.interface import describe_interface, required_inputs
 
-INTERFACE = recorded.load("interface")
+INTERFACES = {release: recorded.load(release, "interface") for release in (1, 2)}
 
 
-@pytest.mark.parametrize("part", INTERFACE["facts"])
-def test_nothing_was_removed_from_the_interface(part):
-    assert sorted(set(INTERFACE["facts"][part]) - set(describe_interface()[part])) == []
+@pytest.mark.parametrize("release", INTERFACES)
+def test_nothing_was_removed_from_the_interface(release):
+    today = describe_interface()
+    for part, facts in INTERFACES[release]["facts"].items():
+        assert sorted(set(facts) - set(today[part])) == [], part
 
 
-def test_nothing_new_is_required_of_a_caller():
+@pytest.mark.parametrize("release", INTERFACES)
+def test_nothing_new_is_required_of_a_caller(release):
     required = required_inputs()
-    for caller, inputs in INTERFACE["required"].items():
+    for caller, inputs in INTERFACES[release]["required"].items():
         assert set(required[caller]) <= set(inputs), caller
 
 

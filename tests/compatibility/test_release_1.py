@@ -11,18 +11,11 @@ import pytest
 
 import hptune
 from tests.compatibility import recorded
-from tests.compatibility.recorded import differences
+from tests.compatibility.recorded import ACROSS_CPUS, curve, differences
 from tests.processes import until
 from tests.tiny import cli_json, invoke
 
-ORIGINAL = recorded.load("outputs")
-
-ACROSS_CPUS = 1e-3
-"""Relative. Other kernels round differently; a lost optimizer state or another batch order moves a loss far more."""
-
-
-def curve(trial, metric):
-    return [evaluation["metrics"][metric] for evaluation in trial["evaluations"]]
+ORIGINAL = recorded.load(1, "outputs")
 
 
 def assert_training_matches_unbroken(name, outputs):

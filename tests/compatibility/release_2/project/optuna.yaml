@@ -1,0 +1,17 @@
+{
+ "task": "optuna",
+ "objective": "script.py:objective",
+ "direction": "maximize",
+ "search": {
+  "trials": 6,
+  "pruner": "none",
+  "try_first": [
+   {
+    "kind": "damped"
+   },
+   {
+    "kind": "plain"
+   }
+  ]
+ }
+}
