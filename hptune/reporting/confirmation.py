@@ -8,6 +8,7 @@ from hptune.search.records import TrialRecord
 from hptune.storage import confirmations, queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Transaction
+from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
 _PHRASES = {"better": "Better than", "tie": "Not detectably different from", "worse": "Worse than"}
@@ -20,20 +21,37 @@ def confirmation(tx: Transaction, study: StudyRecord, best: TrialRecord | None) 
     plan, runs, reruns_left = stored
     if reruns_left:
         return None, reruns_left
-    result = compare_over_seeds(runs, plan["finalists"], plan["defaults"], study.metric)
+    task = TASKS.get(study.identity["task"])
+    own_code = task is not None and not task.uses_training_loop
+    result = compare_over_seeds(runs, plan["finalists"], plan["defaults"], study.metric, own_code)
     winner = None if result["winner"] is None else queries.trial(tx, study, result["winner"])
     result |= {"seeds": plan["seeds"], "params": winner and winner.params, "kept": bool(winner and winner.model)}
-    return result | {"summary": list(_summary(result, best))}, 0
+    return result | {"summary": list(_summary(result, best, own_code))}, 0
 
 
-def _summary(result: dict[str, Any], best: TrialRecord | None) -> Iterator[str]:
-    winner, defaults = result["winner"], result["defaults"]
-    if winner is None:
+def _summary(result: dict[str, Any], best: TrialRecord | None, own_code: bool) -> Iterator[str]:
+    winner, defaults, seeds = result["winner"], result["defaults"], len(result["seeds"])
+    entries = {entry["number"]: entry for entry in (*result["finalists"], defaults) if entry}
+    if all(entry["mean"] is None for entry in entries.values()):
         yield "Every rerun failed, so nothing is confirmed."
         return
-    entries = {entry["number"]: entry for entry in (*result["finalists"], defaults) if entry}
-    label = f"trial {winner}, the defaults" if defaults and defaults["number"] == winner else f"trial {winner}"
-    yield f"Settings to reuse ({label}): {formatting.settings(result['params']) or 'nothing is searched'}"
+    if winner is not None:
+        label = f"trial {winner}, the defaults" if defaults and defaults["number"] == winner else f"trial {winner}"
+        yield f"Settings to reuse ({label}): {formatting.settings(result['params']) or 'nothing is searched'}"
+    elif result["distinct_seeds"] == 1:
+        yield "Nothing is confirmed: every seed gave the same scores, so the reruns cannot tell luck from a real gain."
+    else:
+        yield "No winner is confirmed: the trial with the best mean had the same score on every seed."
+    if untested := [str(number) for number, entry in entries.items() if entry["untested"]]:
+        if own_code:
+            yield (
+                f"The seed did not change the score of trial {', '.join(untested)}. Seed your code's random choices "
+                "with `trial.seed`, or with HPTUNE_TRIAL_SEED in a command, and search again with --fresh."
+            )
+        else:
+            yield "More validation rows, or a finer metric such as `loss`, would show what the seed changes."
+    if 1 < result["distinct_seeds"] < seeds:
+        yield f"Only {result['distinct_seeds']} of the {seeds} seeds count. The others repeated their scores, or failed."
     for outcome, phrase in _PHRASES.items():
         if numbers := [str(number) for number, entry in entries.items() if entry["against_defaults"] == outcome]:
             yield f"{phrase} the defaults: trial {', '.join(numbers)}."
@@ -42,7 +60,5 @@ def _summary(result: dict[str, Any], best: TrialRecord | None) -> Iterator[str]:
     for number, entry in entries.items():
         if failed := entry["scores"].count(None):
             yield f"Trial {number} failed or broke a constraint on {failed} of the {len(entry['scores'])} seeds."
-    if all(entry["std"] == 0 for entry in entries.values()):
-        yield "Every seed gave the same scores. If your own code does the training, make it use the trial's seed."
     if best and best.number != result["finalists"][0]["number"]:
         yield f"Since these reruns, trial {best.number} has become the search's best. Run `hptune confirm` again."

@@ -99,3 +99,36 @@ def test_each_finalist_gets_its_own_outcome_and_one_that_failed_is_never_better(
     assert [entry["against_defaults"] for entry in (result, *result["finalists"])] == ["tie", "tie", "better"]
     result = compare_over_seeds({0: defaults, 1: [None, 0.91, 0.89, 0.9, 0.93]}, [1], 0, UP)
     assert (result["winner"], result["against_defaults"]) == (0, "tie")
+
+
+@pytest.mark.parametrize("own_code", [False, True])
+@pytest.mark.parametrize("lucky", [[0.9] * 4, [0.9, 0.9 + 1e-8, 0.9 - 2e-8, 0.9], [0.9, None, 0.9, 0.9]])
+def test_seeds_that_change_no_score_confirm_nothing(lucky, own_code):
+    result = compare_over_seeds({0: [0.5] * 4, 1: lucky, 2: [0.7] * 4, 3: [0.1] * 4}, [1, 2, 3], 0, UP, own_code)
+    assert (result["winner"], result["against_defaults"], result["distinct_seeds"]) == (None, None, 1)
+    assert {(each["against_defaults"], each["tied"], each["untested"]) for each in result["finalists"]} == {
+        (None, False, True)
+    }
+
+
+def test_a_constant_score_among_varying_ones_counts_only_where_hptune_did_the_seeding():
+    runs = {0: [0.50, 0.52, 0.49], 1: [1.0] * 3, 2: [0.80, 0.81, 0.82]}
+    for own_code, winner, outcomes in ((True, None, [None, "better"]), (False, 1, ["better", "better"])):
+        result = compare_over_seeds(runs, [1, 2], 0, UP, own_code)
+        assert (result["winner"], [entry["against_defaults"] for entry in result["finalists"]]) == (winner, outcomes)
+    result = compare_over_seeds({0: [0.5] * 3, 2: runs[2]}, [2], 0, UP, own_code=True)
+    assert (result["winner"], result["against_defaults"]) == (2, "better")
+
+
+def test_seeds_that_repeat_each_other_count_once():
+    runs = {0: [0.5, 0.6] * 4, 1: [0.7, 0.7 + 0.01] * 4}
+    assert stats.ttest_rel(runs[1], runs[0], alternative="greater").pvalue < 0.001
+    result = compare_over_seeds(runs, [1], 0, UP)
+    assert (result["distinct_seeds"], result["against_defaults"]) == (2, "tie")
+
+
+@pytest.mark.parametrize(("gain", "outcome"), [(0.01, "tie"), (0.3, "better")])
+def test_an_equal_gain_on_every_seed_must_be_large_next_to_the_metrics_steps(gain, outcome):
+    defaults = [0.60, 0.61, 0.63]
+    result = compare_over_seeds({0: defaults, 1: [score + gain for score in defaults]}, [1], 0, UP)
+    assert result["against_defaults"] == outcome

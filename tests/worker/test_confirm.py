@@ -57,3 +57,15 @@ def test_a_study_without_a_winner_has_nothing_to_confirm(join):
     join(file := processes.quick_study())
     with pytest.raises(hptune.InputError, match="no winner yet"):
         confirm(Target.of(file), 3, 5, 1)
+
+
+@pytest.mark.slow
+def test_code_that_ignores_the_seed_confirms_nothing_and_is_told_why():
+    params = {"epochs": 1, "x": {"choices": [0.1, 0.9], "default": 0.1}}
+    file = processes.quick_study(params=params, code="def objective(params): return params['x']")
+    hptune.run(file, progress=False)
+    printed = invoke("confirm", file, "--seeds", 3).stdout
+    assert "Nothing is confirmed" in printed and "`trial.seed`" in printed
+    assert not [claim for claim in ("Better", "winner", "Settings to reuse") if claim in printed]
+    confirmation = hptune.load(file).confirmation
+    assert (confirmation.winner, confirmation.params, confirmation.against_defaults) == (None, None, None)
