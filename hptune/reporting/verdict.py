@@ -72,9 +72,12 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
         return result | {"warning": None, "prefer_untuned": False, "summary": []}
     examples = study.definition.get("validation_examples")
     untuned_name = "the linear probe" if has_probe_head else "the untuned model"
-    untuned_warning = _untuned_warning(result, metric, untuned_name) if is_baseline(subject) else None
+    has_baseline = is_baseline(subject)
+    untuned_warning = _untuned_warning(result, metric, untuned_name) if has_baseline else None
     result["warning"] = _majority_warning(result, metric, examples) or untuned_warning
-    result["prefer_untuned"] = bool(untuned_warning) and best.trains and "baselines" in study.definition
+    # The test split may warn, but only the validation split may recommend: a test score that chose a model is biased.
+    untuned_leads = has_baseline and not metric.better(result["best"]["validation"], untuned["validation"])
+    result["prefer_untuned"] = untuned_leads and best.trains and "baselines" in study.definition
     summary = [
         *_advice_on_the_winner(result, best, metric),
         *_test_summary(result, best, "data.test" in study.identity),
@@ -107,7 +110,7 @@ def _untuned_warning(result: Verdict, metric: Metric, name: str) -> str | None:
     if not metric.better(best["validation"], untuned["validation"]):
         return f"Nothing beat {name} on the validation split."
     if None not in (best["test"], untuned["test"]) and not metric.better(best["test"], untuned["test"]):
-        return f"The best trial did not beat {name} on the test split."
+        return f"The best trial beat {name} on the validation split, but not on the test split."
     return None
 
 

@@ -80,3 +80,22 @@ def test_without_results_for_each_example_there_are_scores_but_no_comparison(sea
 def test_without_a_test_split_the_score_is_called_optimistic(searched):
     conclude(searched(0.2, 0.5, test=False)[0], Models(0.1))
     assert "optimistic" in hptune.load("study").verdict.summary[0]
+
+
+@pytest.mark.parametrize(("validation", "test", "recommended"), [(0.3, 0.8, False), (0.8, 0.3, True)])
+def test_only_the_validation_split_recommends_the_untuned_model(searched, capsys, validation, test, recommended):
+    class ByLuck(Models):
+        def ask(self, request):
+            self.untuned = test if request.split == "test" else validation
+            return super().ask(request)
+
+    conclude(searched(0.2, 0.5)[0], ByLuck(None))
+    result = hptune.load("study")
+    assert (result.verdict.untuned, result.verdict.prefer_untuned) == (
+        {"validation": validation, "test": test},
+        recommended,
+    )
+    printing.status(result)
+    printing.next_steps(result, "study")
+    assert ("--weights pretrained" in capsys.readouterr().out) == recommended
+    assert result.verdict.warning
