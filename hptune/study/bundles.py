@@ -2,8 +2,9 @@
 
 import itertools
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,20 +22,27 @@ from hptune.storage.artifacts import ArtifactStore, new_key
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study.build import rebuild
-from hptune.study.projects import stored_document
+from hptune.study.projects import DEFAULT_STORAGE, stored_document
 from hptune.tasks.base import Study
 
 _MAX_MODULES = 2000
+_MOST_NAMED = 10
+_RUN_FOLDER = re.compile(r"[0-9a-f]{12}|train-\d{8}-\d{6}")
+"""A study's ID, or a run of `hptune train`."""
+_RUN_CONTENTS = ("trial-*", "files/bundle-*", f"*/{MANIFEST}")
+_SQLITE_COMPANION = re.compile(r"(\.lock|-wal|-shm|-journal)$")
 
 
 class Bundle:
     """Which files to copy where, and the study file's values with their paths pointing into the copy."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, database_file: Path | None = None) -> None:
         if keys := ", ".join(dict.fromkeys(study.document.objects.keys.values())):
             cause = "Python objects cannot be sent to a queue's workers or to Ray, because they are never stored."
             raise InputError(cause, "Put data in files, and name code as file.py:name.", place=keys)
         self._study, self._folder = study, Path(os.path.normpath(study.folder))
+        self._database_file = database_file and Path(os.path.normpath(database_file))
+        self._left_out: list[Path] = []
         self.files: dict[str, Path] = {}
         spec = study.spec
         self.changes: dict[str, Any] = {}
@@ -66,6 +74,31 @@ class Bundle:
         self.changes["params"] = {name: self._add_parameter(name, value) for name, value in params.items()}
         self._add_parameter("model", spec.search.models, searched=True)
 
+    def notices(self) -> Iterator[str]:
+        """Names what the listed folders hold and the workers will not get."""
+        sent = {path for file in self.files.values() for path in (file, *file.parents)}
+        names = sorted({os.path.relpath(path, self._folder) for path in self._left_out if path not in sent})
+        if names:
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            yield (
+                f"Not sent to the workers: {', '.join(names[:_MOST_NAMED])}{more}. Hidden files, links to folders, "
+                "virtual environments and hptune's output are sent only if `include` names them. "
+                "The study file never is."
+            )
+
+    def _is_left_out(self, path: Path) -> bool:
+        if path.name.startswith("."):
+            return True
+        if not path.is_dir():
+            database = path.with_name(_SQLITE_COMPANION.sub("", path.name))
+            return database.match(DEFAULT_STORAGE) or database == self._database_file
+        if path.is_symlink() or (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists():
+            return True
+        if _RUN_FOLDER.fullmatch(path.name):
+            return any(any(path.glob(pattern)) for pattern in _RUN_CONTENTS)
+        # With a remote output, the trackers write here.
+        return path.name in ("tensorboard", "wandb") and path.parent.parts[-2:] == ("runs", self._study.spec.name)
+
     def _path_in_bundle(self, path: Path) -> Path:
         path = Path(os.path.normpath(path))
         if path.is_relative_to(self._folder):
@@ -73,16 +106,24 @@ class Bundle:
         return Path(f"outside-{xxhash.xxh32_hexdigest(bytes(path.parent))}", path.name)
 
     def _add(self, path: Path) -> str:
+        def leave_out(child: Path) -> bool:
+            if left_out := self._is_left_out(child):
+                self._left_out.append(child)
+            return left_out
+
         place = self._path_in_bundle(path)
-        for file in _walk(path) if path.is_dir() else [path]:
+        for file in _walk(path, leave_out) if path.is_dir() else [path]:
             # The study file may hold the storage's URL, and workers get its contents without that.
-            if file != self._study.document.file:
+            if file == self._study.document.file:
+                self._left_out.append(file)
+            else:
                 self.files[(place / file.relative_to(path)).as_posix()] = file
         return place.as_posix()
 
     def _add_modules(self, folder: Path, place: Path) -> None:
         """The Python files that code in this folder could import."""
-        for count, file in enumerate(file for file in _walk(folder) if file.suffix == ".py"):
+        files = _walk(folder, lambda path: path.name in ("node_modules", "site-packages") or self._is_left_out(path))
+        for count, file in enumerate(file for file in files if file.suffix == ".py"):
             if count == _MAX_MODULES:
                 cause = f"{folder} holds over {_MAX_MODULES} Python files."
                 raise InputError(cause, "Give the study's code a folder of its own.")
@@ -155,17 +196,10 @@ class Bundle:
         return replace(record, bundle=bundle)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """A folder's files, without hidden ones such as `.env`, environments and hptune's own output."""
+def _walk(folder: Path, leave_out: Callable[[Path], bool]) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".")
-            and name not in ("__pycache__", "runs", "node_modules", "site-packages")
-            and not any(Path(parent, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta", MANIFEST))
-        ]
-        yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())
+        folders[:] = [name for name in folders if name != "__pycache__" and not leave_out(Path(parent, name))]
+        yield from (path for name in names if (path := Path(parent, name)).is_file() and not leave_out(path))
 
 
 def unpack(record: StudyRecord, store: ArtifactStore, folder: Path) -> Document:
