@@ -25,22 +25,39 @@ Results = dict[str, dict[str, Record]]
 
 def table(results: Results) -> str:
     header = ["Set", "Metric", *(_TITLES[method] for method in METHODS), "Speed-up"]
-    rows, ratios = [header, ["---"] * len(header)], []
+    rows = [header, ["---"] * len(header)]
     for name, records in results.items():
-        ratio, text = _speed_up(records.get("hptune"), records.get("optuna"))
-        if ratio:
-            ratios.append(ratio)
+        _, text = _speed_up(records.get("hptune"), records.get("optuna"))
         cells = (_cell(method, records) if applies(method, SETS[name]) else "n/a" for method in METHODS)
-        rows.append([name, _METRICS[SETS[name].metric], *cells, text])
-    mean = f"{geometric_mean(ratios):.1f}x" if ratios else "missing"
-    rows.append(["Geometric mean", *[""] * (len(header) - 2), f"{mean} ({len(ratios)} of {len(results)} sets)"])
+        rows.append([name, _METRICS[SETS[name].metric], *cells, text if SETS[name].reliable else "not counted"])
     machines = sorted({record.machine for records in results.values() for record in records.values()})
     notes = (
         "Each cell is the test score times 100, and the wall time. The speed-up is the stock Optuna search's time,\n"
         "divided by the time from which hptune's best model by validation matched or beat that search's test score.\n"
+        f"{summary(results)}\n"
+        "hptune chooses its base model, and the peers do not. A set too small to be reliable is not counted.\n"
         f"Measured on: {'; '.join(machines) or 'nothing yet'}."
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n" + notes
+
+
+def summary(results: Results) -> str:
+    """The headline, which the README and the manual quote."""
+    reliable = [records for name, records in results.items() if SETS[name].reliable]
+    to_end, to_winner = [], []
+    for records in reliable:
+        ratio, _ = _speed_up(records.get("hptune"), stock := records.get("optuna"))
+        if ratio and stock:
+            to_end.append(ratio)
+            to_winner.append(ratio * stock.curve[-1][0] / stock.seconds)
+    if not to_end:
+        return "No set has a speed-up."
+    return (
+        f"On {len(to_end)} of {len(reliable)} data sets, hptune reaches the stock search's test score "
+        f"{min(to_end):.0f} to {max(to_end):.0f} times sooner than that search ends. "
+        f"The geometric mean is {geometric_mean(to_end):.0f}, "
+        f"or {geometric_mean(to_winner):.1f} if that search is timed only until it finds its winner."
+    )
 
 
 def _cell(method: str, records: dict[str, Record]) -> str:

@@ -35,6 +35,8 @@ class DataSet:
     pairs: bool = False
     seconds: int = 300
     """hptune's limit for `init`, `run` and `export` together."""
+    reliable: bool = True
+    """False if its splits are too small to tell the methods apart. The mean speed-up then leaves it out."""
 
 
 def _shuffled(rows: Rows) -> Rows:
@@ -111,5 +113,8 @@ SETS = {
     "sick": DataSet("classification", "accuracy", partial(_write_csv, _sick), pairs=True),
     "stsb": DataSet("embedding", "spearman", partial(_write_csv, _stsb), pairs=True),
     "docstrings": DataSet("embedding", "ndcg@10", partial(_write_csv, _docstrings), pairs=True),
-    "cranfield": DataSet("embedding", "ndcg@10", partial(_write_beir, "cranfield"), pairs=True, seconds=900),
+    # It has 45 validation queries and 45 test queries.
+    "cranfield": DataSet(
+        "embedding", "ndcg@10", partial(_write_beir, "cranfield"), pairs=True, seconds=900, reliable=False
+    ),
 }
