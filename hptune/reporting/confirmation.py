@@ -51,7 +51,7 @@ def _summary(result: dict[str, Any], best: TrialRecord | None, own_code: bool) -
         else:
             yield "More validation rows, or a finer metric such as `loss`, would show what the seed changes."
     if 1 < result["distinct_seeds"] < seeds:
-        yield f"Only {result['distinct_seeds']} of the {seeds} seeds count. The others repeated their scores, or failed."
+        yield f"Only {result['distinct_seeds']} of the {seeds} seeds count. The rest repeated their scores or failed."
     for outcome, phrase in _PHRASES.items():
         if numbers := [str(number) for number, entry in entries.items() if entry["against_defaults"] == outcome]:
             yield f"{phrase} the defaults: trial {', '.join(numbers)}."
