@@ -8,6 +8,7 @@ from hptune.core.errors import HptuneError, InputError
 from hptune.core.gpus import visible_gpus
 from hptune.reporting.dashboard import publish_verdict
 from hptune.storage.claims import NoTrial
+from hptune.storage.urls import sqlite_file
 from hptune.study.bundles import Bundle
 from hptune.study.open import Overrides, Source, Target
 from hptune.worker.local import check_gpu_shares
@@ -60,7 +61,7 @@ def run(
     if (gpus_per_worker or 1) > 1 and opened.task.uses_training_loop:
         cause = f"a trial of the {opened.spec.task} task trains on one GPU."
         raise InputError(cause, "Use --workers to run a trial on each.", place=f"--gpus-per-worker {gpus_per_worker}")
-    bundle = Bundle(opened) if ray else None
+    bundle = Bundle(opened, sqlite_file(target.storage)) if ray else None
     with (
         Cluster(ray, target.storage) if ray else nullcontext() as cluster,
         supervise(target, opened, data, progress, remote=bool(ray)) as supervisor,
@@ -69,6 +70,8 @@ def run(
             check_gpu_shares(cluster.gpus if cluster else [len(visible_gpus())], workers, gpus_per_worker)
         record = supervisor.register(fresh, retry_failed, 1 if ray else workers)
         if bundle:
+            for notice in bundle.notices():
+                supervisor.progress.notice(notice)
             record = bundle.submit(supervisor.database, record, target.store(record), queued=False)
         ending = supervisor.work(record, workers, progress, cluster, gpus_per_worker)
         supervisor.progress.activity(f"The study has ended: {ending.value}.")

@@ -219,7 +219,8 @@ def confirm(
     printing.result(result, printing.confirmation, as_json)
     if not as_json and (command := reuse_command(result, printing.study_arguments(study, storage, changes))):
         print(f"\nThese are not the settings of the search's best trial. To get their model:\n  {command}")
-    if result.confirmation and result.confirmation.winner is None:
+    confirmed = result.confirmation
+    if confirmed and confirmed.winner is None and all(entry.mean is None for entry in confirmed.finalists):
         raise typer.Exit(1)
 
 
