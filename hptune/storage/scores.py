@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,8 @@ from hptune.storage.claims import Claims
 from hptune.storage.database import Database, Transaction
 
 _scores = tables.scores
+_SKIPPED = "skipped", "test"
+"""The subject and the split of the row that says which scores are missing."""
 
 
 def note_look_at_test(database: Database, study: StudyRecord, weights: str) -> None:
@@ -31,6 +33,23 @@ def note_look_at_test(database: Database, study: StudyRecord, weights: str) -> N
     database.write(write)
 
 
+def note_skipped(claims: Claims, sentences: Collection[str]) -> None:
+    """Replaces what the last run to end could not score."""
+    key = {"study": claims.record.id, "subject": _SKIPPED[0], "split": _SKIPPED[1]}
+
+    def write(tx: Transaction) -> None:
+        claims.row(tx, lock=True)
+        tx.execute(_scores.delete().filter_by(**key))
+        if sentences:
+            tx.execute(_scores.insert().values(**key, metrics={"sentences": list(sentences)}))
+
+    claims.database.write(write)
+
+
+def skipped_scores(scores: Mapping[tuple[str, str], Mapping[str, Any]]) -> list[str]:
+    return scores.get(_SKIPPED, {}).get("sentences", [])
+
+
 class ScoreSlot:
     """One stored score. A worker claims it first, so that it is computed once."""
 
@@ -39,16 +58,18 @@ class ScoreSlot:
         self._key = {"study": claims.record.id, "subject": subject, "split": split}
         self._where = [_scores.c[name] == value for name, value in self._key.items()]
 
-    def claim(self) -> Literal["ours", "taken", "done"]:
+    def claim(self, again: bool = False) -> Literal["ours", "taken", "done"]:
+        """With `again`, a score that is already there is dropped."""
+
         def write(tx: Transaction) -> Literal["ours", "taken", "done"]:
             self._claims.row(tx, lock=True)
             row = tx.execute(_scores.select().where(*self._where)).first()
-            if row and row.metrics is not None:
+            if row and row.metrics is not None and not again:
                 return "done"
             if row and row.owner in self._claims.living_others(tx):
                 return "taken"
             statement = _scores.update().where(*self._where) if row else _scores.insert().values(self._key)
-            tx.execute(statement.values(owner=self._claims.worker.id))
+            tx.execute(statement.values(owner=self._claims.worker.id, metrics=None))
             return "ours"
 
         return self._claims.database.write(write)

@@ -4,19 +4,24 @@ import errno
 import gc
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 import warnings
 from contextlib import closing, nullcontext, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, cast
 
+from hptune.config.paths import model_folder
 from hptune.core import descendants
 from hptune.core.errors import (
     BadParameter,
+    CannotLoad,
     CannotWrite,
     HptuneError,
     TrialFailed,
@@ -27,12 +32,26 @@ from hptune.core.errors import (
 from hptune.core.events import Answer, Call, Evaluated, Finished, Pruned, Started, Stopped
 from hptune.core.protocols import ModelTask, ObjectiveTask
 from hptune.core.user_code import load_object
-from hptune.worker.messages import Convert, Failed, Inspect, Open, SaveUntuned, Score, Screen, Train
+from hptune.worker.messages import (
+    Convert,
+    Failed,
+    Inspect,
+    NotDownloaded,
+    Notice,
+    Open,
+    SaveUntuned,
+    Score,
+    Screen,
+    Train,
+    UnusableModel,
+)
 from hptune.worker.trainer import Trainer, require_finite
 
 SUSPEND = signal.SIGUSR1
 SCRATCH = "HPTUNE_SCRATCH"
 """The variable that names the child's temporary folder. It also marks every process that the child starts."""
+
+Request = Inspect | Screen | Score | SaveUntuned | Convert | Train
 
 
 class Server:
@@ -42,17 +61,32 @@ class Server:
         self._task: ModelTask = load_object(request.study.task.implementation, None)(request.study, request.data)
         self._trainer = Trainer(self._task, request.study.goals)
         signal.signal(SUSPEND, self._trainer.suspend)
+        self._hub, self._sending = None, threading.Lock()
+        if request.study.task.has_base_model:
+            # A study of the user's own code must not pay for importing the Hub's client.
+            from hptune.worker.hub_waits import HUB_WAITS
 
-    def answer(self, request: Inspect | Screen | Score | SaveUntuned | Convert | Train) -> Any:
+            self._hub = HUB_WAITS
+
+    def _notify(self, text: str) -> None:
+        # A model's files are downloaded in several threads.
+        with self._sending:
+            self._connection.send(Notice(text))
+
+    def answer(self, request: Request) -> Any:
+        with self._hub.watching(self._notify, isinstance(request, Screen)) if self._hub else nullcontext():
+            return self._answer(request)
+
+    def _answer(self, request: Request) -> Any:
         match request:
             case Inspect():
                 return raise_problems(map(self._study.locate, self._task.problems()))
             case Convert():
-                return self._task.convert(request.config, request.weights, request.to)
+                return self._task.convert(request.config, request.weights, _cleared(request.to))
             case Screen():
-                return self._task.screen(request.config, request.rows)
+                return self._screen(request)
             case SaveUntuned():
-                return self._task.save_untuned(request.config, request.to)
+                return self._task.save_untuned(request.config, _cleared(request.to))
             case Score():
                 store, key = request.stored or (None, "")
                 with store.reading(key) if store else nullcontext(request.folder) as weights:
@@ -63,6 +97,17 @@ class Server:
                 return metrics
             case Train():
                 return self._run_objective(request) if self._study.task.suggests_params else self._train(request)
+
+    def _screen(self, request: Screen) -> object:
+        from hptune.tasks.hub_access import is_out_of_reach
+
+        assert self._hub
+        try:
+            return self._task.screen(request.config, request.rows)
+        except CannotLoad as error:
+            if is_out_of_reach(error) and not model_folder(request.config.settings["model"], self._study.folder):
+                raise NotDownloaded(f"it is not in this machine's cache, and {self._hub.trouble}.") from None
+            raise UnusableModel(f"it does not load ({one_line(error.__cause__ or error)}).", error.fix) from None
 
     def _run_objective(self, request: Train) -> Finished | Pruned:
         def ask(call: Call) -> Answer:
@@ -82,6 +127,12 @@ class Server:
                 if isinstance(event, Evaluated) and not self._connection.recv():
                     break
         return Stopped()
+
+
+def _cleared(folder: Path) -> Path:
+    """A child that died on the same request may have left half-written files."""
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
 
 
 def _failure(error: BaseException) -> Failed:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
@@ -19,7 +20,9 @@ from hptune.core.events import Call, Evaluated, Pruned, Started, Step
 from hptune.core.isolation import python_calling
 from hptune.tasks.base import Study, StudyData
 from hptune.worker.child import SCRATCH, SUSPEND
-from hptune.worker.messages import Failed, Open
+from hptune.worker.messages import Failed, Notice, Open
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 _ENVIRONMENT = {
@@ -32,6 +35,8 @@ _ENVIRONMENT = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 _MAX_OUTPUT_BYTES = 1 << 20
+_ATTEMPTS = 3
+"""As many as a trial has. One death may be the machine's fault."""
 
 
 class ChildDied(HptuneError):
@@ -41,8 +46,14 @@ class ChildDied(HptuneError):
 class Child:
     """Started when first needed, and again after it dies. `check_signals` may raise to end any wait."""
 
-    def __init__(self, study: Study, data: StudyData, check_signals: Callable[[], None] = lambda: None) -> None:
-        self._secrets, self._check_signals = study.secrets, check_signals
+    def __init__(
+        self,
+        study: Study,
+        data: StudyData,
+        check_signals: Callable[[], None] = lambda: None,
+        notify: Callable[[str], None] = lambda text: print(text, file=sys.stderr),
+    ) -> None:
+        self._secrets, self._check_signals, self._notify = study.secrets, check_signals, notify
         # The child runs the user's code, and has no use for the database's password.
         self._opening = Open(replace(study, secrets=replace(study.secrets, passwords=())), data)
         self._live: tuple[subprocess.Popen[bytes], Connection] | None = None
@@ -58,20 +69,29 @@ class Child:
         self._log.close()
 
     def start(self) -> None:
-        if self._live and self._live[0].poll() is None:
-            return
+        self._despite_deaths(lambda: None)
+
+    def _despite_deaths(self, work: Callable[[], T], attempts: int = _ATTEMPTS) -> T:
+        """Does the work on a running child, and again on a new one if that dies."""
         try:
-            self._launch()
-        except ChildDied:
-            # One death may be the machine's fault. A second points to what the child loads.
-            self._launch()
+            if not (self._live and self._live[0].poll() is None):
+                self._launch()
+            return work()
+        except ChildDied as death:
+            self._check_signals()
+            if attempts == 1:
+                raise
+            self._notify(f"Trying again, because {death.cause}")
+        return self._despite_deaths(work, attempts - 1)
 
     def reopen(self, study: Study) -> None:
         """Gives the child this study's search space. It stays warm."""
         old = self._opening.study
         self._opening = replace(self._opening, study=replace(study, spec=old.spec, secrets=old.secrets))
         if self._live:
-            self._answer(self._opening)
+            # If it has died, the next one opens this study.
+            with suppress(ChildDied):
+                self._answer(self._opening)
 
     def _launch(self) -> None:
         self.kill()
@@ -106,7 +126,9 @@ class Child:
         process, connection = self._live
         with suppress(EOFError, OSError):
             if connection.poll(POLL_SECONDS):
-                message = connection.recv()
+                if isinstance(message := connection.recv(), Notice):
+                    self._notify(message.text)
+                    return None
                 self.busy = isinstance(message, Started | Step | Evaluated | Call)
                 if isinstance(message, Pruned) and message.reason:
                     return Pruned(self._secrets.scrub(message.reason))
@@ -125,8 +147,7 @@ class Child:
 
     def ask(self, request: object) -> Any:
         """The answer to a request that has only one. A failure is raised."""
-        self.start()
-        return self._answer(request)
+        return self._despite_deaths(lambda: self._answer(request))
 
     def _answer(self, request: object) -> Any:
         self.send(request)
@@ -136,7 +157,8 @@ class Child:
                 self._check_signals()
                 answer = self.receive()
         except ChildDied as error:
-            raise ChildDied(f"{error}. Its last output:\n{self.take_output()[-2000:]}") from None
+            output = self.take_output()[-2000:]
+            raise ChildDied(f"{error}.", output and f"Its last output:\n{output}") from None
         except BaseException:
             self.kill()
             raise

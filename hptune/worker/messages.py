@@ -46,6 +46,14 @@ class Screen:
     rows: int
 
 
+class UnusableModel(HptuneError):
+    """A candidate does not load."""
+
+
+class NotDownloaded(UnusableModel):
+    """It may well load once the Hub answers."""
+
+
 @dataclass(frozen=True)
 class SaveUntuned:
     config: RunConfig
@@ -82,6 +90,13 @@ class Train:
     def resuming(cls, trial: TrialRecord, study: Study, artifacts: Artifacts) -> "Train":
         best = trial.value, trial.model, trial.best_step
         return cls(run_config(trial, study), artifacts, trial.checkpoint, *best, keeps_model=trial.seed is None)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """For the user. The child may send it at any point of its work on a request."""
+
+    text: str
 
 
 @dataclass(frozen=True)

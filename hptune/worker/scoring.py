@@ -9,7 +9,7 @@ from hptune.search.records import RANDOM_HEAD, State, TrialRecord, comparison_su
 from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.claims import Claims
-from hptune.storage.scores import ScoreSlot
+from hptune.storage.scores import ScoreSlot, note_skipped
 from hptune.study.baselines import MAJORITY, PROBE, Baseline, baselines
 from hptune.tracking.progress import Tracker
 from hptune.worker.child_process import Child
@@ -20,7 +20,8 @@ class Scorer:
     def __init__(self, claims: Claims, child: Child, progress: Tracker) -> None:
         self._claims, self._child, self._progress = claims, child, progress
         self._study, self._record = claims.study, claims.record
-        self._failed: set[tuple[str, str]] = set()
+        self._failed: dict[tuple[str, str], str] = {}
+        """What `status` says of each subject and split that could not be scored. The next run tries them again."""
         self._has_scores = self._study.task.uses_training_loop and not self._record.parent
         self._baselines = baselines(self._study)
         self._scored_start = False
@@ -51,27 +52,38 @@ class Scorer:
         untuned, shown = self._untuned_of(best), self._shown_baselines(best)
         if not all([self._score_baseline(baseline, "validation") for baseline in (untuned, *shown)]):  # noqa: C419
             return False
-        if "data.test" not in self._record.identity:
-            return True
+        if "data.test" in self._record.identity and not self._score_test_split(standing, untuned, shown, store):
+            return False
+        note_skipped(self._claims, self._failed.values())
+        return True
+
+    def _score_test_split(
+        self, standing: queries.Standing, untuned: Baseline, shown: list[Baseline], store: ArtifactStore
+    ) -> bool:
+        best, both = standing.best, {"defaults": standing.defaults, "best": standing.best}
+        assert best
+        trials = {role: t for role, t in both.items() if t and t.state == State.COMPLETE and t.model}
+        subjects = {"untuned": untuned.subject} | {role: trial_subject(t.number) for role, t in trials.items()}
+        wanted = {(subject, "test") for subject in (*subjects.values(), *(baseline.subject for baseline in shown))}
+        # A score that an earlier run could not take is missing from its comparison too.
         slot = ScoreSlot(self._claims, comparison_subject(best, standing.defaults), "test")
-        if (claim := slot.claim()) != "ours":
+        if (claim := slot.claim(again=bool(wanted - standing.scores.keys() - self._failed.keys()))) != "ours":
             return claim == "done"
-        subjects, done = {"untuned": untuned.subject}, []
-        for role, trial in (("defaults", standing.defaults), ("best", best)):
-            if trial and trial.state == State.COMPLETE and trial.model:
-                request = Score(run_config(trial, self._study), "test", stored=(store, trial.model))
-                subjects[role] = trial_subject(trial.number)
-                also = None if trial.trains else self._untuned_of(trial).subject
-                done.append(self._score_once(subjects[role], f"trial {trial.number}", request, also))
+        done = [self._score_trial(trial, store) for trial in trials.values()]
         done += [self._score_baseline(baseline, "test") for baseline in (untuned, *shown)]
         for baseline in shown:
             if baseline.name == MAJORITY or (baseline.name == PROBE and baseline.settings["model"] == _model(best)):
                 subjects[baseline.name] = baseline.subject
         outcomes = {role: ScoreSlot(self._claims, subject, "test").outcomes() for role, subject in subjects.items()}
-        # Without the winner's score the slot stays open, for the next run to try again.
         scored = all(done) and (subjects.get("best"), "test") not in self._failed
         slot.fill(compare(outcomes.pop("best", None), outcomes, self._study.metric) if scored else None)
         return all(done)
+
+    def _score_trial(self, trial: TrialRecord, store: ArtifactStore) -> bool:
+        assert trial.model
+        request = Score(run_config(trial, self._study), "test", stored=(store, trial.model))
+        also = None if trial.trains else self._untuned_of(trial).subject
+        return self._score_once(trial_subject(trial.number), f"trial {trial.number}", request, also)
 
     def _untuned(self, settings: Settings) -> Baseline:
         return Baseline("the untuned model", untuned_subject(self._study.space.params(settings)), settings)
@@ -101,8 +113,9 @@ class Scorer:
         try:
             scores: Scores = self._child.ask(request)
         except HptuneError as error:
-            self._failed.add((subject, request.split))
-            self._progress.notice(f"No {request.split} score for {label}: {error}")
+            missing, cause = f"No {request.split} score for {label}", error.cause.partition("\n")[0].rstrip(".")
+            self._failed[subject, request.split] = f"{missing}: {cause}. `hptune run` tries again."
+            self._progress.notice(f"{missing}: {error}")
             slot.fill(None)
             return True
         metrics = {**scores, RANDOM_HEAD: True} if scores.has_random_head else scores

@@ -14,10 +14,11 @@ from hptune.tasks.auto_model.base_models import BaseModel
 from hptune.tasks.auto_model.planning import NOMINAL_SECONDS, Planner, Workload
 from hptune.tasks.auto_model.shortlist import Measurement
 from hptune.tasks.base import Study, StudyData
+from hptune.tasks.hub_access import REACH_THE_HUB
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
 from hptune.worker.child_process import Child
-from hptune.worker.messages import Screen
+from hptune.worker.messages import NotDownloaded, Screen, UnusableModel
 
 _SHARE_OF_BUDGET, _MAX_SECONDS, _SECONDS_WITHOUT_TIMEOUT = 0.06, 120.0, 20.0
 _MAX_LOADING_SECONDS = 4.0
@@ -45,11 +46,11 @@ def screened(study: Study, data: StudyData, child: Child, tracker: Tracker, work
     screening = _Screening(study, child, tracker, allowance)
     measured = list(screening.measure(candidates(study, data), workload.train_rows, planner))
     if not measured:
-        fix = "Name a model or a folder in params.model, or list others in search.models."
-        heading = Problem(study.document.place("params", "model"), "no candidate of `model: auto` can be used.", fix)
-        raise InputError.of([heading, *screening.problems])
+        raise screening.nothing_usable()
     seconds = screening.seconds + screening.loading_seconds
     shortlist = planner.shortlist(measured, screening.rows, seconds, uses_default_rate(study))
+    skipped = {name: error.cause.partition("\n")[0] for name, error in screening.skipped.items()}
+    shortlist = replace(shortlist, skipped=skipped)
     for line in formatting.ranking(shortlist.summary()):
         tracker.report(line)
     study = rebuild(study, shortlist)
@@ -61,7 +62,15 @@ class _Screening:
     def __init__(self, study: Study, child: Child, tracker: Tracker, allowance: float) -> None:
         self._study, self._child, self._tracker, self._allowance = study, child, tracker, allowance
         self.rows, self.seconds, self.loading_seconds = 0, 0.0, 0.0
-        self.problems: list[Problem] = []
+        self.skipped: dict[str, HptuneError] = {}
+
+    def nothing_usable(self) -> InputError:
+        fix = "Name a model or a folder in params.model, or list others in search.models."
+        if any(isinstance(error, NotDownloaded) for error in self.skipped.values()):
+            fix = f"{REACH_THE_HUB} To work without the Hub, list model folders in search.models."
+        place = self._study.document.place("params", "model")
+        reasons = [Problem(name, error.cause, error.fix) for name, error in self.skipped.items()]
+        return InputError.of([Problem(place, "no candidate of `model: auto` can be used.", fix), *reasons])
 
     def measure(self, models: list[BaseModel], train_rows: int, planner: Planner) -> Iterator[Measurement]:
         """The first usable model sets the pace, from which the cost of the others is predicted before a download."""
@@ -74,6 +83,7 @@ class _Screening:
                 row_seconds = pace * sum(model.weights or 1 for model in models[index:])
                 self.rows = min(max(int(self._allowance / row_seconds), _MIN_ROWS), _MAX_ROWS, train_rows)
             elif not self._has_time_for(replace(pilot, row_seconds=pace * candidate.weights), planner):
+                self.skipped[candidate.name] = HptuneError("there was no time for it.")
                 self._tracker.report(f"There is no time to screen {candidate.name}.")
                 continue
             if measurement := self._screen(candidate, self.rows):
@@ -96,8 +106,10 @@ class _Screening:
         except InputError:
             raise
         except HptuneError as error:
-            self.problems.append(Problem(name, str(error)))
-            self._tracker.notice(f"Skipping {name}: {error}")
+            # The fix for a model that does not load is to check its name, and only a listed one is the user's.
+            is_built_in = isinstance(error, UnusableModel) and not study.spec.search.models
+            self.skipped[name] = type(error)(error.cause) if is_built_in else error
+            self._tracker.notice(f"Skipping {name}: {self.skipped[name]}")
             return None
         self.loading_seconds += min(time.monotonic() - start - rows * measurement.row_seconds, _MAX_LOADING_SECONDS)
         return measurement

@@ -1,7 +1,7 @@
 """What a task recommends under `model: auto`, and what screening makes of it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hptune.config.space import Settings
@@ -65,6 +65,8 @@ class Shortlist:
     """The shortlisted models in the order in which they are first trained, each with its recommended values."""
     run_seconds: dict[str, float]
     """The estimated time of one training run."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why each of the other candidates was not screened."""
 
     @property
     def defaults(self) -> Settings:
