@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import hptune
 from hptune.core.errors import TrialFailed
+from hptune.tasks.hf_trainer.link import Link, TrainerFolder, listening
 from hptune.tasks.hf_trainer.scores import study_metrics
 from tests import tiny
 from tests.tasks import trainer_script
@@ -114,6 +116,32 @@ def test_a_trial_that_crashed_equals_the_unbroken_run(params, begun, run, outsid
     assert Path("begun").read_text() == begun
     assert json.loads(Path("final").read_text())["eval_loss"] == unbroken.evaluate()["eval_loss"]
     assert Path(result.best.model, "modules.json").exists() == ("build" in params)
+
+
+@pytest.mark.parametrize("habit", ["eval_on_start", "adds_later"])
+def test_a_resumed_trial_stops_early_where_the_unbroken_run_does(habit, run, outside):
+    params = {"resume": "passed", "epochs": 8, "patience": 3, habit: True, **WORSENING}
+    losses = logged(outside(params))[habit == "eval_on_start" :]
+    assert 3 < len(losses) < 8
+    assert reported(run({**params, "crash_at": 3}).trials[0]) == losses
+    assert Path("begun").read_text().startswith("1233")
+
+
+def test_a_peft_model_is_kept_with_its_tokenizer(run):
+    kept = Path(run({"lora": True, "shows_tokenizer": False, "epochs": 1}).best.model)
+    assert {"adapter_model.safetensors", "tokenizer.json"} <= {path.name for path in kept.iterdir()}
+
+
+def test_push_to_hub_uploads_only_what_the_script_saves_for_itself(tiny_model):
+    with (
+        mock.patch("transformers.trainer.hf_api") as hub,
+        mock.patch("transformers.Trainer.create_model_card"),
+        listening(Link(TrainerFolder(Path("trial").absolute()), lambda report: None)),
+    ):
+        trainer = trainer_script.train({"model": tiny_model, "push_to_hub": True, "hub_strategy": "all_checkpoints"})
+        assert hub().upload_folder.call_args_list == []
+        trainer.save_model()
+    assert [call.kwargs["folder_path"] for call in hub().upload_folder.call_args_list] == ["output"]
 
 
 def test_a_command_is_resumed_whatever_becomes_of_its_input_and_output(run, outside):

@@ -41,13 +41,18 @@ def accuracy(prediction):
     return {"accuracy": (prediction.predictions.argmax(-1) == prediction.label_ids).mean()}
 
 
-def classifier(model, shift=0, eval_sets=None, shows_tokenizer=True, callbacks=(), **arguments):
+def classifier(model, shift=0, eval_sets=None, shows_tokenizer=True, callbacks=(), lora=False, **arguments):
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     validation = examples(tokenizer, 12, 1, shift)
     arguments = {"eval_strategy": "epoch", "per_device_train_batch_size": 8, "disable_tqdm": True, **arguments}
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3)
+    if lora:
+        import peft
+
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS"))
     trainer = transformers.Trainer(
-        transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3),
+        model,
         transformers.TrainingArguments("output", use_cpu=True, **arguments),
         train_dataset=examples(tokenizer, 24, 0, 0),
         eval_dataset=dict.fromkeys(eval_sets, validation) if eval_sets else validation,
@@ -80,11 +85,15 @@ def train(params, pid=None):
     params = dict(params)
     build, resume, patience = params.pop("build", "classifier"), params.pop("resume", None), params.pop("patience", 0)
     callback = hptune.TrainerCallback()
+    adds_later = params.pop("adds_later", False)
     callbacks = [callback, Witness(params.pop("crash_at", None), pid or os.getpid())]
     if patience:
         callbacks.append(transformers.EarlyStoppingCallback(patience))
     epochs, lr = params.pop("epochs", 3), params.pop("lr", 0.02)
-    trainer, _tokenizer = globals()[build](callbacks=callbacks, num_train_epochs=epochs, learning_rate=lr, **params)
+    given = [] if adds_later else callbacks
+    trainer, _tokenizer = globals()[build](callbacks=given, num_train_epochs=epochs, learning_rate=lr, **params)
+    for later in callbacks if adds_later else ():
+        trainer.add_callback(later)
     checkpoint = callback.checkpoint if resume in ("passed", "dropped") else resume
     trainer.train(resume_from_checkpoint=None if resume == "dropped" else checkpoint)
     return trainer

@@ -4,14 +4,19 @@ import inspect
 import numbers
 import uuid
 import warnings
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
 import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_callback import CallbackHandler, ExportableState
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, SaveStrategy
 
+from hptune.core.metrics import as_list
 from hptune.tasks.hf_trainer.link import Link, TrainerReport, find_link
 
 
@@ -42,17 +47,14 @@ class TrainerCallback(transformers.TrainerCallback):
         offered = link.folder.take_offer() if link else None
         return str(offered) if offered else None
 
-    def on_init_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if find_link():
-            # Otherwise EarlyStoppingCallback would forget its count at each pause.
-            args.restore_callback_states_from_checkpoint = True
-
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         # After running out of memory, `auto_find_batch_size` begins again without ending.
         if self._training:
             self._training.restore_arguments()
         link = find_link()
         self._training = _Training(link, args, state.global_step) if link else None
+        if link and state.global_step:
+            _restore_callbacks(state)
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any) -> None:
         if self._training:
@@ -83,6 +85,11 @@ class _Training:
         link.folder.path.mkdir(exist_ok=True)
         # Trials that run at once would overwrite each other's checkpoints in the script's own folder.
         changes = {"output_dir": str(link.folder.path), "save_total_limit": 2}
+        # The Trainer would upload that folder at each save, and every trial to the same repository.
+        changes["push_to_hub"] = False
+        if first_step:
+            # The unbroken run has no evaluation here, and early stopping would count it.
+            changes["eval_on_start"] = False
         if args.save_strategy == SaveStrategy.BEST:
             # This strategy overrules a callback's request to save.
             changes["save_strategy"] = SaveStrategy.EPOCH
@@ -172,19 +179,44 @@ def _is_score(name: str, value: Any) -> bool:
     return name.startswith("eval_") and isinstance(value, numbers.Real)
 
 
+def _callers() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _restore_callbacks(state: TrainerState) -> None:
+    """Gives the other callbacks their saved state, such as early stopping's count.
+
+    The Trainer has an option for this, but has read it before it first calls a callback from `add_callback`.
+    """
+    owners = (frame.f_locals.get("self") for frame in _callers())
+    handler, by_class = next(owner for owner in owners if isinstance(owner, CallbackHandler)), defaultdict(list)
+    for callback in handler.callbacks:
+        if isinstance(callback, ExportableState):
+            by_class[type(callback).__name__].append(callback)
+    for name, saved in state.stateful_callbacks.items():
+        # For several callbacks of one class, each save appends their states.
+        for callback, values in zip(reversed(by_class[name]), reversed(as_list(saved)), strict=False):
+            arguments = {key: value for key, value in values.get("args", {}).items() if key in vars(callback)}
+            vars(callback).update(arguments | values.get("attributes", {}))
+
+
 def _add_tokenizer(checkpoint: Path, model: Any) -> None:
     """A script that pads its own data need not show the Trainer its tokenizer, so its variables are searched."""
+    # A peft model wraps the one that was loaded.
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not isinstance(model, transformers.PreTrainedModel) or model.main_input_name != "input_ids":
         return
     if not checkpoint.is_dir() or (checkpoint / "tokenizer_config.json").exists():
         return
-    found, frame = {}, inspect.currentframe()
-    while frame:
+    found = {}
+    for frame in _callers():
         for value in (*frame.f_locals.values(), *frame.f_globals.values()):
             is_tokenizer = issubclass(type(value), transformers.PreTrainedTokenizerBase)
             if is_tokenizer and model.name_or_path in (value.name_or_path, ""):
                 found[id(value)] = value
-        frame = frame.f_back
     if len(found) == 1:
         found.popitem()[1].save_pretrained(checkpoint)
     else:
