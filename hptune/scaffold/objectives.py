@@ -9,7 +9,8 @@ from hptune.config.document import Document
 from hptune.config.sources import named_files
 from hptune.core.errors import InputError, suggestion
 from hptune.core.user_code import is_reference
-from hptune.scaffold.python_script import Script, bound_names, is_main_guard, last_name
+from hptune.scaffold.python_script import Script, bound_names, last_name
+from hptune.tasks.optuna.own_search import is_main_guard, is_optimized
 from hptune.tasks.registry import TASKS
 
 OBJECTIVE_TASK = next(name for name, task in TASKS.items() if task.suggests_params)
@@ -45,7 +46,7 @@ def _required_arguments(function: ast.FunctionDef) -> list[str]:
 
 def require_callable(script: Script, name: str) -> None:
     place, definition = f"{script.shown_as}:{name}", script.definitions.get(name)
-    if name not in set(bound_names(script.on_import)):
+    if name not in set(bound_names(script.on_import)) and not is_optimized(name, script.nodes):
         if name in set(bound_names(script.nodes)):
             cause = f"{name} is defined inside a function or under the main guard, so hptune cannot import it."
             raise InputError(cause, "Move it to the top level of the file.", place=place)
@@ -70,9 +71,14 @@ def import_problems(script: Script, name: str) -> Iterator[str]:
             cause = f"{script.place(statement)} starts the script's own search whenever the file is imported."
             yield f"{cause} Move it, with the lines that create and use that study, under {_GUARD}."
             break
+    if name not in set(bound_names(script.on_import)):
+        # hptune runs the guard to get it.
+        return
     guarded = {node for guard in script.tree.body if is_main_guard(guard) for node in ast.walk(guard)}
     only_guarded = set(bound_names(guarded)) - set(bound_names(node for node in script.nodes if node not in guarded))
-    used = script.reached_from([ast.Name(name, ast.Load())], lambda node: getattr(node, "id", None))
+    keywords = (node for node in script.nodes if isinstance(node, ast.keyword) and node.arg == "constraints_func")
+    constraints = [keyword.value for keyword in keywords if last_name(keyword.value) in script.definitions]
+    used = script.reached_from([ast.Name(name, ast.Load()), *constraints], lambda node: getattr(node, "id", None))
     if missing := sorted(only_guarded & {node.id for node in used if isinstance(node, ast.Name)}):
         cause = f"{name} uses {', '.join(missing)}, which the script sets only under {_GUARD}."
         yield f"{cause} hptune does not run that part, so move those lines above it."

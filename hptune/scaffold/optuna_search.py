@@ -133,9 +133,9 @@ class _Carrier:
         arguments = {}
         for name, node in _arguments(call, kind).items():
             if name == "constraints_func":
-                fix = "Call trial.set_constraint(name, value) in the objective."
-                self._note(f"constraints_func: it is left out, so a trial that breaks it could win. {fix}")
-            elif name not in inspect.signature(kind).parameters:
+                # Each worker takes it from the script.
+                continue
+            if name not in inspect.signature(kind).parameters:
                 self._note(f"{key}: the argument {source(node)} is left out.")
             elif (value := self._read(f"{key}.{name}", node, "It is left out.")) is not None:
                 arguments[name] = value

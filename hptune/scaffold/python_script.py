@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.core.errors import InputError, shortened
+from hptune.tasks.optuna.own_search import is_main_guard
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -112,11 +113,6 @@ def _run_on_import(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from _run_on_import(node.orelse)  # type: ignore[attr-defined]
         elif not isinstance(node, Definition | ast.AsyncFunctionDef | ast.Lambda):
             yield from _run_on_import(ast.iter_child_nodes(node))
-
-
-def is_main_guard(node: ast.AST) -> bool:
-    tests = ("__name__ == '__main__'", "'__main__' == __name__")
-    return isinstance(node, ast.If) and ast.unparse(node.test).startswith(tests)
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:

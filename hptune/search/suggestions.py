@@ -17,6 +17,8 @@ PLANNED = "hptune:planned"
 DOMAINS = "hptune:domains"
 """The range or the choices that each value was suggested from."""
 USER_ATTRS = "hptune:user_attrs"
+SYSTEM_ATTRS = "hptune:system_attrs"
+"""Those that the objective has set through `trial.storage`."""
 CONSTRAINTS = "hptune:constraints"
 
 

@@ -47,7 +47,8 @@ class ObjectiveTrial(Trial, Protocol):
 
     def should_prune(self) -> bool: ...
 
-    def set_user_attr(self, key: str, value: Any) -> None: ...
+    def set_attr(self, kind: str, key: str, value: Any) -> None:
+        """`kind` is USER_ATTRS or SYSTEM_ATTRS."""
 
     def set_constraints(self, constraints: dict[str, float]) -> None:
         """They are stored when the trial ends."""
@@ -182,10 +183,12 @@ class ObjectiveWriter(TrialWriter, ObjectiveTrial):
         self._pruned_at_rung = prune and self._claims.study.spec.search.pruner.name == "promote"
         return bool(prune)
 
-    def set_user_attr(self, key: str, value: Any) -> None:
+    def set_attr(self, kind: str, key: str, value: Any) -> None:
         def work(change: Change) -> None:
-            change.tx.optuna.set_trial_user_attr(change.optuna_id, key, value)
-            change.trial.memo = _with_entry(change.trial.memo, USER_ATTRS, key, value)
+            storage = change.tx.optuna
+            write = storage.set_trial_user_attr if kind == USER_ATTRS else storage.set_trial_system_attr
+            write(change.optuna_id, key, value)
+            change.trial.memo = _with_entry(change.trial.memo, kind, key, value)
 
         self._write(work)
 

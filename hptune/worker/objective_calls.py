@@ -5,12 +5,15 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+from optuna.trial import FrozenTrial, TrialState
+
 from hptune.config.space import Branch, Choices, Range
 from hptune.core.errors import TrialFailed
 from hptune.core.events import Answer, Call
+from hptune.core.metrics import as_list
 from hptune.search.methods import quiet_optuna
-from hptune.search.suggestions import GIVEN, USER_ATTRS, given_value, within
-from hptune.search.view import Encoding, directions
+from hptune.search.suggestions import GIVEN, SYSTEM_ATTRS, USER_ATTRS, given_value, within
+from hptune.search.view import Encoding, directions, frozen_trial
 from hptune.storage.objective_writer import ObjectiveTrial
 from hptune.tasks.base import Study
 from hptune.tracking import formatting
@@ -83,7 +86,13 @@ class ObjectiveCalls:
         return self._trial.stored.memo.get(USER_ATTRS, {})
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        self._trial.set_user_attr(_storable(key), self._study.secrets.hide(value))
+        self._trial.set_attr(USER_ATTRS, _storable(key), self._study.secrets.hide(value))
+
+    def frozen(self, number: int) -> FrozenTrial:
+        return frozen_trial(number, TrialState.RUNNING, system_attrs=self._trial.stored.memo.get(SYSTEM_ATTRS, {}))
+
+    def set_system_attr(self, key: str, value: Any) -> None:
+        self._trial.set_attr(SYSTEM_ATTRS, _storable(key), self._study.secrets.hide(value))
 
     def set_constraint(self, key: str, value: float) -> None:
         self._constraints[_storable(key)] = value
@@ -111,7 +120,12 @@ class ObjectiveCalls:
     def read_study(self, name: str) -> Any:
         if name in ("best_params", "best_value", "best_trial") and len(self._study.goals.metrics) > 1:
             raise TrialFailed(f"a study with several objectives has no {name}; use study.best_trials")
-        return self._trial.use_study(attrgetter(name))
+        value = self._trial.use_study(attrgetter(name))
+        for trial in as_list(value):
+            if isinstance(trial, FrozenTrial):
+                # `trial.storage` knows each trial by its number.
+                trial._trial_id = trial.number
+        return value
 
     def set_study_attr(self, key: str, value: Any) -> None:
         self._trial.use_study(lambda study: study.set_user_attr(_storable(key), self._study.secrets.hide(value)))

@@ -86,8 +86,9 @@ study.enqueue_trial(best)
 study.optimize(objective, n_trials=args.trials, n_jobs=4, callbacks=[log])"""
     values, said = init(search)
     assert values["search"] == {"trials": 20, "sampler": {"name": "nsga2", "population_size": 8}, "pruner": "none"}
-    for lost in ("`args.trials` at train.py:9", "Blend()", "constraints_func", "Wilcoxon", "storage", "`best`"):
+    for lost in ("`args.trials` at train.py:9", "Blend()", "Wilcoxon", "storage", "`best`"):
         assert lost in said and lost in Path("study.yaml").read_text()
+    assert "constraints_func" not in said
     assert "--workers" in said and "callbacks" in said
 
 

@@ -19,7 +19,7 @@ class TrainerPruned(BaseException):
 
 class PrunableTrial(Protocol):
     directory: Path
-    _reported_steps: set[int]
+    _reports: dict[int, float]
 
     def report(self, value: float, step: int) -> None: ...
 
@@ -55,7 +55,7 @@ class ObjectiveTrainer:
         if is_best and report.checkpoint and not math.isnan(score):
             self._best_score = score
             link_model(self._folder.path / report.checkpoint, self._best_model)
-        if len(self._trial._reported_steps) > self._evaluations:
+        if len(self._trial._reports) > self._evaluations:
             # The objective reports for itself. Two ways of counting steps would mix in one curve.
             return
         self._evaluations += 1

@@ -44,6 +44,24 @@ def once_imported(action: Callable[[ModuleType], object]) -> None:
         sys.meta_path.insert(0, _finder)
 
 
+@contextmanager
+def patched(replacements: Callable[[ModuleType], list[tuple[object, str, object]]]) -> Iterator[None]:
+    """Replaces attributes of Optuna within the block. Each is given as its owner, its name and its new value."""
+
+    def patch(optuna: ModuleType) -> None:
+        for owner, name, value in replacements(optuna):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+    try:
+        with ExitStack() as undo:
+            once_imported(patch)
+            yield
+    finally:
+        with suppress(ValueError):
+            _finder.actions.remove(patch)
+
+
 class _SearchStarted(BaseException):
     """No `except Exception` in the user's script catches it."""
 
@@ -55,14 +73,8 @@ def refusing_searches() -> Iterator[None]:
     def refuse(*_: object, **__: object) -> None:
         raise _SearchStarted
 
-    def patch(optuna: ModuleType) -> None:
-        for name in ("optimize", "ask"):
-            undo.callback(setattr, optuna.Study, name, getattr(optuna.Study, name))
-            setattr(optuna.Study, name, refuse)
-
     try:
-        with ExitStack() as undo:
-            once_imported(patch)
+        with patched(lambda optuna: [(optuna.Study, "optimize", refuse), (optuna.Study, "ask", refuse)]):
             yield
     except _SearchStarted as started:
         # The innermost line at a module's top level is the one to guard.
@@ -70,6 +82,3 @@ def refusing_searches() -> Iterator[None]:
         cause = "this line starts an Optuna search of its own whenever hptune imports the file."
         fix = 'Move it, with the lines that create and use that study, under `if __name__ == "__main__":`.'
         raise InputError(cause, fix, place=f"{line.filename}:{line.lineno}") from None
-    finally:
-        with suppress(ValueError):
-            _finder.actions.remove(patch)

@@ -14,11 +14,11 @@ from hptune.core.errors import BadParameter, InputError, TrialFailed
 from hptune.core.events import Answer, Call, Finished, Pruned
 from hptune.core.files import copy_files
 from hptune.core.protocols import Artifacts, RunConfig
-from hptune.core.user_code import load_object
 from hptune.tasks.base import Study
 from hptune.tasks.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
 from hptune.tasks.optuna.channel import Channel
-from hptune.tasks.optuna.importing import once_imported, refusing_searches
+from hptune.tasks.optuna.importing import once_imported
+from hptune.tasks.optuna.own_search import own_search, refuse_storage_calls
 from hptune.tasks.optuna.study import Study as TrialStudy
 from hptune.tasks.optuna.trial import Trial
 from hptune.tasks.user_results import as_metrics
@@ -33,8 +33,7 @@ class OptunaTask:
             os.chdir(study.folder)
         # Integrations check `isinstance(trial, optuna.Trial)`.
         once_imported(lambda optuna: optuna.Trial.register(Trial))
-        with refusing_searches():
-            self._objective = load_object(self._source, study.folder)
+        self._objective, self._constraints_func = own_search(self._source, study.folder)
         self._check_objective()
 
     def _check_objective(self) -> None:
@@ -52,6 +51,7 @@ class OptunaTask:
             raise InputError(f"{self._source} cannot be called with a trial alone.", fix, place=place) from None
 
     def problems(self) -> Iterator[BadParameter]:
+        refuse_storage_calls(self._source, self._study.folder)
         return iter(())
 
     def run(self, config: RunConfig, artifacts: Artifacts | None, ask: Callable[[Call], Answer]) -> Finished | Pruned:
@@ -75,6 +75,9 @@ class OptunaTask:
                 if metric.rank(metrics[metric.name]) == math.inf:
                     channel.call("reject")
                     return Pruned(f"it returned {metrics[metric.name]}")
+            if self._constraints_func:
+                frozen = trial._frozen([metrics[name] for name in names])
+                trial._set_constraints("constraints_func", self._constraints_func(frozen))
             channel.call("set_result", metrics)
             if artifacts and directory.is_dir() and any(directory.iterdir()):
                 return Finished(artifacts.put("final", lambda to: copy_files(directory, to)))

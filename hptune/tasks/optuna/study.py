@@ -15,9 +15,11 @@ _PROPERTIES = ("best_params", "best_value", "best_trial", "best_trials", "trials
 class Study:
     """Stands in for `optuna.Study`: it can be read, given user attributes and stopped, but it starts no trials."""
 
+    _study_id = 0
+    _storage: Any
+
     def __init__(self, channel: Channel, name: str, metric_names: list[str]) -> None:
         self._channel, self.study_name, self.metric_names = channel, name, metric_names
-        self._storage = _NoStorage()
 
     def __getattr__(self, name: str) -> Any:
         if name in _PROPERTIES:
@@ -47,13 +49,3 @@ class Study:
     def _is_multi_objective(self) -> bool:
         """The Hugging Face Trainer asks this before it reports."""
         return len(self.metric_names) > 1
-
-
-class _NoStorage:
-    """Integrations check the storage's type before they write to it."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"An objective cannot call the storage's {name} under hptune. "
-            "Use trial.set_user_attr for values, and trial.directory for files."
-        )

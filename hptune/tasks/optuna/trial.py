@@ -5,7 +5,7 @@ import datetime
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from hptune.config.space import Choices, Range, canonical_json
 from hptune.core.protocols import RunConfig
 from hptune.tasks.optuna.channel import Channel
 from hptune.tasks.optuna.plain_values import plain, plain_choices
+from hptune.tasks.optuna.storage import Storage
 from hptune.tasks.optuna.study import Study
 
 _lock = threading.RLock()
@@ -37,9 +38,16 @@ class Trial:
         self._channel, self._started = channel, datetime.datetime.now()
         self._trial_id = config.number or 0
         self._suggested: dict[str, _Suggested] = {}
-        self._reported_steps: set[int] = set()
+        self._reports: dict[int, float] = {}
         self._constraints: dict[str, float] = {}
         self._user_attrs: dict[str, Any] = channel.call("user_attrs")
+        self.storage = study._storage = Storage(self)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"The trial has no {name} under hptune, whose sampler and storage run in another process. "
+            "Use its public methods, such as suggest_float, report and set_user_attr."
+        )
 
     def __repr__(self) -> str:
         return f"Trial(number={self.number}, params={self.params})"
@@ -93,11 +101,11 @@ class Trial:
         if step < 0:
             raise ValueError(f"The step must be 0 or more, not {step}.")
         with _lock:
-            if step in self._reported_steps:
+            if step in self._reports:
                 warnings.warn(f"The value is ignored, because step {step} is already reported.", stacklevel=2)
                 return
             self._channel.call("report", value, step)
-            self._reported_steps.add(step)
+            self._reports[step] = value
 
     def should_prune(self) -> bool:
         self._require_one_objective("should_prune")
@@ -119,6 +127,18 @@ class Trial:
             return
         self._channel.call("set_constraint", str(key), value)
         self._constraints[str(key)] = value
+
+    def _set_constraints(self, source: str, values: Iterable[float]) -> None:
+        for index, value in enumerate(values):
+            self.set_constraint(f"{source}[{index}]", value)
+
+    def _frozen(self, values: list[float] | None = None) -> Any:
+        """An `optuna.trial.FrozenTrial`. Its choices and user attributes are the objective's own objects."""
+        frozen = self._channel.call("frozen", self.number)
+        frozen.params, frozen.distributions, frozen.values = self.params, self.distributions, values
+        frozen.user_attrs, frozen.intermediate_values = dict(self._user_attrs), dict(self._reports)
+        frozen.datetime_start = self._started
+        return frozen
 
     @property
     def params(self) -> dict[str, Any]:
