@@ -60,6 +60,8 @@ def status(data: Data) -> None:
         print(f"\nBest settings: {formatting.settings(best['params']) or 'nothing is searched'}")
         if best["model"]:
             print(f"Best model:    {formatting.location(best['model'])}")
+    if data["skipped"]:
+        print("\nSkipped:", *data["skipped"], sep="\n  ")
     if data["advice"]:
         print("\nAdvice:", *data["advice"], sep="\n  ")
     confirmation(data)

@@ -36,7 +36,14 @@ def source_file(text: object, folder: Path) -> Path | None:
 def load_object(reference: str, folder: Path | None) -> Any:
     if is_in_memory(reference):
         return active_objects().get(reference)
-    name = reference.rpartition(":")[2]
+    module, name = load_module(reference, folder), reference.rpartition(":")[2]
+    if not hasattr(module, name):
+        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"it defines no {name}.", suggestion(name, defined), place=reference)
+    return getattr(module, name)
+
+
+def load_module(reference: str, folder: Path | None) -> ModuleType:
     path = source_file(reference, folder) if folder else None
     if path and not path.is_file():
         cause = f"there is no file {path}."
@@ -51,10 +58,7 @@ def load_object(reference: str, folder: Path | None) -> Any:
     except Exception as error:
         cause = f"importing it raised {one_line(error)}."
         raise InputError(cause, "Fix that and run again.", place=reference) from error
-    if not hasattr(module, name):
-        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise InputError(f"it defines no {name}.", suggestion(name, defined), place=reference)
-    return getattr(module, name)
+    return module
 
 
 def call_isolated(references: Sequence[str], folder: Path, function: Callable[..., T], *arguments: Any) -> T:

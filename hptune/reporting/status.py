@@ -12,6 +12,7 @@ from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
+from hptune.storage.scores import skipped_scores
 
 
 def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
@@ -32,6 +33,7 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         **({"pareto": pareto} if len(study.goals.metrics) > 1 else {}),
         "verdict": verdict(standing, study),
         **({"screening": study.shortlist.summary()} if study.shortlist else {}),
+        "skipped": [*_skipped_models(study), *skipped_scores(standing.scores)],
         "confirmation": confirmed,
         "reruns_to_go": reruns_left,
         "advice": suggestions,
@@ -39,6 +41,11 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         "stopped": study.stopped,
         "workers": [{"host": worker.host, "pid": worker.pid, "trial": trial} for worker, trial in standing.workers],
     }
+
+
+def _skipped_models(study: StudyRecord) -> list[str]:
+    reasons = study.shortlist.skipped if study.shortlist else {}
+    return [f"{model} was not screened: {reason}" for model, reason in reasons.items()]
 
 
 def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list[dict[str, Any]]:

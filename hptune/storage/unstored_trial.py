@@ -111,8 +111,8 @@ class UnstoredObjective(UnstoredTrial, ObjectiveTrial):
     def flush(self) -> None:
         """Nothing is stored."""
 
-    def set_user_attr(self, key: str, value: Any) -> None:
-        """Nothing is stored."""
+    def set_attr(self, kind: str, key: str, value: Any) -> None:
+        self.stored.memo.setdefault(kind, {})[key] = value
 
     def set_constraints(self, constraints: dict[str, float]) -> None:
         """It competes with no other trial."""

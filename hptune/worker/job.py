@@ -29,7 +29,7 @@ class Job:
         with (
             Database(self.storage) as database,
             Progress(quiet=not self.progress, live=False) as progress,
-            Child(study, data, shutdown.check) as child,
+            Child(study, data, shutdown.check, progress.notice) as child,
         ):
             progress.metric = study.metric.name
             ride_out_outages(database, shutdown, progress, unattended=True)

@@ -106,7 +106,7 @@ def supervise(
         target.database() as database,
         Progress(quiet=not show_progress) as progress,
         Shutdown() as shutdown,
-        Child(on_cpu if remote else study, data, shutdown.check) as child,
+        Child(on_cpu if remote else study, data, shutdown.check, progress.notice) as child,
     ):
         progress.metric = study.metric.name
         ride_out_outages(database, shutdown, progress)
