@@ -21,15 +21,17 @@ from hptune.core.errors import CannotLoad, HptuneError
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_MARK, MANIFEST, is_adapter
 from hptune.tasks import pretrained
 from hptune.training.adaptation import Adaptation
-from hptune.training.adapters import Adapters
-from hptune.training.anatomy import transformers_in
+from hptune.training.anatomy import all_layers
 from hptune.training.fastpath.patching import patch_attribute
 from hptune.training.large_models import holds_bf16
 from hptune.training.learner import Learner
+from hptune.training.token_vectors import TokenVectors
 
 _WEIGHTS, _MODEL_CONFIG = "adapter_model.safetensors", "model_config.json"
 _PREFIX = "base_model.model."
 """What peft puts before the name of each weight."""
+_TOKENS = ".token_adapter.trainable_tokens_delta"
+"""What peft puts after a table's name for the vectors of its trained tokens, which it stores whole."""
 _DIGESTED_VALUES = 4096
 
 
@@ -40,7 +42,8 @@ class NoAdapter(Exception):
 class LoraAdapter:
     """The LoRA weights of a run, with any head that it trains. Raises NoAdapter."""
 
-    def __init__(self, learner: Learner, adapters: list[Adapters]) -> None:
+    def __init__(self, learner: Learner, adaptation: Adaptation) -> None:
+        adapters, self._token_vectors = adaptation.adapters, adaptation.token_vectors
         if len(adapters) > 1:
             raise NoAdapter("the model holds several transformers")
         if learner.facts.get("from_scratch"):
@@ -51,8 +54,10 @@ class LoraAdapter:
         self.has_local_base = Path(self._base).is_absolute()
         if not isinstance(learner.as_exported(), nullcontext):
             raise NoAdapter("mean pooling adds a layer to the model; `pooling: cls` does not")
-        self._heads = _heads(model)
-        self._mark = {"base_digest": _digest(adapters[0].anatomy.layers), "class": type(model).__name__}
+        if self._token_vectors and getattr(model, "missing_weights", None):
+            raise NoAdapter(f"the base model's files lack {min(model.missing_weights)}")
+        self._heads = _heads(model, self._token_vectors)
+        self._mark = {"base_digest": _digest(model), "class": type(model).__name__}
         if holds_bf16(model):
             self._mark["base_dtype"] = "bfloat16"
 
@@ -80,7 +85,14 @@ class LoraAdapter:
             for name, weight in model.state_dict().items()
             if ".lora_" in name or name.startswith(tuple(f"{head}." for head in self._heads))
         }
-        options = {"task_type": _task_type(model), "modules_to_save": self._heads or None, "inference_mode": True}
+        options: dict[str, Any] = {
+            "task_type": _task_type(model),
+            "modules_to_save": self._heads or None,
+            "inference_mode": True,
+        }
+        if tokens := self._token_vectors:
+            weights |= {_PREFIX + name + _TOKENS: rows.detach().cpu().clone() for name, rows in tokens.vectors.items()}
+            options["trainable_token_indices"] = dict.fromkeys(tokens.vectors, tokens.tokens)
         base = {"base_model_name_or_path": self._base, "revision": self._revision}
         replace(self._config, target_modules=_target_modules(model), **options, **base).save_pretrained(str(folder))
         save_file(weights, folder / _WEIGHTS, metadata={"format": "pt"})
@@ -98,14 +110,18 @@ def _saved_name(name: str) -> str:
 
 
 def load_unmerged(folder: Path, adaptation: Adaptation) -> bool:
-    """Loads a trial's saved adapter into its untuned model. False if it lacks any weight that the trial trained."""
+    """Loads a trial's saved adapter into its untuned model. False if it holds other weights than the model trains."""
     folder = folder if is_adapter(folder) else folder / ADAPTER_FOLDER
     if not is_adapter(folder):
         return False
-    anatomy, saved = adaptation.adapters[0].anatomy, load_file(folder / _WEIGHTS)
-    weights = {weight: saved.get(_saved_name(name)) for name, weight in anatomy.models[0].named_parameters()}
-    has_same_base = _digest(anatomy.layers) == json.loads((folder / ADAPTER_MARK).read_text())["base_digest"]
-    if not has_same_base or any(weights.get(weight) is None for weight in adaptation.trained.values()):
+    model, saved = adaptation.adapters[0].anatomy.models[0], load_file(folder / _WEIGHTS)
+    weights = {weight: saved.pop(_saved_name(name), None) for name, weight in model.named_parameters()}
+    if tables := json.loads((folder / ADAPTER_CONFIG).read_text()).get("trainable_token_indices"):
+        vectors = TokenVectors(model, next(iter(tables.values()))).vectors
+        weights |= {rows: saved.pop(_PREFIX + name + _TOKENS) for name, rows in vectors.items()}
+    has_same_base = _digest(model) == json.loads((folder / ADAPTER_MARK).read_text())["base_digest"]
+    lacks_weights = any(weights.get(weight) is None for weight in adaptation.trained.values())
+    if not has_same_base or lacks_weights or any(".lora_" in name for name in saved):
         return False
     for weight, value in weights.items():
         if value is not None:
@@ -131,11 +147,16 @@ def _task_type(model: Any) -> str:
     return by_suffix.get(type(model).__name__.rpartition("For")[2], "FEATURE_EXTRACTION")
 
 
-def _heads(model: Any) -> list[str]:
+def _heads(model: Any, tokens: TokenVectors | None) -> list[str]:
     """The modules that are saved whole, because they are trained or because the base model's files lack them."""
     in_backbone, heads = set(model.base_model.parameters()), set()
+    vectors = set(tokens.vectors.values() if tokens else ())
     for name, weight in model.named_parameters():
-        if ".lora_" in name or not (weight.requires_grad or name in getattr(model, "missing_weights", ())):
+        if (
+            ".lora_" in name
+            or weight in vectors
+            or not (weight.requires_grad or name in getattr(model, "missing_weights", ()))
+        ):
             continue
         if weight not in in_backbone:
             heads.add(name.partition(".")[0])
@@ -156,10 +177,10 @@ def _target_modules(model: nn.Module) -> list[str]:
     return sorted(short if selected == targets else targets)
 
 
-def _digest(layers: list[nn.Module]) -> str:
+def _digest(model: Any) -> str:
     """Tells one base model from another by the first values of each of its layers' weights."""
     digest = xxhash.xxh3_64()
-    for layer in layers:
+    for layer in all_layers(model.base_model):
         weights = {name.replace(".base_layer", ""): w for name, w in layer.named_parameters() if ".lora_" not in name}
         for name in sorted(weights):
             digest.update(weights[name].detach().flatten()[:_DIGESTED_VALUES].float().cpu().numpy().tobytes())
@@ -178,6 +199,8 @@ def merge(folder: Path, to: Path, moved_base: Path | None = None) -> None:
             layer.weight += (update if isinstance(layer, nn.Linear) else update.T) * (
                 adapter["lora_alpha"] / adapter["r"]
             )
+        for name, tokens in (adapter.get("trainable_token_indices") or {}).items():
+            model.get_submodule(name).weight[tokens] = weights.pop(name + _TOKENS)
         state = model.state_dict()
         for name, weight in weights.items():
             state[name].copy_(weight)
@@ -204,7 +227,7 @@ def _load_base(folder: Path, adapter: dict[str, Any], moved_base: Path | None) -
                 model = model_class.from_pretrained(source, config=config, dtype=dtype, **options).float()
         except CannotLoad as problem:
             raise HptuneError(f"The LoRA adapter {problem.cause}", problem.fix, place=str(folder)) from None
-        if _digest(transformers_in(model)[0].layers) == mark["base_digest"]:
+        if _digest(model) == mark["base_digest"]:
             return model
     fate = "has other weights now" if sources else "is not there any more"
     fix = "Put the original back, or name its new folder with --set params.model=FOLDER."

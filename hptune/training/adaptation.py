@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from hptune.training import large_models
 from hptune.training.adapters import Adapters
 from hptune.training.anatomy import EMBEDDINGS, Anatomy, transformers_in
 from hptune.training.parameters import ADAPTATION_PARAMETERS, setting
+from hptune.training.token_vectors import TokenVectors, untrained_tokens
 
 
 def asked_for(settings: Mapping[str, Any]) -> list[str]:
@@ -31,13 +32,15 @@ class Adaptation:
         trained: Every weight that trains at some step, by name.
         lr_multipliers: By the weight's id. A weight that is not listed trains at the full rate.
         adapters: What was added to each transformer.
+        token_vectors: Set if any of the `markers` is untrained, and the output layer is frozen.
         is_large: Whether a merged copy of the adapted layers would take too much memory to make for an evaluation.
         bottoms: Each backbone whose embeddings and first layers never train, with those layers' count and weights.
     """
 
-    def __init__(self, module: nn.Module, settings: Mapping[str, Any]) -> None:
+    def __init__(self, module: nn.Module, settings: Mapping[str, Any], markers: Sequence[int] = ()) -> None:
         self._settings, self._method = settings, setting(settings, "adaptation")
         self.adapters: list[Adapters] = []
+        self.token_vectors: TokenVectors | None = None
         self._gradual_weights: dict[int, list[nn.Parameter]] = defaultdict(list)
         self.lr_multipliers: dict[int, float] = {}
         self.bottoms: list[tuple[nn.Module, int, list[nn.Parameter]]] = []
@@ -48,6 +51,7 @@ class Adaptation:
                 raise BadParameter(asked[0], cause, "Remove it.")
             for anatomy in anatomies:
                 self._adapt(anatomy)
+                self._train_untrained(anatomy.models[0], markers)
                 self._disable_frozen_dropout(anatomy)
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         if not self.trained:
@@ -79,6 +83,8 @@ class Adaptation:
             freeze_embeddings = adds_adapters or 1 in frozen
         if freeze_embeddings:
             frozen.add(EMBEDDINGS)
+        for tower in anatomy.towers:
+            tower.requires_grad_(False)
         was_trainable = {id(weight): weight.requires_grad for weight in anatomy.backbone.parameters()}
         if adds_adapters:
             self._add_adapters(anatomy, [level for level in range(1, anatomy.head) if level not in frozen])
@@ -90,6 +96,13 @@ class Adaptation:
             self.lr_multipliers[id(weight)] = setting(self._settings, "lr_layer_decay") ** layers_above
             if self._method == "gradual" and weight.requires_grad and level != anatomy.head:
                 self._gradual_weights[layers_above].append(weight)
+
+    def _train_untrained(self, model: Any, markers: Sequence[int]) -> None:
+        if not markers or self._settings.get("freeze_embeddings") or model.get_output_embeddings() is None:
+            return
+        is_frozen = not any(weight.requires_grad for weight in model.get_output_embeddings().parameters())
+        if is_frozen and (tokens := untrained_tokens(model, markers)):
+            self.token_vectors = TokenVectors(model, tokens)
 
     def _disable_frozen_dropout(self, anatomy: Anatomy) -> None:
         """Frozen bottom layers run without dropout, so that their activations for a text can be cached."""
@@ -125,6 +138,6 @@ class Adaptation:
     def merged(self, on_host: bool = False) -> Iterator[None]:
         """Inside, the adapters are merged into the model's weights, as they are in an export."""
         with ExitStack() as stack:
-            for adapters in self.adapters:
-                stack.enter_context(adapters.merged(on_host))
+            for added in filter(None, (*self.adapters, self.token_vectors)):
+                stack.enter_context(added.merged(on_host))
             yield

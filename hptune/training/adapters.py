@@ -11,12 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hptune.core.errors import BadParameter, missing_extra, suggestion
+from hptune.core.errors import BadParameter, suggestion
 from hptune.training.anatomy import Anatomy, is_linear
 from hptune.training.parameters import setting
 
 _WIDTH_KEYS = ("intermediate_size", "hidden_dim", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "decoder_ffn_dim")
 """What transformers' configs call the width of a feed-forward block."""
+_MAMBAS = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
+"""peft refuses LoRA on their `out_proj`, whose weight their kernels read without calling the layer."""
 
 
 def _matrix(layer: Any) -> Tensor:
@@ -78,18 +80,22 @@ class Adapters:
         self._mergers: dict[str, Callable[[Any], nn.Module]] = {}
         self._merged_config: dict[str, int] = {}
 
+    def _text_config(self, model: Any) -> Any:
+        return model.config.get_text_config() if self.anatomy.towers else model.config
+
     def _linears(self, layer: nn.Module) -> dict[str, nn.Module]:
         inside = set(filter(is_linear, layer.modules()))
         return {name: module for name, module in self._backbone.named_modules() if module in inside}
 
     def add_lora(self, levels: Collection[int], settings: Mapping[str, Any]) -> None:
-        try:
-            import peft
-        except ImportError:
-            raise missing_extra("adaptation: lora", "lora") from None
+        # It takes a while to import, and most runs do without it.
+        import peft
+
         linears: dict[str, nn.Module] = {}
         for level in levels:
             linears |= self._linears(self.anatomy.layers[level - 1])
+        if self.anatomy.models[0].config.model_type in _MAMBAS:
+            linears = {name: linear for name, linear in linears.items() if not name.endswith(".out_proj")}
         targets = set() if "lora.target_modules" in settings else set(linears)
         for suffix in settings.get("lora.target_modules", ()):
             if not (matches := {name for name in linears if f".{name}".endswith(f".{suffix}")}):
@@ -112,7 +118,7 @@ class Adapters:
 
     def add_bottlenecks(self, size: int) -> None:
         """Every layer gets one, since a config has one width. Until it is trained, an adapter changes nothing."""
-        config = vars(self.anatomy.models[0].config)
+        config = vars(self._text_config(self.anatomy.models[0]))
         width_keys = [key for key in _WIDTH_KEYS if key in config]
         attentions = [module for module in self._backbone.modules() if "Attention" in type(module).__name__]
         in_attention = {module for attention in attentions for module in attention.modules()}
@@ -138,8 +144,8 @@ class Adapters:
                 with torch.no_grad():
                     plain = merge(adapted)
                 self._backbone.set_submodule(name, plain.cpu() if on_host else plain)
-            for model in self.anatomy.models:
+            for config in map(self._text_config, self.anatomy.models):
                 for key, width in self._merged_config.items():
-                    undo.callback(setattr, model.config, key, getattr(model.config, key))
-                    setattr(model.config, key, width)
+                    undo.callback(setattr, config, key, getattr(config, key))
+                    setattr(config, key, width)
             yield

@@ -1,5 +1,6 @@
 """Finds the transformers in a model, and the layer that each of their weights belongs to."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from torch import nn
 
 EMBEDDINGS = 0
+_OTHER_MODALITY = re.compile("vision|visual|image|video|audio|speech|acoustic|codec|perceiver|qformer|projector|vq_")
+"""In the keys under which a multimodal config holds those of its parts."""
 
 
 @dataclass
@@ -17,6 +20,8 @@ class Anatomy:
     models: list[Any]
     """The transformers models built around the backbone."""
     layers: list[nn.Module]
+    towers: list[nn.Module]
+    """A multimodal model's parts for images or sound. No text passes through them, so their layers are not counted."""
 
     @property
     def head(self) -> int:
@@ -28,9 +33,16 @@ class Anatomy:
         An output layer that is tied to the embeddings counts as embeddings.
         """
         layer_of = {id(weight): level for level, layer in enumerate(self.layers, 1) for weight in layer.parameters()}
-        tables = {id(module.weight) for module in self.backbone.modules() if isinstance(module, nn.Embedding)}
+        tables = {
+            id(weight)
+            for table in _outermost(self.backbone, lambda module: isinstance(module, nn.Embedding))
+            for weight in table.parameters(recurse=False)
+        }
+        in_towers = {weight for tower in self.towers for weight in tower.parameters()}
         last_layer = EMBEDDINGS
         for name, weight in self.backbone.named_parameters():
+            if weight in in_towers:
+                continue
             if id(weight) in layer_of:
                 level = last_layer = layer_of[id(weight)]
             elif id(weight) in tables or "emb" in name:
@@ -48,9 +60,23 @@ def transformers_in(module: nn.Module) -> list[Anatomy]:
     for model in _outermost(module, lambda child: hasattr(child, "base_model_prefix")):
         backbone = model.base_model
         if any(weight.requires_grad for weight in backbone.parameters()):
-            layers = [layer for stack in _outermost(backbone, _is_stack) for layer in stack]
-            found.setdefault(id(backbone), Anatomy(backbone, [], layers)).models.append(model)
+            towers = _towers(backbone)
+            in_towers = {part for tower in towers for part in tower.modules()}
+            layers = [layer for layer in all_layers(backbone) if layer not in in_towers]
+            found.setdefault(id(backbone), Anatomy(backbone, [], layers, towers)).models.append(model)
     return [anatomy for anatomy in found.values() if anatomy.layers]
+
+
+def all_layers(backbone: nn.Module) -> list[nn.Module]:
+    return [layer for stack in _outermost(backbone, _is_stack) for layer in stack]
+
+
+def _towers(backbone: nn.Module) -> list[nn.Module]:
+    """The modules that are built from the config of another modality."""
+    configs: list[Any] = [module.config for module in backbone.modules() if hasattr(module, "base_model_prefix")]
+    parts = [(key, getattr(config, key, None)) for config in configs for key in config.sub_configs]
+    others = tuple({type(part) for key, part in parts if part is not None and _OTHER_MODALITY.search(key)})
+    return list(_outermost(backbone, lambda module: type(getattr(module, "config", None)) in others))
 
 
 def is_linear(module: nn.Module) -> bool:

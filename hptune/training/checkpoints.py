@@ -35,6 +35,10 @@ class Progress:
     metrics: dict[str, float] = field(default_factory=dict)
 
 
+def _weight_counts(optimizer_state: Mapping[str, Any]) -> list[int]:
+    return [len(group["params"]) for group in optimizer_state["param_groups"]]
+
+
 class Checkpointer:
     """Made before the first step. It keeps no reference to the run, since a cycle would delay freeing the model."""
 
@@ -67,6 +71,8 @@ class Checkpointer:
         if self._has_user_code and (different := self._model.built_differently(state)):
             cause = f"the frozen weight {different[0]} is not what it was before the checkpoint;"
             raise Damaged(cause, "build it from torch's global random generator or from a file that does not change")
+        if _weight_counts(state["optimizer"]) != _weight_counts(run.optimizer.state_dict()):
+            raise Damaged("the checkpoint trained other weights than this version of hptune does")
         run.set_epoch_steps(state.get("epoch_steps") or run.plan.sampled_epoch_steps)
         if self._has_user_code:
             self._rebuild_missing_state(run, state)

@@ -6,7 +6,6 @@ score is still that of the export.
 
 import copy
 from collections.abc import Iterable
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -19,20 +18,27 @@ LARGE_MODEL_WEIGHTS = 400_000_000
 """Anything larger than BERT-large."""
 
 
-class _Fp32Forward:
-    """The forward pass of a layer with bf16 weights. It is no closure, so that a copy of the layer gets its own."""
+class _ReadAsFp32(dict[str, Any]):
+    """A layer's parameters. Outside autocast, `layer.weight` is an fp32 copy, whichever code reads it.
 
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
+    Mamba multiplies by one layer's weight outside that layer, and T5 casts its activations to another's dtype.
+    `parameters()` and `state_dict()` go through the items, and so give the weight itself.
+    """
+
+    def __getitem__(self, name: str) -> Any:
+        weight = super().__getitem__(name)
+        return weight if weight is None or torch.is_autocast_enabled(weight.device.type) else weight.float()
+
+
+class _Fp32Lookup:
+    """Converts only the rows that are looked up. It is no closure, so that a copy of the table gets its own."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        layer = self.layer
-        with ExitStack() as patches:
-            if not torch.is_autocast_enabled(next(layer.parameters()).device.type):
-                for linear in filter(is_linear, layer.modules()):
-                    patches.enter_context(patch_attribute(linear, "weight", linear.weight.float()))
-            outputs = type(layer).forward(layer, *args, **kwargs)
-        return outputs.float() if isinstance(layer, nn.Embedding) else outputs
+        with patch_attribute(self.table, "weight", self.table._parameters.get("weight")):
+            return type(self.table).forward(self.table, *args, **kwargs).float()
 
 
 class SharedModel:
@@ -41,10 +47,12 @@ class SharedModel:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._shared = {layer.weight for layer in _large_layers(model)}
+        layer: Any
         for layer in model.modules():
-            # T5's feed-forward block casts its activations to the dtype of its layer `wo`.
-            if any(getattr(part, "weight", None) in self._shared for part in (layer, getattr(layer, "wo", None))):
-                layer.forward = _Fp32Forward(layer)
+            if layer._parameters.get("weight") in self._shared:
+                layer._parameters = _ReadAsFp32(layer._parameters)
+                if isinstance(layer, nn.Embedding):
+                    layer.forward = _Fp32Lookup(layer)
         for tensor in (*model.parameters(), *model.buffers()):
             if tensor.is_floating_point() and tensor not in self._shared:
                 tensor.data = tensor.data.float()
@@ -66,7 +74,7 @@ def _large_layers(module: nn.Module) -> Iterable[Any]:
 
 
 def holds_bf16(module: nn.Module) -> bool:
-    return any(isinstance(vars(layer).get("forward"), _Fp32Forward) for layer in module.modules())
+    return any(isinstance(layer._parameters, _ReadAsFp32) for layer in module.modules())
 
 
 def unshare(weights: Iterable[nn.Parameter]) -> None:

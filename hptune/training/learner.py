@@ -77,6 +77,10 @@ class Learner:
         """For error analysis, if the task has any. Called inside `evaluating`, right after `evaluate` on this split."""
         return None
 
+    def marker_tokens(self) -> list[int]:
+        """For a language model: the added tokens that it learns to write, which pretraining may never have seen."""
+        return []
+
     def fast_path_probe(self) -> Probe | None:
         """None if the fast path patches nothing in this model."""
         return None

@@ -55,7 +55,7 @@ class Training:
         self._study, self._validation_rows = study, validation_rows
         self._cost_names = [name for name in COSTS if study.compares_by(name)]
         self.progress = Progress()
-        self.adaptation = Adaptation(learner.module, settings)
+        self.adaptation = Adaptation(learner.module, settings, learner.marker_tokens())
         if study.spec.activation_checkpointing:
             recompute_activations(learner.module, settings.get("model"))
         epochs, per_step, evals = settings["epochs"], settings["accumulation_steps"], settings["evals_per_epoch"]
