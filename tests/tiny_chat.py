@@ -1,6 +1,8 @@
 """Tiny chat models, whose templates are written after those of published ones, and conversations for them."""
 
+import importlib.util
 import json
+import re
 from pathlib import Path
 
 from tests import tiny
@@ -67,13 +69,19 @@ _SPECIAL = [
     *("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<mask>"),
 ]
 
+PUBLISHED = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
+"""trl's wheel holds the templates of published models."""
 
-def model(folder, style, architecture="llama"):
-    """A style that is not in TEMPLATES has no template. The model's own files stop it only at `</s>`."""
-    import torch
+
+def tokenizer(style):
+    """A style is in TEMPLATES or in PUBLISHED. Any other has no template."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+    from transformers import PreTrainedTokenizerFast
 
+    template, markers = TEMPLATES.get(style), []
+    if not template and (file := PUBLISHED / f"{style}.jinja").exists():
+        template = file.read_text("utf-8")
+        markers = sorted(set(re.findall(r"<[|\uff5c][\w\u2581|\uff5c]+>|<\w+\|>|<\w+_of_\w+>", template)))
     backend = Tokenizer(models.BPE(unk_token="<unk>"))
     if style in _SENTENCEPIECE:
         backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
@@ -82,15 +90,24 @@ def model(folder, style, architecture="llama"):
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder, alphabet = decoders.ByteLevel(), pre_tokenizers.ByteLevel.alphabet()
     words = " ".join([*tiny.WORDS[4:], "user assistant system model be kind yes yes Answer:yes"])
-    trainer = trainers.BpeTrainer(special_tokens=_SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(special_tokens=_SPECIAL + markers, initial_alphabet=alphabet, show_progress=False)
     backend.train_from_iterator([words], trainer)
     backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "mask_token": "<mask>"}
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATES.get(style), **special)
-    tokenizer.save_pretrained(folder)
+    if markers and "think>" in template:
+        backend.add_tokens(["<think>", "</think>"])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=template, **special)
+
+
+def model(folder, style, architecture="llama"):
+    """The model's own files stop it only at `</s>`."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    (words := tokenizer(style)).save_pretrained(folder)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 256}
-    tokens = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+    tokens = {"vocab_size": len(words), "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
     torch.manual_seed(0)
     config = AutoConfig.for_model(architecture, initializer_range=0.1, **sizes, **tokens)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)

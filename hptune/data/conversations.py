@@ -1,4 +1,7 @@
-"""Chat rows. A conversation is kept as a JSON list of turns, each with a `role` and its `content`."""
+"""Chat rows. A conversation is kept as a JSON list of turns, each with a `role` and its `content`.
+
+An assistant's turn may also have `reasoning_content`.
+"""
 
 import json
 from collections.abc import Mapping
@@ -10,6 +13,7 @@ from hptune.core.errors import InputError, brief
 from hptune.data.nested import parse_written_out
 from hptune.data.table import Table
 
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -67,4 +71,7 @@ def _turn(turn: Mapping[str, Any], number: int) -> dict[str, str]:
         raise InputError(f"turn {number} holds more than text, such as an image.", "Keep only its text.")
     if role != "system" and not content.strip():
         raise InputError(f"turn {number} is blank.", "Fill it in.")
-    return {"role": role, "content": content}
+    reasoning = next(filter(None, map(turn.get, REASONING_KEYS)), "") if role == "assistant" else ""
+    if not isinstance(reasoning, str):
+        raise InputError(f"the reasoning of turn {number} is not text.", "Write it as one string.")
+    return {"role": role, "content": content} | ({"reasoning_content": reasoning} if reasoning.strip() else {})

@@ -92,7 +92,7 @@ def test_a_system_turn_that_the_template_rejects_goes_into_the_user_turn(chat_mo
     ("style", "first", "answers"),
     [
         ("qwen-3", "<think>c1</think>a2", ["<think>c1</think>a2<|im_end|>", "<think></think>b2<|im_end|>"]),
-        ("deepseek-r1", "<think>c1</think>a2", ["c1</think>a2</s>", "b2</s>"]),
+        ("deepseek-r1", "<think>c1</think>a2", ["c1</think>a2</s>", "</think>b2</s>"]),
         ("mistral", "a2", [" a2</s>", " b2</s>"]),
         ("plain", "a2", ["a2\n</s>", "b2\n</s>"]),
     ],

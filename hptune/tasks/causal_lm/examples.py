@@ -1,30 +1,11 @@
 """Cuts running text and answered prompts into sequences of at most `max_length` tokens."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from hptune.tasks.causal_lm.prompts import Ids, Turn
+from hptune.tasks.causal_lm.prompts import Ids, Limit, Turn
 from hptune.training.sequences import Sequences
-
-
-@dataclass(frozen=True)
-class Limit:
-    tokens: int
-    start: int | None
-    """How many of a prompt's first tokens are never cut. None keeps as many of its first as of its last."""
-
-    def shortened(self, prompt: Ids, length: int) -> Ids:
-        if len(prompt) <= length:
-            return prompt
-        first = length // 2 if self.start is None else min(self.start, length - 1)
-        return prompt[:first] + prompt[first - length :]
-
-    def fitted(self, turn: Turn) -> Turn:
-        """The prompt is cut first, but to no less than half of the limit. An answer that is cut has no end token."""
-        prompt = self.shortened(turn.prompt, max(self.tokens - len(turn.answer), self.tokens // 2))
-        return Turn(prompt, turn.answer[: self.tokens - len(prompt)])
 
 
 class Examples(Sequences):

@@ -7,26 +7,27 @@ import torch
 
 from hptune.config.space import Settings
 from hptune.core.metrics import as_list
+from hptune.tasks.causal_lm.chat import ChatTemplate
 from hptune.tasks.pretrained import max_positions
 from hptune.tasks.text_generation.settings import generation_batches
 from hptune.training.sequences import Sequences, TokenBatch
 
-_SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
+SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 
 
-def _stop_tokens(config: Any) -> list[int]:
+def stop_tokens(config: Any) -> list[int]:
     return [] if config.eos_token_id is None else as_list(config.eos_token_id)
 
 
 def stop_at(config: Any, end_token: int) -> None:
-    if end_token not in (known := _stop_tokens(config)):
+    if end_token not in (known := stop_tokens(config)):
         config.eos_token_id = [end_token, *known] if known else end_token
 
 
 def turn_off_sampling(config: Any) -> None:
-    """An instruct model's files often ask for sampling, which would add noise to every score."""
+    """An instruct model's files often ask for sampling, and transformers' pipeline samples unless they forbid it."""
     config.do_sample = False
-    for name in _SAMPLING_OPTIONS:
+    for name in SAMPLING_OPTIONS:
         setattr(config, name, None)
 
 
@@ -37,7 +38,9 @@ def prompt_limit(model: Any, max_length: int) -> int:
     return min(max_length, max(positions - model.generation_config.max_new_tokens, positions // 2))
 
 
-def generate_answers(model: Any, tokenizer: Any, prompts: Sequences, settings: Settings) -> list[str]:
+def generate_answers(
+    model: Any, tokenizer: Any, prompts: Sequences, settings: Settings, chat: ChatTemplate | None
+) -> list[str]:
     config, answers = model.generation_config, [""] * len(prompts)
     room = np.full(len(prompts), config.max_new_tokens)
     if positions := max_positions(model.base_model):
@@ -50,8 +53,8 @@ def generate_answers(model: Any, tokenizer: Any, prompts: Sequences, settings: S
             options = {"max_new_tokens": tokens, "pad_token_id": tokenizer.pad_token_id, "tokenizer": tokenizer}
             generated = model.generate(**inputs, **options)[:, inputs["input_ids"].shape[1] :]
             for row, ids in zip(rows, generated.tolist(), strict=True):
-                end = next((index for index, token in enumerate(ids) if token in _stop_tokens(config)), len(ids))
-                answers[row] = tokenizer.decode(ids[:end], skip_special_tokens=True)
+                end = next((index for index, token in enumerate(ids) if token in stop_tokens(config)), len(ids))
+                answers[row] = chat.answer(ids[:end]) if chat else tokenizer.decode(ids[:end], skip_special_tokens=True)
     return answers
 
 

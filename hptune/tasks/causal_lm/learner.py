@@ -16,15 +16,16 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
 
 from hptune.config.space import Range, Settings, arguments
-from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
+from hptune.core.errors import BadParameter, InputError, TrialFailed, one_line, suggestion
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
-from hptune.tasks.causal_lm import generation
-from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
-from hptune.tasks.causal_lm.examples import Examples, Limit, answered_prompts, blocks
-from hptune.tasks.causal_lm.prompts import Turn, completion_turns, release_1_turns, start_tokens
+from hptune.tasks.causal_lm import generation, outdated
+from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, conversations
+from hptune.tasks.causal_lm.examples import Examples, answered_prompts, blocks
+from hptune.tasks.causal_lm.prompts import Limit, Turn, completion_turns, release_1_turns, start_tokens
 from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
+from hptune.tasks.loop_run import LoopRun
 from hptune.tasks.loop_task import Check
 from hptune.tasks.pretrained import fills_masks, sees_next_token, set_dropout
 from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
@@ -66,6 +67,24 @@ class CausalLMTask(TransformerTask):
             return False
         return bool(self.study.compares_by(*TEXT_METRICS)) or takes_predictions(self.study, _TEXT_METRIC_ARGUMENTS)
 
+    @cached_property
+    def _change_since_it_began(self) -> str | None:
+        if self.study.older_revision is None:
+            return None
+        names = "model", "tokenizer", "chat_template", "adaptation", "freeze", "freeze_embeddings", "lr_layer_decay"
+        learners = map(self.build_for_check, self.study.space.cases(*names, ends=True))
+        return next((change for learner in learners for change in outdated.changes(learner, self.generates)), None)
+
+    def _refuse_if_outdated(self) -> None:
+        if change := self._change_since_it_began:
+            cause = f"This study began under an earlier hptune. This one {change}, so new trials would not compare."
+            fix = "Its models can still be exported. To search again, run with --fresh, or give it another `name`."
+            raise InputError(cause, fix)
+
+    def start(self, config: RunConfig) -> LoopRun:
+        self._refuse_if_outdated()
+        return super().start(config)
+
     def checks(self) -> Iterator[Check]:
         space = self.study.space
         check_user_metrics(self.study, _TEXT_METRIC_ARGUMENTS if self.generates else _METRIC_ARGUMENTS)
@@ -75,6 +94,7 @@ class CausalLMTask(TransformerTask):
             yield self.build_for_check, space.cases("generation", "postprocess", ends=True)
         chat_cases = (case for case in space.cases("model", "tokenizer", "chat_template") if case.get("chat_template"))
         yield self._render_every_split, chat_cases
+        yield lambda _: self._refuse_if_outdated(), [space.defaults()]
 
     def _render_every_split(self, settings: Settings) -> None:
         """A chat template may refuse any conversation."""
@@ -146,21 +166,34 @@ def _truncation_notice(examples: Examples, rows: int, limit: int) -> str:
     return f"{notice}Raise max_length to keep more."
 
 
+def _template_notices(chat: ChatTemplate, model: str, rows: list[Conversation]) -> Iterator[str]:
+    messages, template = list(itertools.chain(*rows)), f"The chat template of {model}"
+    if not chat.takes_system and any(message["role"] == "system" for message in messages):
+        yield f"{template} takes no system turn, so each is put before the next user turn's text. Prompt the export so."
+    answers = [message for message in messages if message["role"] == "assistant"]
+    if not chat.reasoning and (count := sum(bool(chat.split(answer)[0]) for answer in answers)):
+        effect = f"so the reasoning of {count} assistant turns is left out"
+        yield f"{template} leaves no room for reasoning, {effect}. To train on it, choose a thinking model."
+
+
 class CausalLMLearner(TransformerLearner):
     def __init__(self, task: CausalLMTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
         super().__init__(task, settings, hardware, tokenizer, model=model)
         self._generates, self._postprocess = task.generates, Postprocess(settings, task.study.folder)
-        self._chat = ChatTemplate(tokenizer, settings["model"]) if settings.get("chat_template") else None
+        self.chat = ChatTemplate(tokenizer, settings["model"]) if settings.get("chat_template") else None
         self._start = [] if self.study.revision == 1 else start_tokens(tokenizer)
-        self._limit = Limit(tokenizer.model_max_length, None if self._chat else len(self._start))
+        self._limit = Limit(tokenizer.model_max_length, None if self.chat else len(self._start))
 
     def set_generation(self, options: dict[str, Any], saved: bool) -> None:
         config = self.model.generation_config
-        if self._chat or not is_running_text(self.data.shapes["train"]):
-            generation.stop_at(config, self._chat.end_token if self._chat else self.tokenizer.eos_token_id)
+        if self.chat or not is_running_text(self.data.shapes["train"]):
+            generation.stop_at(config, self.chat.end_token if self.chat else self.tokenizer.eos_token_id)
+        # Where no score reads generated text, a temperature alone keeps the sampling that the model's files ask for.
+        tunes_sampling = not self._generates and options.keys() & generation.SAMPLING_OPTIONS
+        is_searched = saved and self.study.space.varies("generation.do_sample")
+        if not (options.get("do_sample") or tunes_sampling or is_searched):
+            generation.turn_off_sampling(config)
         if self._generates:
-            if not (options.get("do_sample") or (saved and self.study.space.varies("generation.do_sample"))):
-                generation.turn_off_sampling(config)
             if not (saved and config.max_new_tokens):
                 split = "validation" if is_running_text(self.data.shapes["train"]) else "train"
                 config.max_new_tokens = min(self.inputs(split).longest_answer + SPARE_TOKENS, self._limit.tokens)
@@ -170,7 +203,7 @@ class CausalLMLearner(TransformerLearner):
             self.facts["max_new_tokens"] = config.max_new_tokens
 
     def inputs(self, split: str) -> Examples:
-        return cast(Examples, self.cached_tokens(lambda: self.encode(split), split, bool(self._chat)))
+        return cast(Examples, self.cached_tokens(lambda: self.encode(split), split, bool(self.chat)))
 
     def encode(self, split: str) -> Examples:
         if is_running_text(self.data.shapes[split]):
@@ -199,11 +232,25 @@ class CausalLMLearner(TransformerLearner):
         """The answers in each row, with their prompts."""
         for chunk in self.data.splits[split].select(self.data.shapes[split].texts).to_batches(_CHUNK_ROWS):
             columns = chunk.to_pydict()
-            if self._chat:
-                yield from map(self._chat.turns, conversations(columns))
+            if self.chat:
+                yield from (self.chat.turns(messages, self._limit) for messages in conversations(columns))
             elif chunk.num_rows:
                 tokenize = release_1_turns if self.study.revision == 1 else completion_turns
                 yield from tokenize(self.tokenizer, columns["source"], columns["target"])
+
+    def marker_tokens(self) -> list[int]:
+        if is_running_text(self.data.shapes["train"]):
+            return []
+        flat = self.inputs("train").flat
+        ids = flat["input_ids"][flat["is_target"] > 0]
+        return np.unique(ids[np.isin(ids, list(self.tokenizer.added_tokens_decoder))]).tolist()
+
+    def save(self, folder: Path) -> None:
+        if self.chat and not getattr(self.tokenizer, "response_template", None):
+            self.tokenizer.response_template = self.chat.response_template(
+                generation.stop_tokens(self.model.generation_config)
+            )
+        super().save(folder)
 
     def predicted_tokens(self) -> np.ndarray:
         flat = self.inputs("validation").flat
@@ -213,11 +260,8 @@ class CausalLMLearner(TransformerLearner):
         shape, examples, rows = self.data.shapes["train"], self.inputs("train"), self.data.splits["train"]
         if self.tokenizer.chat_template:
             self.notices += unused_template_notice(self.settings, shape)
-        if self._chat and not self._chat.takes_system and "messages" in shape.texts:
-            roles = {message["role"] for messages in conversations(rows.to_pydict()) for message in messages}
-            if "system" in roles:
-                cause = f"The chat template of {self.settings['model']} takes no system turn"
-                self.notices.append(f"{cause}, so each is put before the next user turn's text. Prompt the export so.")
+        if self.chat:
+            self.notices += _template_notices(self.chat, self.settings["model"], conversations(rows.to_pydict()))
         if examples.too_long:
             self.notices.append(_truncation_notice(examples, len(rows), self._limit.tokens))
         if self.study.revision == 1 and (not is_running_text(shape) or start_tokens(self.tokenizer)):
@@ -285,7 +329,8 @@ class CausalLMLearner(TransformerLearner):
         return self._answers(split, _SAMPLE_ROWS)
 
     def _answers(self, split: str, count: int) -> Generated:
-        targets = [turns[-1]["content"] for turns in conversations(self.data.splits[split][:count].to_pydict())]
+        last = [turns[-1] for turns in conversations(self.data.splits[split][:count].to_pydict())]
+        targets = [self.chat.split(turn)[1] if self.chat else turn["content"] for turn in last]
         return Generated(self._postprocess(self._generate(split, count)), self._postprocess(targets))
 
     def _generate(self, split: str, count: int) -> list[str]:
@@ -298,9 +343,9 @@ class CausalLMLearner(TransformerLearner):
             ]
             return Sequences.of([{"input_ids": prompts}], self.tokenizer.pad_token_id)
 
-        prompts = self.cached_tokens(encode, split, bool(self._chat), "prompts", length, count)
+        prompts = self.cached_tokens(encode, split, bool(self.chat), "prompts", length, count)
         with self.computing():
-            return generation.generate_answers(self.model, self.tokenizer, prompts, self.settings)
+            return generation.generate_answers(self.model, self.tokenizer, prompts, self.settings, self.chat)
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
-from hptune.tasks.causal_lm.prompts import Encoder, Ids
+from hptune.tasks.causal_lm.prompts import Encoder, Ids, Limit
 from hptune.tasks.truncation import TokenCounter
 
 
 def row_lengths(counter: TokenCounter, texts: Mapping[str, list[str]]) -> np.ndarray:
     if counter.settings.get("chat_template"):
         template = ChatTemplate(counter.chat_tokenizer(), counter.settings["model"])
-        return np.array([max(map(len, template.turns(messages))) for messages in conversations(texts)])
+        limit = Limit(counter.model_limit(), None)
+        return np.array([max(map(len, template.turns(messages, limit))) for messages in conversations(texts)])
 
     def encode(batch: list[str]) -> list[Ids]:
         return [encoding.ids for encoding in counter.tokenizer.encode_batch_fast(batch, add_special_tokens=False)]

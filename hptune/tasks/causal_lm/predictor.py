@@ -12,14 +12,12 @@ from transformers import AutoModelForCausalLM
 from hptune.core.errors import BadParameter, InputError
 from hptune.tasks.causal_lm import generation
 from hptune.tasks.causal_lm.chat import ChatTemplate
-from hptune.tasks.causal_lm.examples import Limit
-from hptune.tasks.causal_lm.prompts import Ids, start_tokens
+from hptune.tasks.causal_lm.prompts import Ids, Limit, start_tokens
 from hptune.tasks.predictor import Texts, TransformerPredictor
 from hptune.training.sequences import Sequences
 
 _NEW_TOKENS = 256
 """For a model whose study set no limit. It is that of transformers' pipeline."""
-_ANY_ANSWER = {"role": "assistant", "content": "a"}
 
 
 class CausalLMPredictor(TransformerPredictor):
@@ -41,7 +39,7 @@ class CausalLMPredictor(TransformerPredictor):
             return self.tokenizer(cells, verbose=False)["input_ids"]
         asked = map(json.loads, cells) if role == "messages" else ([{"role": "user", "content": c}] for c in cells)
         try:
-            return [self._chat.turns([*turns, _ANY_ANSWER])[-1].prompt for turns in asked]
+            return list(map(self._chat.prompt, asked))
         except BadParameter as problem:
             raise InputError(f"the model {problem.cause}", problem.fix) from None
 
@@ -52,4 +50,4 @@ class CausalLMPredictor(TransformerPredictor):
         ids = [limit.shortened(prompt, length) for prompt in self._prompts(role, cells)]
         prompts = Sequences.of([{"input_ids": ids}], tokenizer.pad_token_id)
         with self.computing():
-            return [generation.generate_answers(self.model, tokenizer, prompts, {})]
+            return [generation.generate_answers(self.model, tokenizer, prompts, {}, self._chat)]

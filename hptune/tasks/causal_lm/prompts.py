@@ -1,7 +1,7 @@
 """Tokenizes a prompt as it is at inference, and an answer as what follows it. This module imports no torch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Ids = list[int]
@@ -19,9 +19,34 @@ class Turn:
     """With its end token."""
     tail: Ids = field(default_factory=list)
     """What a chat template writes after the end token, such as a newline."""
+    omitted: int = 0
+    """How many tokens a length limit has already cut from the prompt."""
 
     def __len__(self) -> int:
-        return len(self.prompt) + len(self.answer) + len(self.tail)
+        return self.omitted + len(self.prompt) + len(self.answer) + len(self.tail)
+
+
+@dataclass(frozen=True)
+class Limit:
+    tokens: int
+    start: int | None
+    """How many of a prompt's first tokens are never cut. None keeps as many of its first as of its last."""
+
+    def shortened(self, prompt: Ids, length: int) -> Ids:
+        if len(prompt) <= length:
+            return prompt
+        first = length // 2 if self.start is None else min(self.start, length - 1)
+        return prompt[:first] + prompt[first - length :]
+
+    def with_short_prompt(self, turn: Turn) -> Turn:
+        """A copy without the part of the prompt that no cut keeps."""
+        prompt = list(self.shortened(turn.prompt, self.tokens))
+        return replace(turn, prompt=prompt, omitted=len(turn.prompt) - len(prompt))
+
+    def fitted(self, turn: Turn) -> Turn:
+        """The prompt is cut first, but to no less than half of the limit. An answer that is cut has no end token."""
+        prompt = self.shortened(turn.prompt, max(self.tokens - len(turn.answer), self.tokens // 2))
+        return Turn(prompt, turn.answer[: self.tokens - len(prompt)])
 
 
 @dataclass(frozen=True)

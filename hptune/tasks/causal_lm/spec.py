@@ -202,5 +202,5 @@ CAUSAL_LM = CausalLM(
     demo="hptune.tasks.causal_lm.demo",
     has_init=True,
     components=(*LOOP_COMPONENTS, "model", "generation"),
-    revision=2,
+    revision=3,
 )
