@@ -66,8 +66,10 @@ class LoraAdapter:
         """Whether the libraries load the adapter's folder as the trained model.
 
         They read the config and the settings of generation from the base model. A classifier would lose its labels,
-        and a seq2seq model its beams and length limit.
+        and a seq2seq model its beams and length limit. transformers 5.17 also drops the vectors of trained tokens.
         """
+        if self._token_vectors:
+            return False
         outer: Any = self._learner.module.model
         is_saved_at_top = self._model is outer or self._model is getattr(next(outer.children()), "model", None)
         is_stock = getattr(transformers, type(self._model).__name__, None) is type(self._model)

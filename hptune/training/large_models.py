@@ -47,12 +47,11 @@ class SharedModel:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._shared = {layer.weight for layer in _large_layers(model)}
-        layer: Any
         for layer in model.modules():
             if layer._parameters.get("weight") in self._shared:
                 layer._parameters = _ReadAsFp32(layer._parameters)
                 if isinstance(layer, nn.Embedding):
-                    layer.forward = _Fp32Lookup(layer)
+                    vars(layer)["forward"] = _Fp32Lookup(layer)
         for tensor in (*model.parameters(), *model.buffers()):
             if tensor.is_floating_point() and tensor not in self._shared:
                 tensor.data = tensor.data.float()

@@ -49,11 +49,10 @@ def test_the_model_learns_to_stop(adaptation):
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma"])
 def test_the_adapter_merges_and_loads_as_the_trained_model(architecture):
-    run, _ = tiny.trained(study(architecture))
+    list((run := tiny.training(study(architecture))).events())
     trained, base = run.learner.model.eval()(IDS).logits, AutoModelForCausalLM.from_pretrained("base")
-    merge(folder := kept(run), Path("merged"))
-    assert not list(folder.glob("model*.safetensors"))
-    models = [AutoModelForCausalLM.from_pretrained(path) for path in ("model", "merged", folder)]
+    merge(folder := kept(run) / "adapter", Path("merged"))
+    models = [AutoModelForCausalLM.from_pretrained(path) for path in ("kept", "merged")]
     for model in (*models, peft.AutoPeftModelForCausalLM.from_pretrained(str(folder))):
         torch.testing.assert_close(model(IDS).logits, trained, atol=1e-4, rtol=1e-4)
     changed = (models[1].lm_head.weight != base.lm_head.weight).any(1)
