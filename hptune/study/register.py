@@ -31,7 +31,7 @@ def register(
     fresh: bool,
     tracker: Tracker,
 ) -> StudyRecord:
-    """`inspect` runs the checks that need the libraries. It is called for a new study, and for new `params`."""
+    """`inspect` runs the checks that need the libraries: for a new or outdated study, and for new `params`."""
     current, code = identity(study, data), code_digests(study.document)
     as_run = study.secrets.hide(study.document.expanded())
     definition = json.loads(json.dumps({"values": study.document.values, "as_run": as_run}))
@@ -55,7 +55,8 @@ def register(
         if changed := projects.changed_code(joined, study.document):
             warning = f"Warning: {', '.join(changed)} changed since this study last ran"
             tracker.notice(f"{warning}, so new trials may not be comparable with the old. --fresh starts over.")
-    if not joined or joined.definition["values"].get("params") != definition["values"].get("params"):
+    is_new = not joined or joined.definition["values"].get("params") != definition["values"].get("params")
+    if is_new or study.older_revision:
         tracker.activity("Checking the study")
         inspect()
     warm_start = borrowed(database, study, joined.warm_start if joined else {})

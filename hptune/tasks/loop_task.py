@@ -218,7 +218,7 @@ class LoopTask:
     def _keep_adapter(self, run: LoopRun, config: RunConfig) -> None:
         """A run keeps only its adapter, unless a reader of its model may be unable to reach the base model."""
         try:
-            run.adapter = adapter = LoraAdapter(run.learner, run.adaptation.adapters)
+            run.adapter = adapter = LoraAdapter(run.learner, run.adaptation)
         except NoAdapter as reason:
             run.facts["no_adapter"] = str(reason)
             return
