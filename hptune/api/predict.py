@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from hptune.config.schema import text_encoding
 from hptune.core.errors import HptuneError, InputError
-from hptune.core.spreadsheet_text import csv_cell
 from hptune.core.user_code import load_object
 from hptune.data import writers
 from hptune.data.model_inputs import PROBABILITY_PREFIX, SavedModel
@@ -49,7 +48,16 @@ def _task(saved: SavedModel) -> Any:
 def rows_for(saved: SavedModel, table: Table, request: Request, vectors: bool = False) -> NewRows:
     if request.probabilities and (saved.inputs.target != "label" or _task(saved).predicts_vectors):
         raise InputError("this model predicts no classes.", "Leave it out.", place="--probabilities")
-    choices = _task(saved).prediction_roles(saved.inputs)
+    task = _task(saved)
+    choices = task.prediction_roles(saved.inputs)
+    if not saved.inputs.shape:
+        # Its study found the roles by the columns' names, so the new rows' names decide in the same way.
+        possible = (replace(saved.inputs, texts=list(shape.texts)) for shape in task.shapes)
+        choices = sorted(
+            dict.fromkeys(roles for inputs in possible for roles in task.prediction_roles(inputs)),
+            key=len,
+            reverse=True,
+        )
     return new_rows(
         table, saved.inputs, [roles for roles in choices if len(roles) == 1 or not vectors], request.columns
     )
@@ -100,11 +108,12 @@ def predict(
     if suffix == ".npy" and not _task(saved).predicts_vectors:
         raise InputError("only embeddings are written as .npy.", "Choose another suffix.", place=f"--to {to}")
     try:
-        rows = rows_for(
-            saved, read_new_table(location, saved.inputs, request.columns, reading), request, suffix == ".npy"
-        )
+        table = read_new_table(location, saved.inputs, request.columns, reading)
+        rows = rows_for(saved, table, request, suffix == ".npy")
     except InputError as error:
         raise InputError.of(problem.with_flags() for problem in error.problems) from None
+    if suffix == ".xlsx":
+        writers.check_workbook(rows.original, table.place)
     original = writers.with_arrow_types(rows.original) if suffix == ".parquet" else rows.original
     predictor, notes = load_predictor(saved), list(rows.notices)
     # The bar would be drawn among the rows.
@@ -120,23 +129,20 @@ def predict(
 
     try:
         if to is None:
-            writers.write_csv(with_originals(), sys.stdout)
+            notes += writers.write_csv(with_originals(), sys.stdout)
+            sys.stdout.flush()
         else:
             with staged(to) as file:
                 if suffix == ".npy":
                     width = int(predictor.schema(rows.texts.column_names).field(0).metadata[b"width"])
                     writers.write_vectors((batch.column(0) for _, batch in batches), len(original), width, file)
                 else:
-                    writers.write_rows(with_originals(), file, suffix)
+                    notes += writers.write_rows(with_originals(), file, suffix)
     except BrokenPipeError:
         raise
     except (OSError, pa.ArrowException) as error:
         cause = f"cannot write the predictions: {str(getattr(error, 'strerror', None) or error).rstrip('.')}."
         raise HptuneError(cause, "Choose another --to.", place=str(to or "")) from None
-    if suffix in (".csv", ".tsv") and any(csv_cell(cell) != cell for cell in _cells_like_formulas(rows)):
-        notes.append(
-            "An apostrophe is put before cells that a spreadsheet would run as formulas. Other formats have none."
-        )
     return [*notes, _count(rows, to)]
 
 
@@ -154,12 +160,6 @@ def predict_in_memory(saved: SavedModel, predictor: Any, given: Any, request: Re
         for number, row in enumerate(predicted.to_pylist(), start):
             originals[number] |= row
     return originals
-
-
-def _cells_like_formulas(rows: NewRows) -> Iterator[str]:
-    for column in rows.original.columns:
-        if pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
-            yield from column.filter(pc.match_substring_regex(column, r"^\s*[-=+@]"))[:1000].to_pylist()
 
 
 def _count(rows: NewRows, to: Path | None) -> str:

@@ -40,10 +40,13 @@ def _run() -> None:
         from hptune.cli.commands import run_command_line
 
         run_command_line()
-    except BaseException:
+    except BaseException as error:
         # A library that is interrupted while it is imported may raise an error of its own instead.
         if received:
             sys.exit(128 + received[0])
+        # typer and rich turn a closed pipe into status 1, which would say that the work failed.
+        if isinstance(error, SystemExit) and isinstance(error.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
         raise
 
 

@@ -21,6 +21,8 @@ from hptune.data.table import ReadOptions, Table
 
 _CELL_SIZE = 64
 """What a cell counts towards the limit besides its text: about the size of its XML."""
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|FFF[EF]|005F(?=_x[0-9A-Fa-f]{4}_))_")
+"""How Excel stores a character that XML cannot hold, and the underscore of a text that looks like such an escape."""
 
 
 def read_workbook(raw: bytes, origin: str, options: ReadOptions, limit: ExpansionLimit) -> Table:
@@ -94,8 +96,7 @@ def _text(cell: Any) -> str:
     if value is None or cell.data_type == "e":
         return ""
     if isinstance(value, str):
-        # Excel stores a control character as _x000D_ and the like.
-        return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
+        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.datetime):

@@ -1,10 +1,8 @@
 """Writes rows, a batch at a time, in the format of a file's suffix."""
 
-import csv
+import itertools
 import json
-import re
-from collections.abc import Iterable, Iterator
-from datetime import date, time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from hptune.core.errors import InputError
-from hptune.core.spreadsheet_text import csv_cell
-from hptune.data.nested import Number, to_json
-from hptune.data.table import OBJECTS, TEXT
+from hptune.core.spreadsheet_text import write_csv_rows
+from hptune.data.nested import Number, is_too_deep, to_json
+from hptune.data.table import CHUNK, OBJECTS, TEXT
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
-_XLSX_ROWS, _XLSX_CHARACTERS = 1_048_575, 32_767
+_MAX_PARQUET_DEPTH = 30
+"""pyarrow writes more deeply nested lists, but cannot read them back."""
 
 
 def check_suffix(file: Path, flag: str, others: tuple[str, ...] = ()) -> str:
@@ -27,18 +26,20 @@ def check_suffix(file: Path, flag: str, others: tuple[str, ...] = ()) -> str:
     return suffix
 
 
-def write_rows(batches: Iterable[pa.Table], file: Path, suffix: str) -> None:
-    """There is at least one batch, and all have the same columns."""
+def write_rows(batches: Iterable[pa.Table], file: Path, suffix: str) -> list[str]:
+    """There is at least one batch, and all have the same columns. Returns notes for the user."""
     if suffix == ".parquet":
         _write_parquet(iter(batches), file)
     elif suffix == ".xlsx":
-        _write_workbook(batches, file)
+        from hptune.data.workbook_writer import write_workbook
+
+        write_workbook(_header_and_rows(_fitting_a_workbook(batches)), file)
     else:
         with file.open("w", encoding="utf-8", newline="") as stream:
             if suffix in (".csv", ".tsv"):
-                write_csv(batches, stream, "\t" if suffix == ".tsv" else ",")
-            else:
-                _write_json(batches, stream, as_array=suffix == ".json")
+                return write_csv(batches, stream, "\t" if suffix == ".tsv" else ",")
+            _write_json(batches, stream, as_array=suffix == ".json")
+    return []
 
 
 def write_vectors(batches: Iterable[pa.ChunkedArray], rows: int, width: int, file: Path) -> None:
@@ -51,12 +52,17 @@ def write_vectors(batches: Iterable[pa.ChunkedArray], rows: int, width: int, fil
             stream.write(vectors.tobytes())
 
 
-def write_csv(batches: Iterable[pa.Table], stream: TextIO, separator: str = ",") -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+def write_csv(batches: Iterable[pa.Table], stream: TextIO, separator: str = ",") -> list[str]:
+    """Returns notes for the user."""
+    note = "An apostrophe is put before cells that a spreadsheet would run as formulas. Other formats have none."
+    return [note] if write_csv_rows(_header_and_rows(batches), stream, separator) else []
+
+
+def _header_and_rows(batches: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
     for index, batch in enumerate(batches):
         if index == 0:
-            writer.writerow(map(csv_cell, batch.column_names))
-        writer.writerows(map(csv_cell, row) for row in zip(*map(_plain_cells, batch.columns), strict=True))
+            yield batch.column_names
+        yield from zip(*map(_plain_cells, batch.columns), strict=True)
 
 
 def _plain_cells(column: pa.ChunkedArray) -> list[Any]:
@@ -92,17 +98,19 @@ def python_rows(rows: pa.Table) -> list[dict[str, Any]]:
 
 def with_arrow_types(rows: pa.Table) -> pa.Table:
     """A JSON file's columns get the type that their values share, or else they become text."""
-    for position, column in enumerate(rows.columns):
+    columns = rows.columns
+    for position, column in enumerate(columns):
         if column.type == OBJECTS:
             try:
-                typed = pa.array(map(json.loads, _json(column, "null")))
+                values = list(map(json.loads, _json(column, "null")))
+                typed = None if is_too_deep(values, _MAX_PARQUET_DEPTH) else pa.array(values)
             except (pa.ArrowException, OverflowError, UnicodeError):
                 typed = None
             # Parquet has no type for an object without keys.
             if typed is None or "struct<>" in str(typed.type):
                 typed = pa.array((cell and str(cell) for cell in _plain_cells(column)), TEXT)
-            rows = rows.set_column(position, rows.column_names[position], typed)
-    return rows
+            columns[position] = typed
+    return pa.Table.from_arrays(columns, rows.column_names)
 
 
 def _write_parquet(batches: Iterator[pa.Table], file: Path) -> None:
@@ -115,37 +123,19 @@ def _write_parquet(batches: Iterator[pa.Table], file: Path) -> None:
             writer.write_table(batch)
 
 
-def _write_workbook(batches: Iterable[pa.Table], file: Path) -> None:
-    import openpyxl
+def check_workbook(rows: pa.Table, place: Callable[[int], str]) -> None:
+    """Raises if a workbook cannot hold these rows. `place` says where the row with an index comes from."""
+    from hptune.data import workbook_writer
 
-    book = openpyxl.Workbook(write_only=True)
-    sheet, count = book.create_sheet(), 0
+    workbook_writer.check_size(len(rows), rows.column_names)
+    for name, column in zip(rows.column_names, rows.columns, strict=True):
+        parts = (_plain_cells(column[start : start + CHUNK]) for start in range(0, len(column), CHUNK))
+        workbook_writer.check_cells(itertools.chain.from_iterable(parts), f"column {name}", place)
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, Number) and re.fullmatch(r"-?\d{1,15}|-?[\d.]{1,16}(?<=\d)", value):
-            return json.loads(value)
-        # A workbook keeps 15 digits of a number, and no time zone.
-        is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
-        if value is None or is_exact or (isinstance(value, date | time) and not getattr(value, "tzinfo", None)):
-            return value
-        if len(text := str(value)) > _XLSX_CHARACTERS:
-            raise InputError(f"a cell of a workbook holds at most {_XLSX_CHARACTERS:,} characters.", "Write Parquet.")
-        # Excel's own way to store a control character.
-        written = openpyxl.cell.WriteOnlyCell(
-            sheet, re.sub(r"[\0-\x08\v\f\x0e-\x1f]", lambda m: f"_x{ord(m[0]):04X}_", text)
-        )
-        # Otherwise a text that begins with = would be a formula.
-        written.data_type = "s"
-        return written
 
-    try:
-        for index, batch in enumerate(batches):
-            if index == 0:
-                sheet.append(list(map(cell, batch.column_names)))
-            if (count := count + len(batch)) > _XLSX_ROWS:
-                raise InputError(f"a workbook holds at most {_XLSX_ROWS:,} rows.", "Write CSV or Parquet.")
-            for row in zip(*map(_plain_cells, batch.columns), strict=True):
-                sheet.append(list(map(cell, row)))
-    finally:
-        # Saving also removes openpyxl's temporary file.
-        book.save(file)
+def _fitting_a_workbook(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    done = 0
+    for batch in batches:
+        check_workbook(batch, lambda index, done=done: f"row {done + index + 1}")  # type: ignore[misc]
+        done += len(batch)
+        yield batch
