@@ -22,7 +22,7 @@ _FORMAT = 1
 class ModelInputs:
     task: str
     shape: str
-    """The name of the training data's shape."""
+    """The name of the training data's shape. Empty if an export of release 1 does not tell its texts' roles."""
     texts: list[str]
     """The roles of its texts."""
     target: str | None = None
@@ -63,7 +63,7 @@ class ModelInputs:
             if values["format"] > _FORMAT:
                 raise InputError("a newer hptune wrote it.", "Upgrade hptune.", place=str(folder / FILE))
             return cls.from_json(values)
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise InputError("it is damaged.", "Export the model again.", place=str(folder / FILE)) from None
 
     def write(self, folder: Path) -> None:

@@ -350,4 +350,7 @@ def test_a_study_predicts_like_its_export_also_after_its_data_has_gone(tiny_mode
         (8, None),
     ]
     assert result.predict([]) == []
+    Path("best/adapter_config.json").write_text('{"base_model_name_or_path": "someone/base"}')
+    assert "would have to be downloaded" in refusal(file, new, "--weights", "best/")
+    Path("best/adapter_config.json").unlink()
     assert predicted("best", new) == predicted(file, new, "--weights", "trial:0") != untuned
