@@ -6,7 +6,7 @@ from typing import Any
 
 from hptune.core.errors import InputError, brief
 from hptune.data.cells import as_binary
-from hptune.data.roles import position_of
+from hptune.data.roles import positions_of
 from hptune.data.table import TEXT_LISTS, Table
 from hptune.data.triplets import texts_in
 
@@ -16,7 +16,7 @@ _JOINED_ROLES = ("text", "text_pair", "anchor", "source", "target")
 def add_combined(table: Table, role: str, names: Sequence[int | str]) -> int:
     """Appends one column that stands for the named ones, and returns its position."""
     key = f"data.columns.{role}"
-    positions = [position_of(table, key, name) for name in names]
+    positions = positions_of(table, key, names)
     if len(set(positions)) < len(positions):
         raise table.error(f"{key} lists a column twice.", "List each once.")
     labels = [str(table.name(position)) for position in positions]

@@ -10,7 +10,7 @@ from typing import Any
 from hptune.core.errors import InputError, Problem
 from hptune.data.decoding import iter_lines
 from hptune.data.nested import Number
-from hptune.data.table import Table
+from hptune.data.table import TOO_DEEP, Table
 
 _NOT_SPACE = re.compile(r"\S|\Z")
 _AFTER_ITEM = re.compile(r"\s*(,|\]\s*\Z|\Z)")
@@ -79,7 +79,9 @@ def _values(text: str, origin: str, in_array: bool) -> Iterator[tuple[int, Any]]
 def _problem(place: str, error: Exception, fix: str) -> Problem:
     if isinstance(error, _RepeatedKey):
         return Problem(place, f"an object has the key {error} twice.", "Keep one.")
-    return Problem(place, f"not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}.", fix)
+    if isinstance(error, RecursionError):
+        return TOO_DEEP._replace(place=place)
+    return Problem(place, f"not valid JSON: {getattr(error, 'msg', error)}.", fix)
 
 
 def _rows_inside(root: dict[str, Any], origin: str) -> list[Any] | None:

@@ -23,11 +23,12 @@ _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "tru
 def _parse_list(cell: str) -> list[str] | None:
     """The items of a list that a program wrote into one cell, in JSON or Python syntax."""
     cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or len(cell) > _MAX_LIST_LENGTH:
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return None
     # numpy prints an array without commas, and Python would join its neighbouring strings into one.
     spaced = re.sub(r"""(?<=['"\d.])\s+(?=['"\d])""", ", ", cell) if "," not in cell else cell
-    for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
+    # Python's parser takes far too much memory for a long text. Thousands of label columns make long JSON lists.
+    for parse, text in ((json.loads, cell), (ast.literal_eval, spaced if len(cell) <= _MAX_LIST_LENGTH else "")):
         try:
             items = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

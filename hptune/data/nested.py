@@ -11,7 +11,10 @@ from typing import Any
 
 import numpy as np
 
+MAX_DEPTH = 100
+"""Far below Python's recursion limit, which whatever reads or writes a cell would otherwise reach."""
 _MAX_WRITTEN_OUT_LENGTH = 1_000_000
+_NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
 
@@ -19,6 +22,13 @@ class Number(str):
     """A number of a JSON file, as it was spelled there."""
 
     __slots__ = ()
+
+
+def is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return levels == 0 or any(is_too_deep(item, levels - 1) for item in items if not isinstance(item, str))
 
 
 def parse_written_out(cell: str) -> Any:
@@ -30,8 +40,8 @@ def parse_written_out(cell: str) -> Any:
     is_numpy = cell[0] == "[" and re.fullmatch(r"[\s\d.-]*", _QUOTED.sub("", cell[1:-1])) is not None
     python = f"[{','.join(re.findall(rf'{_QUOTED.pattern}|[-0-9.]+', cell))}]" if is_numpy else cell
     for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return parsed if isinstance(parsed := parse(text), list | dict) else None
+        with warnings.catch_warnings(action="ignore"), suppress(*_NOT_A_LITERAL):
+            return parsed if isinstance(parsed := parse(text), list | dict) and not is_too_deep(parsed) else None
     return None
 
 

@@ -16,7 +16,7 @@ from hptune.data.loaders import read_in_memory
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.new_columns import Roles, find_columns
 from hptune.data.readers import read_table
-from hptune.data.roles import column_names, is_column_name
+from hptune.data.roles import column_name_test, column_names
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.tags import token_lists
 from hptune.data.templates import placeholders
@@ -47,7 +47,7 @@ def read_new_table(location: str, inputs: ModelInputs, given: Mapping[str, Any],
     if options.get("header") is None and all(name == 0 for name in given.values()):
         layouts += ["fasttext", "lines"]
     reading = ReadOptions(
-        lambda cell: is_column_name(cell, [*names, *_LIST_COLUMNS]), layouts=tuple(layouts), keeps_rows=True, **options
+        column_name_test([*names, *_LIST_COLUMNS]), layouts=tuple(layouts), keeps_rows=True, **options
     )
     table = read_table(location, Path.cwd(), reading)
     if (table.layout, inputs.layout) != ("lines", "labelled lines"):

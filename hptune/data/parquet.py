@@ -17,7 +17,7 @@ def read_parquet(raw: bytes, origin: str, limit: ExpansionLimit) -> Table:
         return Table.from_arrow(ParquetFile(pa.BufferReader(raw)).read(), origin)
     except MemoryError:
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, RecursionError) as error:
         raise InputError(f"the Parquet file is damaged ({one_line(error)}).", "Write it again.", place=origin) from None
 
 

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
@@ -57,11 +58,15 @@ def is_index(name: object) -> bool:
     return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", str(name)) is not None
 
 
-def is_column_name(cell: str, given: Sequence[str]) -> bool:
-    plain = plain_name(cell) if len(cell) < _MAX_NAME_LENGTH else ""
-    if plain and plain in map(plain_name, given):
-        return True
-    return plain in _KNOWN_NAMES and re.fullmatch(r"[\w\s-]+", cell) is not None
+def column_name_test(given: Iterable[str]) -> Callable[[str], bool]:
+    """A function that tells whether a cell is a usual name for a column, or one of those given."""
+    given_names = set(map(plain_name, given)) - {""}
+
+    def is_column_name(cell: str) -> bool:
+        plain = plain_name(cell) if len(cell) < _MAX_NAME_LENGTH else ""
+        return plain in given_names or (plain in _KNOWN_NAMES and re.fullmatch(r"[\w\s-]+", cell) is not None)
+
+    return is_column_name
 
 
 def column_names(table: Table, position: int) -> str | int | list[str | int]:
@@ -141,19 +146,29 @@ def _ambiguous(table: Table, options: Sequence[Mapping[str, int]]) -> InputError
 
 def position_of(table: Table, key: str, name: int | str) -> int:
     """The column that a key of the study file names."""
-    if isinstance(name, int):
-        if not 0 <= name <= (last := len(table.columns) - 1):
-            raise table.error(f"{key} is {name}, but the columns are numbered 0 to {last}.", "Use one of those.")
-        return name
-    if table.names is None:
-        raise table.error(f"it has no header to find {name} in.", f"Give {key} a position from 0.")
-    found = [position for position, other in enumerate(table.names) if other == name]
-    found = found or [position for position, other in enumerate(table.names) if plain_name(other) == plain_name(name)]
-    if not found:
-        raise table.error(f"no column is named {name} ({key}).", suggestion(name, table.names))
-    if len(found) > 1:
-        raise table.error(f"two columns are named {name}.", f"Give {key} a position from 0.")
-    return found[0]
+    return positions_of(table, key, [name])[0]
+
+
+def positions_of(table: Table, key: str, names: Iterable[int | str]) -> list[int]:
+    exact, plain = defaultdict(list), defaultdict(list)
+    for position, other in enumerate(table.names or ()):
+        exact[other].append(position)
+        plain[plain_name(other)].append(position)
+
+    def find(name: int | str) -> int:
+        if isinstance(name, int):
+            if not 0 <= name <= (last := len(table.columns) - 1):
+                raise table.error(f"{key} is {name}, but the columns are numbered 0 to {last}.", "Use one of those.")
+            return name
+        if table.names is None:
+            raise table.error(f"it has no header to find {name} in.", f"Give {key} a position from 0.")
+        if not (found := exact[name] or plain[plain_name(name)]):
+            raise table.error(f"no column is named {name} ({key}).", suggestion(name, table.names))
+        if len(found) > 1:
+            raise table.error(f"two columns are named {name}.", f"Give {key} a position from 0.")
+        return found[0]
+
+    return list(map(find, names))
 
 
 def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, int] | None:

@@ -138,7 +138,7 @@ def _how_to_use(
 
     if table.parts:
         return ()
-    negatives = [position for position in numbered_negatives(table) if position in unused]
+    negatives = sorted(set(numbered_negatives(table)).intersection(unused))
     if negatives and shape.compared and "anchor" in shape.roles and not shape.target:
         named = [positions["negative"]] if "negative" in positions else []
         return add("To train on the negatives", {"negative": [*named, *negatives]})

@@ -35,6 +35,6 @@ def read_saved(folder: Path, origin: str, split: str) -> Table:
         names = [entry["filename"] for entry in json.loads((folder / "state.json").read_bytes())["_data_files"]]
         shards = [pa.ipc.open_stream((folder / name).read_bytes()).read_all() for name in names]
         return Table.from_arrow(pa.concat_tables(shards) if shards else pa.table({}), origin)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"the saved data set is damaged ({one_line(error)})."
         raise InputError(cause, "Save it again.", place=origin) from None

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, Problem
-from hptune.data.nested import to_json
+from hptune.data.nested import MAX_DEPTH, is_too_deep, to_json
 
 TEXT = pa.large_string()
 TEXT_LISTS = pa.list_(TEXT)
@@ -24,6 +24,7 @@ MAX_SHOWN = 5
 """How many examples a message lists."""
 CHUNK = 20_000
 """How many rows are Python objects at one time."""
+TOO_DEEP = Problem("", f"the row is nested over {MAX_DEPTH} levels deep.", "Flatten it.")
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = (*_LISTS, Mapping, bytes)
 _HALF_A_CHARACTER = "the text holds half of a character, such as a cut-off emoji.", "Remove it."
@@ -190,6 +191,8 @@ class Table:
             for line, record in chunk:
                 if isinstance(record, Problem):
                     table.unread.append((line, record))
+                elif is_too_deep(record):
+                    table.unread.append((line, TOO_DEEP))
                 elif isinstance(record, Mapping | list | tuple) and named in (None, isinstance(record, Mapping)):
                     named = isinstance(record, Mapping)
                     rows.append((line, record if isinstance(record, Mapping) else dict(enumerate(record))))

@@ -19,7 +19,7 @@ _KEY_ORDER = (
     "search",
     "output",
 )
-_COMMENT_COLUMN = 44
+_COMMENT_COLUMN, _MAX_COLUMNS_SHOWN = 44, 30
 
 
 @dataclass
@@ -51,7 +51,10 @@ class Draft:
 
 
 def shown_columns(names: str | int | list[str | int]) -> str:
-    return " + ".join(f"column {name}" if isinstance(name, int) else name for name in as_list(names))
+    shown = [f"column {name}" if isinstance(name, int) else name for name in as_list(names)]
+    if len(shown) > _MAX_COLUMNS_SHOWN:
+        return f"{shown[0]} + {shown[1]} + ... + {shown[-1]} ({len(shown):,} columns)"
+    return " + ".join(shown)
 
 
 def _one_line(text: str) -> str:

@@ -91,8 +91,9 @@ def _tagged_sentences(table: Table, expected: bool) -> Columns:
 
     positions = range(len(table.columns))
     counts = {position: lengths(position) for position in positions}
-    for tokens in sorted(positions, key=lambda position: not is_named_for("tokens", table.name(position))):
-        if max(counts[tokens], default=0) < 2 or not (expected or is_named_for("tokens", table.name(tokens))):
+    lists = [position for position in positions if max(counts[position], default=0) > 1]
+    for tokens in sorted(lists, key=lambda position: not is_named_for("tokens", table.name(position))):
+        if not (expected or is_named_for("tokens", table.name(tokens))):
             continue
         equal = {n: sum(a == b for a, b in zip(counts[n], counts[tokens], strict=False)) for n in positions}
         tags = [n for n in positions if n != tokens and equal[n] > 0.8 * len(counts[tokens])]
@@ -134,9 +135,6 @@ def _label_columns(table: Table) -> Columns:
     varying = sum(len(flags_in(table, position)) == 2 for position in flags)
     # Beside a column of classes, a few flags are more likely facts about the row.
     kinds = column_kinds(table)
-    rivals = [
-        n
-        for n, name in enumerate(names)
-        if kinds[n] in CLASS_KINDS and n not in flags and plain_name(name) not in METADATA
-    ]
+    others = set(range(len(names))) - set(flags)
+    rivals = [n for n in others if kinds[n] in CLASS_KINDS and plain_name(names[n]) not in METADATA]
     return {"label": flags} if varying > max(1, _FLAGS_PER_RIVAL * len(rivals)) else {}

@@ -1,10 +1,12 @@
 """Works out a data file's task and `columns`, from the user's flags, known layouts, names and cells."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from hptune.config.schema import DataSpec
+from hptune.config.yaml_text import LARGEST_FILE
 from hptune.core.errors import InputError
 from hptune.data.column_lists import add_combined
 from hptune.data.label_checks import id_list_example
@@ -105,8 +107,10 @@ def _refuse_doubts(table: Table, inferred: Inferred, spec: DataSpec) -> None:
 
 
 def _written(table: Table, position: int) -> Any:
-    """A column's name where that is enough to find it, and otherwise its position."""
-    if position in table.parts:
-        return [_written(table, part) for part in table.parts[position]]
+    """A column's name where that is enough to find it and a study file has room for it, and otherwise its position."""
     names = table.names or []
-    return names[position] if names and names[position] and names.count(names[position]) == 1 else position
+    counts = Counter(names)
+    parts = table.parts.get(position, [position])
+    has_room = len(str(list(map(table.name, parts))).encode()) < LARGEST_FILE * 0.9
+    written = [names[n] if has_room and names and names[n] and counts[names[n]] == 1 else n for n in parts]
+    return written if position in table.parts else written[0]
