@@ -1,5 +1,6 @@
 """Where a model fails on a split: summary figures, and the examples that it gets most wrong."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ Row = dict[str, Any]
 
 _MAX_CLASSES_IN_MATRIX, _CONFUSED_PAIRS, _CALIBRATION_BINS = 12, 15, 10
 _MAX_POINTS, _MIN_MISSES, _SHARE_OF_MISSES = 2000, 20, 0.1
-_EXAMPLES_SHOWN = 10
+_EXAMPLES_SHOWN, _MAX_SWAPPED_LABELS = 10, 20
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ def _classes(predictions: Classified, examples: _Examples) -> Analysis:
     correct = Counter({label: count for (label, guess), count in pairs.items() if label == guess})
     is_correct = np.array([label == guess for label, guess in zip(labels, predicted, strict=True)])
     confused = [{"label": a, "prediction": b, "count": count} for (a, b), count in pairs.most_common() if a != b]
-    names = [name for name in dict.fromkeys([*predictions.classes, *labels]) if any(name in pair for pair in pairs)]
+    seen = {*labels, *predicted}
+    names = [name for name in dict.fromkeys([*predictions.classes, *labels]) if name in seen]
     summary: Row = {
         "kind": "classes",
         "examples": len(labels),
@@ -136,7 +138,7 @@ def _classes(predictions: Classified, examples: _Examples) -> Analysis:
 
 
 def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
-    """Each label of each row is one decision. A mistake's confidence is that of its surest wrong decision."""
+    """A row is right only if all of its labels are. A mistake's confidence is that of its surest wrong decision."""
     classes, probabilities = predictions.classes, predictions.probabilities
     labels = [set(json.loads(cell)) for cell in examples.column("label")]
     predicted = [{classes[index] for index in np.flatnonzero(row > 0.5)} for row in probabilities]
@@ -144,9 +146,11 @@ def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
     is_right = (probabilities > 0.5) == np.array([[name in row for name in classes] for row in labels])
     certainty = np.maximum(probabilities, 1 - probabilities)
     # A label that the model has no output for is missed for certain.
-    confidence = np.where([row <= set(classes) for row in labels], (certainty * ~is_right).max(1), 1.0)
+    confidence = np.where(list(map(set(classes).issuperset, labels)), (certainty * ~is_right).max(1), 1.0)
     is_wrong = np.array([true != guess for true, guess in pairs])
-    swaps = Counter((missed, added) for a, b in pairs for missed in sorted(a - b) for added in sorted(b - a))
+    # Among many mistakes in one row, nothing says which label was taken for which.
+    swapped = [(sorted(a - b), sorted(b - a)) for a, b in pairs if len(a ^ b) <= _MAX_SWAPPED_LABELS]
+    swaps = Counter(pair for missed, added in swapped for pair in itertools.product(missed, added))
     counts = (Counter(name for row in rows for name in row) for rows in (labels, predicted, (a & b for a, b in pairs)))
     summary = {
         "kind": "classes",
@@ -155,7 +159,8 @@ def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
         "classes": _scores_by_class(*counts),
         "confused": [{"label": a, "prediction": b, "count": n} for (a, b), n in swaps.most_common(_CONFUSED_PAIRS)],
         "confusion": None,
-        "calibration": _calibration(certainty.ravel(), is_right.ravel()),
+        # By row, with the confidence that `predict` gives. Counted by label, nearly all would be true negatives.
+        "calibration": _calibration(certainty.min(1), ~is_wrong) | {"of_label_sets": True},
     }
     errors = [
         examples.with_texts(row)

@@ -65,6 +65,8 @@ def figure_sections(analysis: Data) -> Iterator[Section]:
             f"The mean confidence is {calibration['confidence']:.1%}, and the accuracy {calibration['accuracy']:.1%}."
         )
         note += f" The expected calibration error is {calibration['error']:.3f}."
+        if calibration.get("of_label_sets"):
+            note += " A row is right only if all of its labels are, and is as confident as its least certain label."
         rows = [
             [f"{row['confidence']:.0%}", f"{row['accuracy']:.0%}", f"{row['count']:,}"] for row in calibration["bins"]
         ]

@@ -14,6 +14,7 @@ from hptune.core.predictions import Classified, Numbers
 from hptune.core.protocols import RunConfig
 from hptune.reporting import error_tables
 from hptune.reporting.error_analysis import analyse
+from hptune.reporting.error_tables import figure_sections
 from hptune.reporting.figures import _log_ticks
 from tests import tagged, tiny
 from tests.reporting.test_report import TAG, opened  # noqa: F401
@@ -74,6 +75,21 @@ def test_several_labels_equal_scikit_learns():
     scores = {row["name"]: row["f1"] for row in analysis.summary["classes"]}
     assert [scores[name] for name in "abc"] == pytest.approx(metrics.f1_score(true, probabilities > 0.5, average=None))
     assert len(analysis.errors) == (true != (probabilities > 0.5)).any(1).sum()
+
+
+def test_the_calibration_of_several_labels_counts_whole_rows_and_not_true_negatives():
+    names = [f"label_{n}" for n in range(50)]
+    rows = [{"text": f"text {n}", **{name: int(name == names[n % 50]) for name in names}} for n in range(100)]
+    data = held_out(rows, validation="data.csv", columns={"label": names})
+    # It finds the label of every fifth row, and predicts none for the others.
+    probabilities = np.full((100, 50), 0.05)
+    for n in range(0, 100, 5):
+        probabilities[n, data.classes.index(names[n % 50])] = 0.75
+    summary = analyse(data, "validation", Classified(data.classes, probabilities)).summary
+    assert (summary["wrong"], summary["calibration"]["accuracy"]) == (80, pytest.approx(0.2))
+    section = list(figure_sections(summary))[-1]
+    assert section.table[1:] == [["75%", "100%", "20"], ["95%", "0%", "80"]]
+    assert "right only if all of its labels are" in section.note
 
 
 def test_the_largest_misses_are_on_the_datas_own_scale():
