@@ -16,6 +16,7 @@ from hptune.storage.scores import note_look_at_test
 from hptune.storage.staging import staged
 from hptune.study.open import Target, as_stored, with_stored_revision
 from hptune.tasks.base import Study, StudyData
+from hptune.tasks.model_trust import KEY_FIX, refuse_untrusted
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score
@@ -44,11 +45,11 @@ def evaluate(
     result = {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
     result["analysis"] = analysis.as_json() if analysis else None
     if errors:
-        result["errors"] = {"file": str(errors), "rows": _write_errors(analysis, errors)}
+        result["errors"] = {"file": str(errors), **_write_errors(analysis, errors)}
     return result
 
 
-def _write_errors(analysis: Analysis | None, to: Path) -> int:
+def _write_errors(analysis: Analysis | None, to: Path) -> dict[str, Any]:
     import pyarrow as pa
 
     from hptune.data.writers import write_rows
@@ -58,10 +59,10 @@ def _write_errors(analysis: Analysis | None, to: Path) -> int:
     rows = pa.Table.from_pylist(analysis.errors) if analysis.errors else pa.table({"file": [], "line": []})
     try:
         with staged(to) as file:
-            write_rows([rows], file, to.suffix.lower())
+            notes = write_rows([rows], file, to.suffix.lower())
     except OSError as error:
         raise HptuneError(f"cannot write it: {error.strerror}.", "Choose another --errors.", place=str(to)) from None
-    return len(rows)
+    return {"rows": len(rows), **({"notes": notes} if notes else {})}
 
 
 def score_and_analyse(
@@ -90,6 +91,8 @@ def score_and_analyse(
             cause = "no such folder."
             raise InputError(cause, "Use best, pretrained, trial:N or a model's folder.", place=f"--weights {weights}")
         else:
+            if not study.spec.trust_remote_code:
+                refuse_untrusted(folder, KEY_FIX)
             study = with_stored_revision(study, catalog.find(database, target.name))
     with Progress() as progress, Child(study, data) as child:
         if weights == "pretrained":

@@ -369,7 +369,7 @@ def predict(
     request = Request({role: name for role, name in _roles(columns).items() if name is not None}, probabilities)
     found: AbstractContextManager[Any]
     if not saved_models.is_export(folder := Path(model).expanduser()):
-        found = saved_models.in_study(_target(model, storage, changes), weights)
+        found = saved_models.in_study(_target(model, storage, changes), weights, trust_remote_code)
     elif weights == "best":
         found = nullcontext(saved_models.in_folder(folder.absolute(), trust_remote_code))
     else:

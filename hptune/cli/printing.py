@@ -1,6 +1,5 @@
 """Results on standard output."""
 
-import csv
 import json
 import shlex
 import sys
@@ -9,7 +8,7 @@ from typing import Any
 
 from hptune.config.secrets import for_sharing
 from hptune.core.metrics import as_list
-from hptune.core.spreadsheet_text import csv_cell
+from hptune.core.spreadsheet_text import write_csv_rows
 from hptune.reporting import error_tables, tables
 from hptune.reporting.tables import Data
 from hptune.tracking import formatting
@@ -123,15 +122,11 @@ def trials_csv(data: Sequence[Data]) -> None:
     fields, names = ("number", "state", "value", "epochs", "seconds", "reason"), tables.searched_names(data)
     # The first metric is `value`.
     metrics = max((list(trial["metrics"]) for trial in data), key=len, default=[])[1:]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*fields, *(f"metrics.{name}" for name in metrics), *(f"params.{name}" for name in names)])
+    rows: list[list[Any]] = [[*fields, *(f"metrics.{name}" for name in metrics), *(f"params.{name}" for name in names)]]
     for trial in data:
         cells = [*map(trial.get, fields), *map(trial["metrics"].get, metrics), *map(trial["params"].get, names)]
-        writer.writerow(map(_csv_cell, cells))
-
-
-def _csv_cell(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, list | dict) else csv_cell(value)
+        rows.append([json.dumps(cell) if isinstance(cell, list | dict) else cell for cell in cells])
+    write_csv_rows(rows, sys.stdout)
 
 
 def training(data: Data) -> None:
@@ -165,6 +160,8 @@ def evaluation(data: Data) -> None:
                 table(error_tables.fields(example, _TEXT_LENGTH), "    ")
     if "errors" in data:
         print(f"\nWrote {data['errors']['rows']:,} examples to {data['errors']['file']}, worst first.")
+        for note in data["errors"].get("notes", ()):
+            print(note)
 
 
 def export(data: Data) -> None:

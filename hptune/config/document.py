@@ -159,6 +159,8 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 def _split(dotted: str) -> Key:
     """A parameter's name may contain dots: `params.optimizer.momentum.high` has three parts."""
     first, *rest = dotted.split(".")
+    if len(rest) > yaml_text.MAX_DEPTH:
+        raise InputError(f"the key has over {yaml_text.MAX_DEPTH} dots.", "Check it.", place=dotted)
     if first != "params" or not rest:
         return (first, *rest)
     if len(rest) > 1 and rest[-1] in _DOMAIN_KEYS:

@@ -69,7 +69,7 @@ def code_digests(document: Document) -> dict[str, str]:
 
 def python_nodes(path: Path) -> Iterator[ast.AST]:
     """Yields nothing for a file that does not parse, since that error is reported when it runs."""
-    with suppress(SyntaxError, ValueError, OSError):
+    with suppress(SyntaxError, ValueError, OSError, RecursionError, MemoryError):
         yield from ast.walk(ast.parse(path.read_bytes()))
 
 

@@ -14,7 +14,7 @@ from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
 from hptune.data.label_checks import check_classes
 from hptune.data.labels import holds_sets
 from hptune.data.readers import read_table
-from hptune.data.roles import assign_roles, check_unused_columns, column_names, is_column_name
+from hptune.data.roles import assign_roles, check_unused_columns, column_name_test, column_names
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
 from hptune.data.table import Layout, ReadOptions, Table
@@ -119,7 +119,7 @@ def read_split(
     named = [name for name in (*spec.named_columns, *placeholders(spec.template or "")) if isinstance(name, str)]
     named += list_names
     options = ReadOptions(
-        is_column_name=lambda cell: is_column_name(cell, named),
+        is_column_name=column_name_test(named),
         split=split,
         header=spec.header,
         sheet=spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet,

@@ -83,7 +83,7 @@ class _Carrier:
             self._note(f"No budget could be read, so search.trials is {DEFAULT_TRIALS}.")
         if _UNPACKED in given:
             self._note(f"optimize's arguments in {source(given[_UNPACKED])} are left out.")
-        if "n_jobs" in given and ast.unparse(given["n_jobs"]) != "1":
+        if "n_jobs" in given and source(given["n_jobs"]) != "`1`":
             self._note("n_jobs: use `hptune run --workers N`, which runs each trial in a process of its own.")
         if "callbacks" in given:
             self._note("callbacks are not called. For W&B or TensorBoard, use the `tracking` section.")
@@ -108,7 +108,7 @@ class _Carrier:
             self._note("storage: hptune starts a study of its own, without the trials that are stored there.")
 
     def _is_none(self, node: ast.expr | None) -> bool:
-        return node is None or ast.unparse(self._script.resolved(node)) == "None"
+        return node is None or source(self._script.resolved(node)) == "`None`"
 
     def _carry_method(
         self, key: str, node: ast.expr | None, classes: Mapping[str, Callable[..., Any]], default: str, instead: str

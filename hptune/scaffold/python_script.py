@@ -35,6 +35,9 @@ class Script:
         except (SyntaxError, ValueError) as error:
             place = f"{shown_as}:{getattr(error, 'lineno', None) or 1}"
             raise InputError(f"this is not valid Python: {error.args[0]}.", place=place) from None
+        except (RecursionError, MemoryError):
+            cause = "an expression in it is nested too deeply for Python to parse."
+            raise InputError(cause, "Split it into several statements.", place=shown_as) from None
         except OSError as error:
             raise InputError(f"cannot read it: {error.strerror}.", place=shown_as) from None
         self.nodes = list(ast.walk(self.tree))
@@ -107,12 +110,14 @@ class Script:
 
 def _run_on_import(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Leaves out what is under the main guard, or inside a definition."""
-    for node in nodes:
-        yield node
+    # Without recursion, since a long sum or `elif` chain is a deep tree.
+    stack = list(nodes)[::-1]
+    while stack:
+        yield (node := stack.pop())
         if is_main_guard(node):
-            yield from _run_on_import(node.orelse)  # type: ignore[attr-defined]
+            stack += node.orelse[::-1]  # type: ignore[attr-defined]
         elif not isinstance(node, Definition | ast.AsyncFunctionDef | ast.Lambda):
-            yield from _run_on_import(ast.iter_child_nodes(node))
+            stack += list(ast.iter_child_nodes(node))[::-1]
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
@@ -133,4 +138,11 @@ def last_name(node: ast.AST) -> str | None:
 
 
 def source(node: ast.AST) -> str:
-    return f"`{shortened(ast.unparse(node), 80)}`"
+    return f"`{shortened(_unparsed(node), 80)}`"
+
+
+def _unparsed(node: ast.AST) -> str:
+    try:
+        return ast.unparse(node)
+    except RecursionError:
+        return "..."

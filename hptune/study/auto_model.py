@@ -17,6 +17,7 @@ from hptune.tasks.auto_model import base_models
 from hptune.tasks.auto_model.base_models import AUTO, BaseModel
 from hptune.tasks.auto_model.planning import by_model
 from hptune.tasks.base import Study, StudyData, TaskSpec
+from hptune.tasks.model_trust import KEY_FIX, why_untrusted
 
 _LANGUAGE_SAMPLE = 500
 
@@ -38,6 +39,8 @@ def auto_problems(study: Study) -> Iterator[Problem]:
         if (folder := model_folder(name, study.folder)) and not folder.is_dir():
             cause = f"search.models names the folder {folder}, which does not exist."
             yield Problem(place("search", "models"), cause, "Check the path.")
+        elif folder and not spec.trust_remote_code and (reason := why_untrusted(folder)):
+            yield Problem(place("search", "models"), f"search.models names {name}, where {reason}.", KEY_FIX)
 
 
 def candidates(study: Study, data: StudyData) -> list[BaseModel]:

@@ -28,6 +28,7 @@ from hptune.study.auto_model import asks_for_auto, auto_problems, model_defaults
 from hptune.study.learning_rates import rate_range, recommended_rate, with_rates
 from hptune.tasks.auto_model.shortlist import Shortlist
 from hptune.tasks.base import Study, TaskSpec
+from hptune.tasks.model_trust import KEY_FIX, why_untrusted
 from hptune.tasks.registry import TRAINING_ONLY
 from hptune.training.parameters import without_clashes
 
@@ -194,6 +195,8 @@ def _space_problems(study: Study) -> Iterator[BadParameter]:
             for model in domain:
                 if (folder := model_folder(model, study.folder)) and not folder.is_dir():
                     yield BadParameter(name, f"names the folder {folder}, which does not exist.", "Check the path.")
+                elif folder and not study.spec.trust_remote_code and (reason := why_untrusted(folder)):
+                    yield BadParameter(name, f"names {model}, where {reason}.", KEY_FIX)
     if (limit := study.spec.search.total_epochs) and (epochs := study.space.defaults().get("epochs", 0)) > limit:
         cause = f"is {epochs}, which is more than search.total_epochs ({limit})."
         yield BadParameter("epochs", cause, "Raise the budget.")

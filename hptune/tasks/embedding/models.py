@@ -34,7 +34,9 @@ class ModelCache:
         self, location: str, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32
     ) -> SentenceTransformer:
         with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:
-            options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": dtype}}
+            # The model's own files could switch these, and so run their code.
+            guards = {} if self._trust_remote_code else {"weights_only": True, "allow_all_kernels": False}
+            options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": dtype, **guards}}
             model = SentenceTransformer(str(plain), device="cpu", **options)
         # encode_document means to fall back on these, but finds an empty `document` prompt first.
         stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
