@@ -1,5 +1,6 @@
 """Writes a study's report."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,7 +60,7 @@ def report(
         raise InputError("this study has no such split.", "Use validation.", place="--split test")
     to = (to or Path(f"{record.name}-report.html")).expanduser()
     with _writing(to):
-        if to.is_dir() or (to.exists() and to.stat().st_size and _MARK.encode() not in to.read_bytes()[:4000]):
+        if os.path.lexists(to) and not _may_replace(to):
             cause = f"{to} exists and is not a report, and hptune overwrites nothing else."
             raise InputError(cause, "Choose another --to.")
     analysis, why_not = _error_analysis(target, record, split) if has_best else (None, None)
@@ -73,13 +74,18 @@ def report(
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
         findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)
     text = page(record, findings, ErrorSection(split, analysis, why_not), named)
-    with _writing(to), staged(to) as file:
+    with _writing(to), staged(to, _may_replace) as file:
         file.write_text(text, "utf-8", "replace")
     if analysis and (analysis["errors"] or analysis["others"]):
         notify("The report quotes rows of your data. To share it without them, add --no-rows.")
     if why_not:
         notify(why_not)
     return to
+
+
+def _may_replace(path: Path) -> bool:
+    """Whether it is an earlier report, or empty."""
+    return path.is_file() and (not path.stat().st_size or _MARK.encode() in path.read_bytes()[:4000])
 
 
 @contextmanager

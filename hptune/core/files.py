@@ -1,7 +1,10 @@
-"""Tells the user's files in a stored folder from hptune's own."""
+"""Tells the user's files in a stored folder from hptune's own, and copies them."""
 
+import os
 import shutil
+import stat
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 MANIFEST = "hptune-manifest.json"
@@ -20,9 +23,33 @@ def is_adapter(folder: Path) -> bool:
 
 def copy_files(source: Path, target: Path, without: Collection[str] = ()) -> None:
     """Leaves out hptune's own files, sockets, pipes and broken links."""
+    _copy(source, target, [*without, MANIFEST, STATE_FILE])
 
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        special = [name for name in names if not (Path(folder, name).is_file() or Path(folder, name).is_dir())]
-        return [*special, *without, MANIFEST, STATE_FILE] if Path(folder) == source else special
 
-    shutil.copytree(source, target, ignore=left_out, dirs_exist_ok=True)
+def _copy(source: Path, target: Path, without: Collection[str] = ()) -> None:
+    """`shutil.copytree` would go on after the disk is full, and then raise a list of texts."""
+    if source.is_file():
+        shutil.copy2(source, target)
+    elif source.is_dir():
+        paths = [path for path in source.iterdir() if path.name not in without]
+        target.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            _copy(path, target / path.name)
+
+
+def set_ordinary_mode(path: Path) -> None:
+    """The mode that the umask gives a new file. safetensors writes files that only their owner can read."""
+    os.umask(umask := os.umask(0o077))
+    mode = path.stat().st_mode
+    # Some file systems have no modes.
+    with suppress(OSError):
+        path.chmod(mode & stat.S_ISGID | (0o777 if mode & stat.S_IXUSR else 0o666) & ~umask)
+
+
+def write_failure(error: BaseException | None) -> str | None:
+    """Why the system refused a write. torch wraps the OSError in another error, and safetensors only quotes it."""
+    while error is not None:
+        if isinstance(error, OSError) or "os error" in str(error):
+            return getattr(error, "strerror", None) or str(error)
+        error = error.__cause__ or error.__context__
+    return None

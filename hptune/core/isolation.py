@@ -6,14 +6,18 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hptune.core import descendants
 from hptune.core.errors import HptuneError, InputError, describe_exit
 from hptune.core.objects import active_objects
 
 T = TypeVar("T")
+
+_MARK = "HPTUNE_CALL"
 
 
 def python_calling(module: str) -> tuple[list[str], dict[str, str]]:
@@ -37,15 +41,33 @@ def call_in_new_process(reference: str, function: Callable[..., T], *arguments: 
         exchange.seek(0)
         fd = exchange.fileno()
         # What the code prints goes to standard error, which keeps `--json` output valid.
-        process = subprocess.run([*command, str(fd)], stdout=2, pass_fds=[fd], env=os.environ | environment)
-        if process.returncode:
-            cause = f"the process that ran it {describe_exit(process.returncode)}."
+        if status := _run_while_alive([*command, str(fd)], environment, stdout=2, pass_fds=[fd]):
+            cause = f"the process that ran it {describe_exit(status)}."
             raise InputError(cause, "Fix that and run again.", place=reference)
         exchange.seek(0)
         result = pickle.load(exchange)
     if isinstance(result, HptuneError):
         raise result
     return result
+
+
+def _run_while_alive(command: list[str], environment: dict[str, str], **options: Any) -> int:
+    """The exit status of a command that, with all that it starts, ends when this process does, even by SIGKILL."""
+    mark = uuid.uuid4().hex
+    # A shell notices that its input has closed even while Python in the command is stuck in native code.
+    script = 'trap "" INT TERM HUP; read pid; read finished || { kill -s KILL $pid 2>/dev/null; "$@"; }'
+    sweep = [sys.executable, "-P", descendants.__file__, _MARK, mark]
+    with subprocess.Popen(["/bin/sh", "-c", script, "sh", *sweep], stdin=subprocess.PIPE, text=True) as watchdog:
+        process = subprocess.Popen(command, env=os.environ | environment | {_MARK: mark}, **options)
+        try:
+            print(process.pid, file=watchdog.stdin, flush=True)
+            process.wait()
+        except BaseException:
+            watchdog.communicate()
+            process.wait()
+            raise
+        watchdog.communicate("finished\n")
+    return process.returncode
 
 
 def main() -> None:

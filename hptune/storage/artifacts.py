@@ -19,7 +19,7 @@ import fsspec
 import xxhash
 
 from hptune.core.errors import CannotRead, CannotWrite, Damaged, HptuneError, InputError, missing_extra, one_line
-from hptune.core.files import MANIFEST, is_adapter
+from hptune.core.files import MANIFEST, is_adapter, set_ordinary_mode, write_failure
 
 FORMAT = 2
 """Only a LoRA adapter has format 2, which release 1 would export as if it were a model. Other folders have 1."""
@@ -43,6 +43,8 @@ class ArtifactStore:
         try:
             scratch.mkdir(parents=True)
             yield scratch
+            for weights in scratch.rglob("*.safetensors"):
+                set_ordinary_mode(weights)
             files = {path.relative_to(scratch).as_posix(): _checksum(path) for path in _files(scratch)}
             (scratch / MANIFEST).write_text(
                 json.dumps({"format": FORMAT if is_adapter(scratch) else 1, "files": files})
@@ -54,7 +56,7 @@ class ArtifactStore:
                 scratch.rename(target)
                 _fsync([scratch.parent])
         except Exception as error:
-            if reason := _write_failure(error):
+            if reason := write_failure(error):
                 cause = f"cannot save {key}: {reason}. Everything saved before is intact."
                 fix = "Free some space or change `output`, then run again to continue."
                 raise CannotWrite(cause, fix, place=self.roots[0]) from error
@@ -178,15 +180,6 @@ def _upload(folder: Path, names: list[str], target: str) -> None:
             filesystem.put_file(str(folder / name), f"{path}/{name}")
     except Exception as error:
         raise OSError(one_line(error)) from error
-
-
-def _write_failure(error: BaseException | None) -> str | None:
-    # torch wraps the OSError in another error, and safetensors only quotes it.
-    while error is not None:
-        if isinstance(error, OSError) or "os error" in str(error):
-            return getattr(error, "strerror", None) or str(error)
-        error = error.__cause__ or error.__context__
-    return None
 
 
 def _fsync(paths: list[Path]) -> None:
