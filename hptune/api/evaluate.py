@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hptune.api.own_rows import rows_to_score
 from hptune.api.trials import kept_model, stored_trial
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.outcomes import Scores
@@ -39,9 +40,18 @@ def evaluate(
     study, data = target.open()
     if errors and not study.task.predictor:
         raise InputError(f"the {study.spec.task} task has no error analysis.", "Leave it out.", place="--errors")
+    with target.database() as database:
+        record = catalog.find(database, target.name)
+        if record and (weights == "best" or weights.startswith("trial:")):
+            target.refuse_other_project(record, database)
+    study, data, other_rows, notice = rows_to_score(target, record, study, data, split)
+    if notice:
+        with Progress(live=False) as progress:
+            progress.notice(notice)
     metrics, analysis = score_and_analyse(target, study, data, weights, split, analyses)
     name = study.metric.name
     result = {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
+    result["other_rows"] = other_rows
     result["analysis"] = analysis.as_json() if analysis else None
     if errors:
         result["errors"] = {"file": str(errors), "rows": _write_errors(analysis, errors)}

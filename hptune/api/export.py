@@ -2,22 +2,27 @@
 
 import json
 import os
-import tempfile
+import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hptune.api.own_rows import without_added_rows
 from hptune.api.trials import kept_model, stored_trial
 from hptune.config.paths import model_folder
-from hptune.core.errors import Damaged, HptuneError, InputError, one_line
+from hptune.core.errors import BadParameter, Damaged, HptuneError, InputError, one_line
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, copy_files, is_adapter
 from hptune.core.isolation import call_in_new_process
 from hptune.core.user_code import load_object
+from hptune.core.write_failures import full_disk, write_failure
 from hptune.data.model_inputs import ModelInputs
+from hptune.reporting.local_paths import PortablePaths, with_paths_rewritten
 from hptune.reporting.model_card import fixed_study, model_card, untuned_card, weights_notes
 from hptune.reporting.status import status
+from hptune.reporting.usage import Example
 from hptune.search.records import TrialRecord, trial_subject
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
@@ -25,10 +30,9 @@ from hptune.storage.staging import staged
 from hptune.study import projects
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
-from hptune.tasks.base import Study, StudyData
 from hptune.tasks.registry import TASKS
 from hptune.worker.child_process import Child
-from hptune.worker.messages import Convert, SaveUntuned, run_config
+from hptune.worker.messages import SaveUntuned, run_config
 
 
 def export(target: Target, to: Path, number: int | None = None, format: str = "hf") -> dict[str, Any]:
@@ -39,37 +43,45 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
         study_status = status(database, record, target.store(record))
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
     test = scores.get((trial_subject(trial.number), "test"), {}).get(record.metric.name)
-    project = projects.project_document(record, database.file).folder
-    project = project if project.is_dir() else target.document.folder
-    documents = {
-        "README.md": model_card(record, trial, study_status, test, project, as_adapter=format == "adapter"),
-        "study.yaml": fixed_study(record, trial, project),
-    }
+    project = _project(target, record, database.file)
+    task, paths = record.identity["task"], PortablePaths(project, to.expanduser().absolute())
+    _check_format(task, format)
+    study_file = fixed_study(record, trial, paths)
     result: dict[str, Any] = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
     result["notes"] = [f"It is {trial.reason}."] if trial.reason and not trial.feasible else []
     result["notes"] += weights_notes(trial)
-    if not project.is_dir():
-        result["notes"].append(f"The study's folder {project} is not here. Set `folder` in study.yaml before training.")
+    if variables := " ".join(f"{name}={shlex.quote(str(folder))}" for folder, name in paths.variables.items()):
+        result["notes"].append(f"Its study.yaml names no folder of this machine. To train from it, set {variables}")
     key = kept_model(record, trial)
     try:
         with _new_folder(to) as staging, target.store(record).reading(key) as folder:
-            if format == "onnx":
-                study, data = _open(target, record, format)
-                with Child(study, data) as child:
-                    result["difference"] = child.ask(Convert(run_config(trial, study), folder, staging))
-            elif format == "adapter":
+            if format == "adapter":
                 _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
             elif is_adapter(folder):
-                call_in_new_process(key, _merge, folder, staging, base_folder(target, trial, project))
+                _call_with_torch(key, "lora_adapter:merge", folder, staging, base_folder(target, trial, project))
             else:
                 copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
-            _write_inputs(target, record, trial, staging)
-            for name, text in documents.items():
+            if format == "onnx":
+                result["difference"] = _convert_to_onnx(key, record, staging)
+            example = _finish(target, record, trial, staging, paths)
+            card = model_card(record, trial, study_status, test, project, format == "adapter", example)
+            for name, text in {"README.md": card, "study.yaml": study_file}.items():
                 # A user's own code may have saved a file of that name.
                 (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
     except Damaged as error:
         raise HptuneError(f"{error}.", f"`hptune train STUDY --trial {trial.number}` makes the model again.") from None
-    return {**result, "folder": str(to.expanduser().absolute())}
+    return {**result, "folder": str(paths.export)}
+
+
+def _project(target: Target, record: StudyRecord, database_file: Path | None) -> Path:
+    project = projects.project_document(record, database_file).folder
+    return project if project.is_dir() else target.document.folder
+
+
+def _check_format(task: str, format: str) -> None:
+    covered = [name for name, spec in TASKS.items() if "onnx" in spec.formats]
+    if format == "onnx" and task not in covered:
+        raise InputError(f"--format onnx covers these tasks: {', '.join(covered)}.", f"For {task}, leave --format out.")
 
 
 def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
@@ -79,17 +91,26 @@ def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> Mod
     if stored := record.definition.get("inputs"):
         inputs = ModelInputs.from_json(stored)
     else:
-        study, data = target.open()
+        study, data = without_added_rows(record, *target.open())
         assert study.spec.data and data
         inputs = ModelInputs.of(task.name, study.spec.data, data)
     return replace(inputs, chat_template=bool(trial.settings.get("chat_template")))
 
 
-def _write_inputs(target: Target, record: StudyRecord, trial: TrialRecord, folder: Path) -> None:
+def _finish(target: Target, record: StudyRecord, trial: TrialRecord, folder: Path, paths: PortablePaths) -> str | None:
+    """Makes the model's files fit to share and to predict with. Returns the example for its card."""
+    paths.rewrite_model_files(folder)
+    inputs, as_run, module = None, record.definition["as_run"], None
     # A model can be exported after its data has gone.
     with suppress(InputError):
         if inputs := model_inputs(target, record, trial):
             inputs.write(folder)
+    if (task := record.identity["task"]) == "torch":
+        module = with_paths_rewritten(trial.settings["model"], "model", paths)
+    elif task not in TASKS:
+        module = task
+    trust_remote_code = bool(as_run.get("trust_remote_code"))
+    return Example(folder, paths.export.name, inputs, trial.facts, trust_remote_code, module).markdown()
 
 
 def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | None:
@@ -101,16 +122,36 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
     return model_folder(trial.settings.get("model"), project)
 
 
-def _merge(folder: Path, to: Path, base: Path | None) -> None:
-    """Runs in a process of its own, because it imports torch. It needs none of the study's data."""
+def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
+    trust_remote_code = bool(record.definition["as_run"].get("trust_remote_code"))
+    return _call_with_torch(key, "onnx_export:convert", folder, record.identity["task"], trust_remote_code)
+
+
+def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
+    """Calls a function of `hptune.tasks` in a process of its own, because it imports torch."""
+    return call_in_new_process(key, _call_quietly, f"hptune.tasks.{function}", *arguments)
+
+
+def _call_quietly(reference: str, *arguments: Any) -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TORCH_LOGS", "-onnx")
     try:
-        load_object("hptune.tasks.lora_adapter:merge", None)(folder, to, base)
+        with warnings.catch_warnings(action="ignore"):
+            return load_object(reference, None)(*arguments)
     except HptuneError:
         raise
+    except BadParameter as problem:
+        raise HptuneError(f"the {problem.parameter} {problem.cause}", problem.fix) from None
     except Exception as error:
-        raise HptuneError(f"cannot write the merged model ({one_line(error)}).", "Choose another --to.") from None
+        raise _cannot_write(error) from None
+
+
+def _cannot_write(error: Exception, place: str = "") -> HptuneError:
+    cause = f"cannot write the export: {write_failure(error) or one_line(error)}."
+    return HptuneError(
+        cause, "Free some space, or choose another --to." if full_disk(error) else "Choose another --to.", place=place
+    )
 
 
 def _copy_adapter(folder: Path, to: Path, trial: TrialRecord, base: Path | None) -> None:
@@ -123,8 +164,7 @@ def _copy_adapter(folder: Path, to: Path, trial: TrialRecord, base: Path | None)
     else:
         raise _no_adapter(trial)
     config = json.loads((to / ADAPTER_CONFIG).read_text())
-    recorded = Path(config["base_model_name_or_path"])
-    if recorded.is_absolute() and not recorded.is_dir() and base and base.is_dir():
+    if Path(config["base_model_name_or_path"]).is_absolute() and base and base.is_dir():
         (to / ADAPTER_CONFIG).write_text(json.dumps({**config, "base_model_name_or_path": str(base)}, indent=2))
 
 
@@ -146,19 +186,22 @@ def export_untuned(target: Target, to: Path, format: str = "hf") -> dict[str, An
         record = target.record(database)
         best = stored_trial(database, record, None)
         verdict = status(database, record, target.store(record))["verdict"]
-    study, data = _open(target, record, format)
-    refuse_changes(record, study, data)
+    _check_format(record.identity["task"], format)
+    study, data = without_added_rows(record, *target.open())
+    refuse_changes(record, study := as_stored(study, record), data)
     if not study.task.has_base_model or best.facts.get("from_scratch"):
         raise InputError("this study starts from no pretrained model.", "Leave it out.", place="--weights pretrained")
     config, scores = run_config(best, study), verdict["untuned"] or {"validation": None}
     result = {"trial": None, "metric": record.metric.name, "value": scores["validation"], "notes": []}
-    with _new_folder(to) as staging, Child(study, data) as child, tempfile.TemporaryDirectory() as weights:
-        child.ask(SaveUntuned(config, Path(weights) if format == "onnx" else staging))
+    paths = PortablePaths(_project(target, record, database.file), to.expanduser().absolute())
+    with _new_folder(to) as staging:
+        with Child(study, data) as child:
+            child.ask(SaveUntuned(config, staging))
         if format == "onnx":
-            result["difference"] = child.ask(Convert(config, Path(weights), staging))
-        _write_inputs(target, record, best, staging)
-        (staging / "README.md").write_text(untuned_card(record, best.settings, scores), "utf-8")
-    return {**result, "folder": str(to.expanduser().absolute())}
+            result["difference"] = _convert_to_onnx("the untuned model", record, staging)
+        example = _finish(target, record, best, staging, paths)
+        (staging / "README.md").write_text(untuned_card(record, best.settings, scores, example), "utf-8")
+    return {**result, "folder": str(paths.export)}
 
 
 @contextmanager
@@ -171,13 +214,4 @@ def _new_folder(to: Path) -> Iterator[Path]:
         with staged(to) as staging:
             yield staging
     except OSError as error:
-        cause = f"cannot write the export: {error.strerror or error}."
-        raise HptuneError(cause, "Choose another --to.", place=str(to)) from None
-
-
-def _open(target: Target, record: StudyRecord, format: str) -> tuple[Study, StudyData]:
-    study, data = target.open()
-    if format == "onnx" and format not in study.task.formats:
-        tasks = ", ".join(name for name, task in TASKS.items() if "onnx" in task.formats)
-        raise InputError(f"--format onnx covers these tasks: {tasks}.", f"For {study.task.name}, leave --format out.")
-    return as_stored(study, record), data
+        raise _cannot_write(error, str(to)) from None

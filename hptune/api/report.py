@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.api.evaluate import score_and_analyse
+from hptune.api.own_rows import without_added_rows
 from hptune.config.space import canonical_json
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting import status
@@ -33,7 +34,7 @@ def _error_analysis(target: Target, record: StudyRecord, split: str) -> tuple[di
     if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
         return None, None
     try:
-        study, data = target.open()
+        study, data = without_added_rows(record, *target.open())
         refuse_changes(record, study := as_stored(study, record), data)
         _, analysis = score_and_analyse(target, study, data, "best", split)
     except HptuneError as error:

@@ -44,12 +44,3 @@ def set_ordinary_mode(path: Path) -> None:
     # Some file systems have no modes.
     with suppress(OSError):
         path.chmod(mode & stat.S_ISGID | (0o777 if mode & stat.S_IXUSR else 0o666) & ~umask)
-
-
-def write_failure(error: BaseException | None) -> str | None:
-    """Why the system refused a write. torch wraps the OSError in another error, and safetensors only quotes it."""
-    while error is not None:
-        if isinstance(error, OSError) or "os error" in str(error):
-            return getattr(error, "strerror", None) or str(error)
-        error = error.__cause__ or error.__context__
-    return None

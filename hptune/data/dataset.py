@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -87,6 +87,26 @@ class Dataset:
         rows = sample(rows, shape, limit, 0, by_query=False)
         origins = dict.fromkeys(names, self.origins["train"])
         return Dataset(dict.fromkeys(names, rows), dict.fromkeys(names, shape), origins, score_range=self.score_range)
+
+    def before_growth(self, summary: Mapping[str, Mapping[str, Any]], spec: DataSpec) -> "Dataset":
+        """Each split as it was when it had this summary, if rows have only been appended to its file since."""
+        files = [[split] for split in self.splits]
+        if self.files.get("validation") == self.files.get("train") and not spec.validation:
+            files = [["train", "validation"], *files[2:]]
+        data = self
+        for names in files:
+            if not all(n in summary and n in self.lines for n in names) or all(
+                summary[name] == self.summary[name] for name in names
+            ):
+                continue
+            rows = pa.concat_tables(self.splits[n].append_column(LINE, pa.array(self.lines[n])) for n in names)
+            rows = rows.sort_by(LINE).slice(0, sum(summary[name]["rows"] for name in names))
+            parts = hold_out(rows, self.shapes["train"], spec.seed) if len(names) > 1 else [rows]
+            splits = {name: part.drop_columns(LINE) for name, part in zip(names, parts, strict=True)}
+            if all(digest(splits[name]) == summary[name]["digest"] for name in names):
+                lines = {name: part[LINE].to_numpy() for name, part in zip(names, parts, strict=True)}
+                data = replace(data, splits=data.splits | splits, lines=data.lines | lines)
+        return data
 
     @property
     def traits(self) -> DataTraits:

@@ -15,13 +15,20 @@ from hptune.config.paths import model_folder, names_model
 from hptune.config.secrets import for_sharing
 from hptune.core.user_code import is_reference
 from hptune.reporting import tables
+from hptune.reporting.local_paths import PortablePaths, last_names, with_paths_rewritten
 from hptune.search.records import TIME_LIMIT, TrialRecord
 from hptune.storage.catalog import StudyRecord
+from hptune.study.stored_data import stored_summary
 from hptune.tasks.auto_model.base_models import known_prompts
 from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
-_STUDY_HEADER = "# hptune train study.yaml\n#\n# Trains this model again. `folder` is where its data and code are.\n\n"
+_STUDY_HEADER = """\
+# hptune train study.yaml
+#
+# Trains this model again. `folder` is where its data and code are: for another, add --set folder=FOLDER.
+
+"""
 _KEYS_NOT_COPIED = ("name", "storage", "output", "tracking", "search", "params", "include")
 # An underscore inside a word is no markup, and `batch_size` reads better without a backslash.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
@@ -34,7 +41,7 @@ def _yaml(values: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
-def fixed_study(study: StudyRecord, trial: TrialRecord, folder: Path) -> str:
+def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) -> str:
     """A study file with every parameter fixed at this trial's value."""
     as_run = study.definition["as_run"]
     written, params = as_run.get("params") or {}, {}
@@ -50,11 +57,12 @@ def fixed_study(study: StudyRecord, trial: TrialRecord, folder: Path) -> str:
         params |= dict.fromkeys(sorted(known_prompts(trial.settings["model"]).keys() - params.keys()), "")
     values = {
         "name": f"{study.name}-trial-{trial.number}",
-        "folder": str(folder),
+        "folder": paths.project_folder(),
         **{key: value for key, value in as_run.items() if key not in _KEYS_NOT_COPIED},
         "params": params,
         "search": {"seed": study.identity["search.seed"]},
     }
+    values = with_paths_rewritten(values, "", paths)
     if "precision" in trial.facts:
         values["precision"] = trial.facts["precision"]
     return _STUDY_HEADER + _yaml(for_sharing("", values))
@@ -67,7 +75,7 @@ def _escaped(text: object) -> str:
 
 def _paragraph(sentences: list[str | None]) -> str:
     """Escapes the user's names in hptune's sentences, and leaves hptune's commands as code."""
-    return re.sub(r"\\`(hptune \w+)\\`", r"`\1`", _escaped(" ".join(filter(None, sentences))))
+    return re.sub(r"\\`(hptune \w+)\\`", r"`\1`", _escaped(last_names(" ".join(filter(None, sentences)))))
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:
@@ -77,9 +85,10 @@ def _table(header: list[str], rows: list[list[Any]]) -> str:
 
 def public_text(value: Any, name: str = "model") -> str:
     """A setting in full, but without secrets or this machine's folders."""
+    value = last_names(value, name)
     if not isinstance(value := for_sharing(name, value), str):
         return json.dumps(value)
-    is_path = value.startswith(("/", "~", "./", "../")) and (names_model(name) or is_reference(value))
+    is_path = value.startswith(("~", "./", "../")) and (names_model(name) or is_reference(value))
     return Path(value).name if is_path else value
 
 
@@ -101,6 +110,7 @@ def model_card(
     test: float | None,
     folder: Path,
     as_adapter: bool = False,
+    example: str | None = None,
 ) -> str:
     task, facts = study.identity["task"], trial.facts
     is_best = bool(status["best"]) and status["best"]["number"] == trial.number
@@ -131,12 +141,11 @@ def model_card(
         *map(_escaped, weights_notes(trial)),
         *_scores_section(study, trial, status["verdict"], test, is_best),
     ]
-    if task in TASKS and not as_adapter and (usage := TASKS[task].usage(facts)):
-        parts += ["## Use", usage]
+    if example:
+        parts += ["## Use", example]
     if status["confirmation"]:
         parts += ["## Confirmation", _paragraph(status["confirmation"]["summary"])]
-    splits = {key.removeprefix("data."): str(text).split(" rows with digest ") for key, text in study.identity.items()}
-    if rows := [[split, *cells] for split, cells in splits.items() if len(cells) > 1]:
+    if rows := [[split, *summary.values()] for split, summary in stored_summary(study).items()]:
         parts += ["## Data", _table(["split", "rows", "digest"], rows)]
     rows = [
         [key, public_text(value, key), "yes" if key in trial.params else ""] for key, value in trial.settings.items()
@@ -155,9 +164,8 @@ def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
         yield "It was trained through its tokenizer's chat template, so give it messages, and not plain text."
     if as_adapter:
         yield (
-            "Load it with peft, on top of the base model. `model_config.json` is the config that it was trained with, "
-            "and `generation_config.json`, if there is one, has its settings of generation. peft reads neither, so "
-            "pass them to the base model's `from_pretrained` as `config` and `generation_config`."
+            "`model_config.json` is the config that it was trained with, and `generation_config.json`, if there is "
+            "one, has its settings of generation. peft reads neither, so load it as in the example."
         )
 
 
@@ -169,12 +177,15 @@ def _untuned(base: str, facts: Mapping[str, Any]) -> str:
     )
 
 
-def untuned_card(study: StudyRecord, settings: Mapping[str, Any], scores: Mapping[str, float | None]) -> str:
+def untuned_card(
+    study: StudyRecord, settings: Mapping[str, Any], scores: Mapping[str, float | None], example: str | None
+) -> str:
     """For `export --weights pretrained`."""
     what = f"The model that the hptune study {study.name} started from: {_untuned(settings['model'], settings)}."
     header = [f"{study.metric.name} ({study.metric.direction})", *scores]
     table = _table(header, [["this model", *map(formatting.score, scores.values())]])
-    return "\n\n".join([f"# {_escaped(study.name)}", _escaped(what), "## Scores", table]) + "\n"
+    use = ["## Use", example] if example else []
+    return "\n\n".join([f"# {_escaped(study.name)}", _escaped(what), "## Scores", table, *use]) + "\n"
 
 
 def _scores_section(

@@ -19,7 +19,8 @@ import fsspec
 import xxhash
 
 from hptune.core.errors import CannotRead, CannotWrite, Damaged, HptuneError, InputError, missing_extra, one_line
-from hptune.core.files import MANIFEST, is_adapter, set_ordinary_mode, write_failure
+from hptune.core.files import MANIFEST, is_adapter, set_ordinary_mode
+from hptune.core.write_failures import write_failure
 
 FORMAT = 2
 """Only a LoRA adapter has format 2, which release 1 would export as if it were a model. Other folders have 1."""

@@ -1,4 +1,4 @@
-"""Writes a model as an ONNX graph, and checks its outputs against torch's."""
+"""Turns an exported model into an ONNX graph, and checks its outputs against torch's. It needs no study and no data."""
 
 import shutil
 from collections.abc import Callable
@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
-from hptune.core.errors import HptuneError, missing_extra, one_line
-from hptune.core.files import ADAPTER_FOLDER, MANIFEST
+from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
+from hptune.data.table import TEXT
+from hptune.tasks import pretrained
 
 _TOLERANCE = 1e-3
 _FILE = "model.onnx"
 _FIX = "Use --format hf."
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_WORDS_IN_EACH_TEXT = ([3, 9, 6, 4], [5], [1, 2, 7, 12, 30, 80, 200, 500])
+"""The first batch is traced. The others, of other sizes and lengths, show that the graph has fixed neither."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,7 @@ class Graph:
     model: nn.Module
     output: str
     compute: Callable[[dict[str, Any]], Tensor]
-    inputs: Callable[[np.ndarray], dict[str, Any]]
-    """The model's inputs for some of the validation rows."""
-    rows: int
+    batches: list[dict[str, Any]]
 
 
 class _Traced(nn.Module):
@@ -40,18 +43,70 @@ class _Traced(nn.Module):
         return self._compute(dict(zip(self._names, tensors, strict=True)))
 
 
-def export_onnx(graph: Graph, weights: Path, to: Path) -> float:
-    """Writes the graph beside the model's tokenizer and configuration. Returns the largest difference from torch."""
+def convert(folder: Path, task: str, trust_remote_code: bool = False) -> float:
+    """Replaces the weights in an export by the graph. Returns the largest difference from torch."""
+    if task == "embedding":
+        graph = _embedding_graph(folder, trust_remote_code)
+    else:
+        graph = _classifier_graph(folder, task == "token_classification", trust_remote_code)
+    graph.model.eval()
+    with torch.no_grad():
+        difference = export_onnx(graph, folder)
+    # On NFS, a file that is still mapped would leave a hidden copy behind.
+    del graph
+    shutil.rmtree(folder / "language_model", ignore_errors=True)
+    for file in [*folder.rglob("*.safetensors*"), *folder.rglob("*.pt")]:
+        file.unlink()
+    return difference
+
+
+def _sample_batches(tokenizer: Any) -> list[list[str]]:
+    """Texts of random words from the vocabulary."""
+    generator = np.random.default_rng(0)
+    ids = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
+    return [[tokenizer.decode(generator.choice(ids, size).tolist()) for size in sizes] for sizes in _WORDS_IN_EACH_TEXT]
+
+
+def _classifier_graph(folder: Path, tags_tokens: bool, trust_remote_code: bool) -> Graph:
+    auto_class = AutoModelForTokenClassification if tags_tokens else AutoModelForSequenceClassification
+    with pretrained.loading(folder.name):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        model = auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code, dtype=torch.float32)
+    *singles, last = _sample_batches(tokenizer)
+    # Pairs give the token types more than one value.
+    columns = [*([texts] for texts in singles), [last], [last[:3], last[3:6]]]
+    batches = [dict(tokenizer(*texts, padding=True, truncation=True, return_tensors="pt")) for texts in columns]
+    return Graph(model, "logits", lambda inputs: model(**inputs).logits, batches)
+
+
+def _embedding_graph(folder: Path, trust_remote_code: bool) -> Graph:
+    # sentence-transformers takes seconds to import.
+    from hptune.tasks.embedding.models import ModelCache
+    from hptune.tasks.embedding.tokens import Tokens, is_plain
+
+    model = ModelCache(folder, trust_remote_code).load(str(folder), folder.name)
+    if not is_plain(model):
+        raise InputError("Only a model that reads plain token ids can be written as ONNX.", _FIX)
+    batches = [
+        Tokens(model, pa.array(texts, TEXT), prompt, True).features(model, np.arange(len(texts)), model.device)
+        for texts, prompt in zip(_sample_batches(model.tokenizer), (None, "query", "document"), strict=True)
+    ]
+
+    def embed(inputs: dict[str, Any]) -> Tensor:
+        return model({"modality": "text", **inputs})["sentence_embedding"][:, : model.truncate_dim]
+
+    return Graph(model, "sentence_embedding", embed, batches)
+
+
+def export_onnx(graph: Graph, folder: Path) -> float:
+    """Returns the largest difference from torch."""
     try:
         import onnxruntime
-        import onnxscript  # noqa: F401
+        from onnxscript import ir
     except ImportError:
         raise missing_extra("--format onnx", "onnx") from None
-    # Batches of other sizes and lengths than the traced one show that the graph has fixed neither.
-    example, *batches = (graph.inputs(rows % graph.rows) for rows in np.split(np.arange(37), [4, 5]))
+    example, *batches = graph.batches
     names = [name for name in _INPUTS if name in example]
-    left_out = shutil.ignore_patterns(MANIFEST, ADAPTER_FOLDER, "*.safetensors*", "*.pt", "language_model")
-    shutil.copytree(weights, to, ignore=left_out)
     dynamic_axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     try:
         program = torch.onnx.export(
@@ -63,8 +118,10 @@ def export_onnx(graph: Graph, weights: Path, to: Path) -> float:
             verbose=False,
         )
         assert program
-        program.save(to / _FILE)
-        session = onnxruntime.InferenceSession(to / _FILE, providers=["CPUExecutionProvider"])
+        # Each node holds the stack trace that made it, with this machine's paths.
+        ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
+        program.save(folder / _FILE)
+        session = onnxruntime.InferenceSession(folder / _FILE, providers=["CPUExecutionProvider"])
         used = [node.name for node in session.get_inputs()]
         onnx_outputs = [session.run(None, {name: batch[name].numpy() for name in used})[0] for batch in batches]
     except OSError:

@@ -1,9 +1,12 @@
 """What an export or a report leaves on the disk."""
 
+import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,6 +16,7 @@ from hptune.api.report import report
 from hptune.storage import tables
 from hptune.storage.staging import staged
 from hptune.study.open import Target
+from tests import tiny
 from tests.processes import quick_study
 
 OBJECTIVE = """
@@ -32,6 +36,16 @@ with staged(Path("out/best")) as folder, staged(Path("out/report.html")) as file
     (folder / "torn").write_text("half")
     file.write_text("half")
     os.kill(os.getpid(), 9)
+"""
+
+KILLS_ITS_CALLER = """
+import os, subprocess, time
+
+def work():
+    subprocess.Popen("sleep 120; echo survived", shell=True, start_new_session=True)
+    os.kill(os.getppid(), 9)
+    time.sleep(120)
+    print("survived")
 """
 
 
@@ -79,3 +93,53 @@ def test_a_failed_write_leaves_nothing():
         (folder / "weights").mkdir(parents=True)
         raise KeyboardInterrupt
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_file_that_appears_meanwhile_is_kept_and_so_is_the_result(monkeypatch, has_links):
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", mock.Mock(side_effect=PermissionError))
+    Path("out-2.csv").write_text("older")
+    with pytest.raises(hptune.HptuneError, match=r"is in out-3\.csv"), staged(Path("out.csv")) as file:
+        file.write_text("result")
+        Path("out.csv").write_text("precious")
+    files = {path.name: path.read_text() for path in Path().iterdir()}
+    assert files == {"out.csv": "precious", "out-2.csv": "older", "out-3.csv": "result"}
+
+
+def test_a_folder_that_fills_meanwhile_is_kept_and_so_is_the_result():
+    Path("best").mkdir()
+    with pytest.raises(hptune.HptuneError, match="is in best-2"), staged(Path("best")) as folder:
+        (folder / "result").mkdir(parents=True)
+        Path("best/precious").touch()
+    assert sorted(map(str, Path().glob("*/*"))) == ["best-2/result", "best/precious"]
+
+
+@pytest.mark.slow
+def test_a_helper_process_and_what_it_started_end_with_a_killed_command():
+    Path("helper.py").write_text(KILLS_ITS_CALLER)
+    call = "import helper; from hptune.core.isolation import call_in_new_process as call; call('x', helper.work)"
+    # The output stays open while any of the processes lives.
+    done = subprocess.run([sys.executable, "-c", call], capture_output=True, timeout=300)
+    assert done.returncode == -signal.SIGKILL
+    assert b"survived" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_one_sentence_and_leaves_nothing():
+    file = quick_study(code=OBJECTIVE, trials=1)
+    hptune.run(file, progress=False)
+
+    def run(*arguments, **options):
+        no_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (0, 0))
+        done = subprocess.run(
+            [*tiny.HPTUNE, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=no_room, **options
+        )
+        assert done.returncode == 1 and done.stderr.count("\n") == 1 and "[" not in done.stderr, done.stderr
+        return done.stderr
+
+    with Path("status.txt").open("w") as output:
+        assert "The disk is full" in run("status", file, stdout=output)
+    assert "cannot write the export" in run("export", file, "--to", "best")
+    assert "temporary files" in run("train", file)
+    assert not list(Path().glob("best*"))

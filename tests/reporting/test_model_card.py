@@ -23,7 +23,7 @@ def test_the_export_describes_the_study_as_it_ran_and_holds_no_secret(monkeypatc
     assert "x=0.9995" in page
     assert "hptune train study --storage sqlite:" in page
     monkeypatch.setenv("HF_TOKEN", "hf_LITERAL123")
-    assert tiny.prepare("best/study.yaml")[0].space.defaults() == best.settings
+    assert tiny.prepare("best/study.yaml")[0].space.defaults() == best.settings | {"home": "."}
 
 
 def test_users_text_renders_as_text_in_the_model_card():

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,7 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hptune.core.errors import HptuneError
-from hptune.core.protocols import RunConfig
-from hptune.tasks.onnx_export import Graph, export_onnx
+from hptune.tasks.onnx_export import Graph, convert, export_onnx
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -19,8 +19,7 @@ pytestmark = pytest.mark.slow
 def test_onnxruntime_and_the_tokenizer_beside_the_graph_give_torchs_outputs(tiny_model, task, shape):
     values = tiny.study(tiny_model, shape, {"adaptation": "lora"}, task=task)
     tiny.trained(values)
-    own = tiny.task(values)
-    assert own.convert(RunConfig(own.study.space.defaults(), 0), Path("model").absolute(), Path("onnx")) < 1e-4
+    assert convert(Path(shutil.copytree("model", "onnx")), task) < 1e-4
     texts = ["a1", "b1 b2 " * 15, "c0 c1 c2"]
     inputs = AutoTokenizer.from_pretrained("onnx")(texts, padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession("onnx/model.onnx")
@@ -41,6 +40,6 @@ def test_a_graph_that_differs_from_torch_is_refused():
         calls.append(None)
         return inputs["input_ids"].float().sum(1) + len(calls)
 
-    graph = Graph(torch.nn.Identity(), "sum", drifting, lambda rows: {"input_ids": torch.ones(len(rows), 3).long()}, 9)
+    graph = Graph(torch.nn.Identity(), "sum", drifting, [{"input_ids": torch.ones(4, 3).long()}] * 2)
     with pytest.raises(HptuneError, match="differs from torch"):
-        export_onnx(graph, Path("model"), Path("onnx"))
+        export_onnx(graph, Path("model"))
