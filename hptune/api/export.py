@@ -51,7 +51,7 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
     result["notes"] = [f"It is {trial.reason}."] if trial.reason and not trial.feasible else []
     result["notes"] += weights_notes(trial)
     if variables := " ".join(f"{name}={shlex.quote(str(folder))}" for folder, name in paths.variables.items()):
-        result["notes"].append(f"Its study.yaml names no folder of this machine. To train from it, set {variables}")
+        result["notes"].append(f"Its study.yaml holds no absolute path. To train from it, set {variables}")
     key = kept_model(record, trial)
     try:
         with _new_folder(to) as staging, target.store(record).reading(key) as folder:

@@ -54,7 +54,7 @@ def last_names(value: Any, key: str = "") -> Any:
 
 @dataclass
 class PortablePaths:
-    """Writes paths so that they still work, and name no folder outside the project."""
+    """Writes paths so that they still work, and do not say where the project or its files are."""
 
     project: Path
     export: Path
@@ -62,9 +62,11 @@ class PortablePaths:
     """The environment variable that stands for each folder which could not be named."""
 
     def project_folder(self) -> str:
-        """As the export's study file names it."""
-        if self.export.resolve().is_relative_to(self.project.resolve()):
-            return os.path.relpath(self.project.resolve(), self.export.resolve())
+        """As the export's study file names it. A path to it may give away its own name, but no other."""
+        project, export = self.project.resolve(), self.export.resolve()
+        may_be_named = project != Path.home() and project.parent != Path(project.root)
+        if export.is_relative_to(project.parent if may_be_named else project):
+            return os.path.relpath(project, export)
         return self._variable(self.project, "project")
 
     def __call__(self, path: Path, key: str) -> str:

@@ -18,7 +18,7 @@ print("hptune: loss=" + open(sys.argv[1]).read())
 
 def test_an_export_outside_its_project_trains_again_once_its_variables_are_set(monkeypatch):
     root = Path.cwd()
-    (project := root / "my project").mkdir()
+    (project := root / "client/my project").mkdir(parents=True)
     (root / "shelf").mkdir()
     (root / "shelf/score").write_text("0.25")
     (project / "train.py").write_text(SCRIPT)
@@ -56,6 +56,7 @@ def test_paths_name_nothing_outside_the_project_and_other_texts_stay():
         "model": "../base",
     }
     assert paths.project_folder() == "../.."
+    assert PortablePaths(project, project.parent / "best").project_folder() == "../project"
     assert (
         last_names(f"Trial 2 beat untuned:{project}/base on 1/2 of the rows.")
         == "Trial 2 beat untuned:base on 1/2 of the rows."

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -156,3 +157,11 @@ def test_a_module_of_the_users_own():
     assert torch.nn.functional.cross_entropy(model(inputs), targets).item() == pytest.approx(
         result.best.value, abs=1e-5
     )
+
+
+def test_a_transformers_model_that_own_code_saved(tiny_model):
+    folder = Path(shutil.copytree(tiny_model, "saved"))
+    (folder / "README.md").write_text(Example(folder, folder.name, None, {}).markdown())
+    assert type(run_example(folder)["model"]).__name__ == "BertModel"
+    (folder / "config.json").write_text('{"architectures": ["MyNet"]}')
+    assert Example(folder, folder.name, None, {}).markdown() is None
