@@ -1,5 +1,6 @@
 """Writes a study's report."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.api.evaluate import score_and_analyse
+from hptune.api.own_rows import without_added_rows
 from hptune.config.space import canonical_json
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting import status
@@ -32,7 +34,7 @@ def _error_analysis(target: Target, record: StudyRecord, split: str) -> tuple[di
     if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
         return None, None
     try:
-        study, data = target.open()
+        study, data = without_added_rows(record, *target.open())
         refuse_changes(record, study := as_stored(study, record), data)
         _, analysis = score_and_analyse(target, study, data, "best", split)
     except HptuneError as error:
@@ -59,7 +61,7 @@ def report(
         raise InputError("this study has no such split.", "Use validation.", place="--split test")
     to = (to or Path(f"{record.name}-report.html")).expanduser()
     with _writing(to):
-        if to.is_dir() or (to.exists() and to.stat().st_size and _MARK.encode() not in to.read_bytes()[:4000]):
+        if os.path.lexists(to) and not _may_replace(to):
             cause = f"{to} exists and is not a report, and hptune overwrites nothing else."
             raise InputError(cause, "Choose another --to.")
     analysis, why_not = _error_analysis(target, record, split) if has_best else (None, None)
@@ -73,13 +75,18 @@ def report(
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
         findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)
     text = page(record, findings, ErrorSection(split, analysis, why_not), named)
-    with _writing(to), staged(to) as file:
+    with _writing(to), staged(to, _may_replace) as file:
         file.write_text(text, "utf-8", "replace")
     if analysis and (analysis["errors"] or analysis["others"]):
         notify("The report quotes rows of your data. To share it without them, add --no-rows.")
     if why_not:
         notify(why_not)
     return to
+
+
+def _may_replace(path: Path) -> bool:
+    """Whether it is an earlier report, or empty."""
+    return path.is_file() and (not path.stat().st_size or _MARK.encode() in path.read_bytes()[:4000])
 
 
 @contextmanager
