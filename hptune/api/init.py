@@ -20,6 +20,7 @@ from hptune.scaffold.python_script import Script
 from hptune.scaffold.spaces import add_search, drop_invalid_params
 from hptune.scaffold.sweeps import carry_command, carry_sweep, is_sweep
 from hptune.scaffold.task_lookup import COMMAND_TASK, RERANKER, RETRIEVERS
+from hptune.storage.staging import staged
 from hptune.study.model_checks import model_notices
 from hptune.study.open import open_study
 
@@ -153,8 +154,8 @@ def _write(text: str, to: Path) -> list[str]:
         except InputError as error:
             heading = Problem("", "Nothing was written, because the study would be refused:")
             raise InputError.of([heading, *error.problems]) from None
-        with to.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with staged(to) as file:
+            file.write_text(text, "utf-8")
     except OSError as error:
         raise InputError(f"cannot write it: {error.strerror}.", "Name another file with --to.", place=str(to)) from None
     return notes

@@ -112,7 +112,7 @@ def in_study(target: Target, weights: str, trust_remote_code: bool = False) -> I
             raise InputError("no such folder.", fix, place=f"--weights {weights}")
         if not is_trusted:
             refuse_untrusted(folder, FLAG_FIX)
-        yield replace(saved, folder=folder)
+        yield replace(saved, folder=folder, base_folder=base_folder(target, trial, project))
     elif weights == "pretrained":
         with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
             export_untuned(target, Path(scratch, "untuned"))

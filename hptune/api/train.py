@@ -21,6 +21,7 @@ from hptune.storage.earlier_study import study_before
 from hptune.storage.unstored_trial import UnstoredObjective, UnstoredTrial
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
+from hptune.study.stored_data import stored_summary
 from hptune.tasks.base import Study
 from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
@@ -53,6 +54,8 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
         progress.metric = study.metric.name
         for notice in target.notices(data):
             progress.notice(notice)
+        if record and data and data.summary != stored_summary(record):
+            progress.notice("The data has changed since the study ran, so this score is not comparable with its own.")
         study = screened(study, data, child, progress)
         config = run_config(original, study) if original else RunConfig(study.space.defaults(), study.spec.search.seed)
         config = replace(config, saves_merged=True)

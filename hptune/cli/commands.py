@@ -16,6 +16,7 @@ import typer
 
 from hptune.cli import describing, printing
 from hptune.core.errors import HptuneError, InputError
+from hptune.core.write_failures import full_disk
 from hptune.reporting.tables import reuse_command
 from hptune.scaffold.task_lookup import RERANKER
 from hptune.tasks.registry import DEMO_TASKS, INIT_TASKS
@@ -371,7 +372,9 @@ def predict(
     if not saved_models.is_export(folder := Path(model).expanduser()):
         found = saved_models.in_study(_target(model, storage, changes), weights, trust_remote_code)
     elif weights == "best":
-        found = nullcontext(saved_models.in_folder(folder.absolute(), trust_remote_code))
+        base = dict(change.partition("=")[::2] for change in changes or ()).get("params.model")
+        exported = saved_models.in_folder(folder.absolute(), trust_remote_code)
+        found = nullcontext(replace(exported, base_folder=Path(base).expanduser().absolute() if base else None))
     else:
         raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
     with found as saved:
@@ -464,8 +467,18 @@ def run_command_line() -> None:
         finally:
             sys.stdout.flush()
     except HptuneError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_status)
+        # A library that cannot be imported may only lack room for a temporary file.
+        cause = error.__cause__ if isinstance(error, InputError) else None
+        shown = (full_disk(cause) if cause else None) or error
+        print(shown, file=sys.stderr)
+        sys.exit(shown.exit_status)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        if not (full := full_disk(error)):
+            raise
+        print(full, file=sys.stderr)
+        # It may be standard output that is full, and Python would flush that again as it exits.
+        sys.stdout = None
+        sys.exit(full.exit_status)

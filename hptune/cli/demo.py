@@ -3,9 +3,11 @@
 import importlib
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from hptune.core.errors import InputError
+from hptune.storage.staging import staged
 from hptune.tasks.registry import DEMO_TASKS, TASKS
 
 
@@ -23,9 +25,9 @@ def write_demo(folder: Path | None, task: str) -> Path:
         cause = f"{folder / taken[0]} exists, and the demo overwrites nothing."
         raise InputError(cause, "Give it a folder of its own.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, "utf-8")
+        with ExitStack() as all_or_none:
+            for name, text in files.items():
+                all_or_none.enter_context(staged(folder / name)).write_text(text, "utf-8")
     except OSError as error:
         cause = f"cannot write the demo there: {error.strerror}."
         raise InputError(cause, "Give another folder.", place=str(folder)) from None

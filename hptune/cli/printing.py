@@ -144,7 +144,7 @@ def training(data: Data) -> None:
 
 
 def evaluation(data: Data) -> None:
-    print(f"{data['weights']} on {data['split']}:")
+    print(f"{data['weights']} on {data['other_rows'] or data['split']}:")
     table(([name, formatting.score(value)] for name, value in data["metrics"].items()), "  ")
     if analysis := data["analysis"]:
         print(f"\n{error_tables.headline(analysis)}")

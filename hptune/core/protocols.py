@@ -97,6 +97,3 @@ class ModelTask(Task, Protocol):
         """Scores and times a candidate of `model: auto` on a sample. Raises BadParameter if it cannot be used."""
 
     def save_untuned(self, config: RunConfig, to: Path) -> None: ...
-
-    def convert(self, config: RunConfig, weights: Path, to: Path) -> float:
-        """Writes saved weights as ONNX, for a task that lists that format. Returns the difference from torch."""

@@ -21,8 +21,13 @@ def _column(piece: str) -> int | str | None:
     return int(piece[1:-1]) if piece[1:-1].isdecimal() else piece[1:-1]
 
 
+def pieces(template: str) -> list[tuple[str, int | str | None]]:
+    """Each piece's text, with its column if it is a placeholder."""
+    return [({"{{": "{", "}}": "}"}.get(piece, piece), _column(piece)) for piece in _PIECE.split(template)]
+
+
 def placeholders(template: str) -> list[int | str]:
-    return [name for piece in _PIECE.split(template) if (name := _column(piece)) is not None]
+    return [name for _, name in pieces(template) if name is not None]
 
 
 def add_filled_template(table: Table, template: str) -> int:
@@ -34,9 +39,6 @@ def add_filled_template(table: Table, template: str) -> int:
     cells = {name: table.text(position) for name, position in positions.items()}
     empty = np.all([is_blank(column) for column in cells.values()], axis=0)
     table.reject(empty, "every column that the template names is blank.", "Fill one in.")
-    pieces = [
-        pa.scalar({"{{": "{", "}}": "}"}.get(piece, piece), TEXT) if (name := _column(piece)) is None else cells[name]
-        for piece in _PIECE.split(template)
-    ]
-    filled = pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT))
+    parts = [pa.scalar(text, TEXT) if name is None else cells[name] for text, name in pieces(template)]
+    filled = pc.binary_join_element_wise(*parts, pa.scalar("", TEXT))
     return table.add_column(filled, TEMPLATE_COLUMN, list(positions.values()))

@@ -148,10 +148,6 @@ class TaskSpec:
     def has_majority_baseline(self, data: DataTraits | None, metric: Metric) -> bool:
         return bool(data and data.shape.classed and not data.shape.compared)
 
-    def usage(self, facts: Mapping[str, Any]) -> str | None:
-        """Markdown for the model card, on how to call the export of a trial with these facts."""
-        return None
-
     def trains_from_scratch(self, settings: Settings) -> bool:
         return False
 

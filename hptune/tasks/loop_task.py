@@ -1,4 +1,4 @@
-"""The base class of every task on the shared training loop: checks, training runs, scoring and ONNX export."""
+"""The base class of every task on the shared training loop: checks, training runs and scoring."""
 
 import math
 import os
@@ -29,7 +29,6 @@ from hptune.tasks.auto_model.shortlist import Measurement
 from hptune.tasks.base import Study
 from hptune.tasks.loop_run import LoopRun
 from hptune.tasks.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
-from hptune.tasks.onnx_export import export_onnx
 from hptune.training import large_models
 from hptune.training.adaptation import Adaptation, asked_for, freezes_layers
 from hptune.training.anatomy import transformers_in
@@ -306,10 +305,3 @@ class LoopTask:
         score = score if math.isfinite(score) else 0.0
         sizes = len(anatomies[0].layers), width, cached_rows
         return Measurement(config.settings["model"], score, row_seconds, *sizes, in_bf16=hardware.can_approximate)
-
-    def convert(self, config: RunConfig, weights: Path, to: Path) -> float:
-        with self._plain(config, weights) as plain:
-            # The fast path's layout depends on the batch, and would be frozen into the graph.
-            learner: Any = self.build(config, Hardware.resolve("cpu", "fp32", fast_path=False), plain)
-            with learner.evaluating():
-                return export_onnx(learner.graph(), plain, to)

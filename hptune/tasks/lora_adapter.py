@@ -2,7 +2,6 @@
 
 import copy
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from hptune.core.errors import CannotLoad, HptuneError
-from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_MARK, MANIFEST, is_adapter
+from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_MARK, copy_files, is_adapter
 from hptune.tasks import pretrained
 from hptune.training.adaptation import Adaptation
 from hptune.training.anatomy import all_layers
@@ -207,8 +206,7 @@ def merge(folder: Path, to: Path, moved_base: Path | None = None) -> None:
         for name, weight in weights.items():
             state[name].copy_(weight)
     model.save_pretrained(to)
-    adapter_files = shutil.ignore_patterns(ADAPTER_CONFIG, ADAPTER_MARK, MANIFEST, _WEIGHTS, _MODEL_CONFIG)
-    shutil.copytree(folder, to, ignore=adapter_files, dirs_exist_ok=True)
+    copy_files(folder, to, [ADAPTER_CONFIG, ADAPTER_MARK, _WEIGHTS, _MODEL_CONFIG])
 
 
 def _load_base(folder: Path, adapter: dict[str, Any], moved_base: Path | None) -> Any:
@@ -216,8 +214,10 @@ def _load_base(folder: Path, adapter: dict[str, Any], moved_base: Path | None) -
     if not (model_class := getattr(transformers, mark["class"], None)):
         raise HptuneError(f"transformers has no {mark['class']}.", "Merge this adapter with peft.", place=str(folder))
     sources = [base]
-    if Path(base).is_absolute():
-        sources = [str(path) for path in dict.fromkeys([Path(base), moved_base]) if path and path.is_dir()]
+    if base.startswith(("/", ".")):
+        # An export names it from the project's folder, which may be the current one or hold the export.
+        places = [moved_base, *(start / base for start in (Path.cwd(), *folder.absolute().parents))]
+        sources = [str(path) for path in dict.fromkeys(places) if path and path.is_dir()]
     for source in sources:
         try:
             with pretrained.loading(source):

@@ -1,6 +1,5 @@
 """The training child. It stays warm between trials and never sees the database."""
 
-import errno
 import gc
 import logging
 import os
@@ -22,7 +21,6 @@ from hptune.core import descendants
 from hptune.core.errors import (
     BadParameter,
     CannotLoad,
-    CannotWrite,
     HptuneError,
     TrialFailed,
     is_out_of_memory,
@@ -32,8 +30,8 @@ from hptune.core.errors import (
 from hptune.core.events import Answer, Call, Evaluated, Finished, Pruned, Started, Stopped
 from hptune.core.protocols import ModelTask, ObjectiveTask
 from hptune.core.user_code import load_object
+from hptune.core.write_failures import full_disk
 from hptune.worker.messages import (
-    Convert,
     Failed,
     Inspect,
     NotDownloaded,
@@ -51,7 +49,7 @@ SUSPEND = signal.SIGUSR1
 SCRATCH = "HPTUNE_SCRATCH"
 """The variable that names the child's temporary folder. It also marks every process that the child starts."""
 
-Request = Inspect | Screen | Score | SaveUntuned | Convert | Train
+Request = Inspect | Screen | Score | SaveUntuned | Train
 
 
 class Server:
@@ -81,8 +79,6 @@ class Server:
         match request:
             case Inspect():
                 return raise_problems(map(self._study.locate, self._task.problems()))
-            case Convert():
-                return self._task.convert(request.config, request.weights, _cleared(request.to))
             case Screen():
                 return self._screen(request)
             case SaveUntuned():
@@ -136,9 +132,8 @@ def _cleared(folder: Path) -> Path:
 
 
 def _failure(error: BaseException) -> Failed:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        cause = f"The disk is full ({error}). Everything saved is intact."
-        error = CannotWrite(cause, "Free some space and run again.")
+    if not isinstance(error, HptuneError):
+        error = full_disk(error) or error
     if isinstance(error, HptuneError):
         return Failed(str(error), error)
     if isinstance(error, TrialFailed | BadParameter):

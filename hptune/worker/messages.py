@@ -61,15 +61,6 @@ class SaveUntuned:
 
 
 @dataclass(frozen=True)
-class Convert:
-    """Writes saved weights as ONNX, into a new folder. Answered with the largest difference from torch."""
-
-    config: RunConfig
-    weights: Path
-    to: Path
-
-
-@dataclass(frozen=True)
 class Train:
     """Answered with training events. After each Evaluated, the child waits for True (go on) or False (stop).
 

@@ -14,9 +14,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import hptune
 from hptune.core.files import MANIFEST
-from hptune.core.protocols import RunConfig
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.tasks.lora_adapter import merge
+from hptune.tasks.onnx_export import convert
 from tests import tiny, tiny_chat
 
 pytestmark = pytest.mark.slow
@@ -130,9 +130,8 @@ def test_an_adapter_is_never_merged_into_other_weights():
 
 
 def test_an_adapter_alone_becomes_onnx(models):
-    _, folder = kept(values := study(models("bert"), "embedding"))
-    task = tiny.task(values)
-    assert task.convert(RunConfig(task.study.space.defaults(), 0), folder, Path("onnx")) < 1e-4
+    merge(kept(study(models("bert"), "embedding"))[1], Path("onnx"))
+    assert convert(Path("onnx"), "embedding") < 1e-4
     assert Path("onnx/config.json").exists() and not list(Path("onnx").glob("*adapter*"))
 
 

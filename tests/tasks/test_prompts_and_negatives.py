@@ -7,6 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 from hptune.core.errors import InputError
 from hptune.core.protocols import RunConfig
+from hptune.reporting.local_paths import PortablePaths
 from hptune.reporting.model_card import fixed_study
 from hptune.search.records import State, TrialRecord
 from hptune.study.bundles import Bundle
@@ -69,7 +70,7 @@ def test_a_study_that_began_without_e5s_prompts_stays_without_them(join, monkeyp
     refuse_changes(record, kept, data)
     assert "query_prompt" not in Bundle(study).changes["params"]
     trial = TrialRecord(record.id, 0, State.COMPLETE, {}, kept.space.defaults())
-    Path("again.yaml").write_text(fixed_study(record, trial, Path.cwd()))
+    Path("again.yaml").write_text(fixed_study(record, trial, PortablePaths(Path.cwd(), Path.cwd())))
     again = tiny.prepare("again.yaml")[0].space.defaults()
     assert (again["query_prompt"], again["document_prompt"]) == ("", "")
 

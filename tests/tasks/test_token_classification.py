@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from hptune.core.events import Evaluation
 from hptune.core.protocols import RunConfig
 from hptune.study.auto_model import candidates
 from hptune.study.open import Target
+from hptune.tasks.onnx_export import convert
 from tests import tagged, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
@@ -273,9 +275,8 @@ def test_peft_loads_the_lora_adapter_as_the_trained_model(tags):
 def test_onnxruntime_gives_the_exports_logits():
     import onnxruntime
 
-    tiny.trained(values := tagged.study(tagged.model("base", "roberta")))
-    task = tiny.task(values)
-    task.convert(RunConfig(task.study.space.defaults(), 0), Path("model").absolute(), Path("onnx"))
+    tiny.trained(tagged.study(tagged.model("base", "roberta")))
+    convert(Path(shutil.copytree("model", "onnx")), "token_classification")
     inputs = AutoTokenizer.from_pretrained("onnx")(["Riga", "we met Anna in Oslo"], padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession("onnx/model.onnx")
     (logits,) = session.run(None, {node.name: inputs[node.name].numpy() for node in session.get_inputs()})
@@ -304,7 +305,7 @@ def test_from_a_conll_file_through_model_auto_to_the_export(monkeypatch):
     assert (verdict["intervals"]["majority"]["word"], verdict["intervals"]["majority"]["examples"]) == ("better", 30)
 
     tiny.invoke("export", file, "--to", "best")
-    code = {"FOLDER": "best"}
+    code = {}
     exec(re.search(r"```python\n(.*?)```", Path("best/README.md").read_text(), re.DOTALL)[1], code)
     assert found(code["tagger"], "we saw Riga") == [("LOC", "Riga")]
 

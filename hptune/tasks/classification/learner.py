@@ -22,7 +22,6 @@ from hptune.tasks.classification import mean_pooling, metrics, probe
 from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, head_tokens, last_linear, last_tokens
 from hptune.tasks.classification.spec import BINARY_LOSS, losses_for, yes_or_no
 from hptune.tasks.criterion import Criterion, with_derived
-from hptune.tasks.onnx_export import Graph
 from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
 from hptune.tasks.user_metrics import with_user_metrics
 from hptune.training.evaluation_batches import by_length, in_row_order, within_memory
@@ -257,13 +256,3 @@ class ClassificationLearner(TransformerLearner):
     def save(self, folder: Path) -> None:
         with self.as_exported():
             super().save(folder)
-
-    def graph(self) -> Graph:
-        tokens = self.inputs("validation")
-        return Graph(
-            self.model,
-            "logits",
-            lambda inputs: self.model(**inputs).logits,
-            lambda rows: self._model_inputs(tokens.batch(rows)),
-            len(tokens),
-        )

@@ -26,7 +26,6 @@ from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, spl
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.spec import METRICS
 from hptune.tasks.embedding.tokens import Column, TokenizedData, number_texts
-from hptune.tasks.onnx_export import Graph
 from hptune.tasks.user_metrics import merge_user_metrics
 from hptune.training import batching
 from hptune.training.fastpath.patching import patch_forward
@@ -176,18 +175,6 @@ class EmbeddingLearner(Learner):
         batches = (tokens.features(self.model, part, self._device) for part in np.array_split(ids, ceil(len(ids) / 64)))
         vectors = torch.cat([self.model(features)["sentence_embedding"] for features in batches]).cpu().numpy()
         return Projection(vectors, self._data.splits["validation"].slice(0, len(ids)).to_pydict())
-
-    def graph(self) -> Graph:
-        if not self._tokenized.plain:
-            raise InputError("Only a model that reads plain token ids can be written as ONNX.", "Use --format hf.")
-        model, (tokens, ids) = self.model, self._first_column()
-        return Graph(
-            model,
-            "sentence_embedding",
-            lambda inputs: model({"modality": "text", **inputs})["sentence_embedding"][:, : model.truncate_dim],
-            lambda rows: tokens.features(model, ids[rows], self._device),
-            len(ids),
-        )
 
     def _user_metric(self, split: str, metric: Any, reference: str) -> Any:
         """A user's metric is an evaluator, or a function that returns either scores or an evaluator."""

@@ -21,7 +21,6 @@ from hptune.tasks.classification import probe
 from hptune.tasks.classification.heads import Head, last_linear
 from hptune.tasks.classification.spec import CLASS_LOSS
 from hptune.tasks.criterion import Criterion, with_derived
-from hptune.tasks.onnx_export import Graph
 from hptune.tasks.token_classification import metrics, text
 from hptune.tasks.token_classification.sampling import sample_by_tag
 from hptune.tasks.token_classification.tags import TagSet, fill_gaps
@@ -256,13 +255,3 @@ class TokenClassificationLearner(TransformerLearner):
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         return self.data.splits["validation"].take(self.inputs("validation").sentences[:count]).to_pydict()
-
-    def graph(self) -> Graph:
-        windows = self.inputs("validation")
-        return Graph(
-            self.model,
-            "logits",
-            lambda inputs: self.model(**inputs).logits,
-            lambda rows: windows.padded(rows, self.device),
-            len(windows),
-        )

@@ -50,12 +50,6 @@ class TokenClassification(Classification):
     def prediction_roles(self, inputs: ModelInputs) -> list[tuple[str, ...]]:
         return [("tokens",), ("text",)]
 
-    def usage(self, facts: Mapping[str, Any]) -> str | None:
-        options = "".join(f", {name}={json.dumps(value)}" for name, value in facts["pipeline"].items())
-        code = f'from transformers import pipeline\n\ntagger = pipeline("token-classification", FOLDER{options})'
-        rest = "Without `stride`, the pipeline" if "stride" in options else "The pipeline"
-        return f"```python\n{code}\n```\n\n{rest} ignores all but the first {facts['max_length']} tokens of a text."
-
     def token_lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
         text.add_prefix_space(counter.tokenizer)
         return {"max_length": counter.lengths([" ".join(json.loads(cell)) for cell in texts["tokens"]])}

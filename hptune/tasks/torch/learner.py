@@ -80,7 +80,9 @@ class ModuleTask(LoopTask):
             # The folder says which of the study's models it holds, but never brings code of its own.
             references = (case["model"] for case in self.study.space.cases("model"))
             reference = next((name for name in references if Path(name).name == saved["model"]), settings["model"])
-            settings, options = {**settings, "model": reference}, saved["arguments"]
+            # In an export, a variable stands for a secret or for a folder of this machine.
+            hidden = {name: options[name] for name in options if "${" in str(saved["arguments"].get(name))}
+            settings, options = {**settings, "model": reference}, saved["arguments"] | hidden
         factory = self.load_component(settings, "model", options)
         seed_all(config.seed)
         if not isinstance(model := factory(), nn.Module):
