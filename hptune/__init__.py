@@ -1,6 +1,23 @@
 """Hyperparameter search for fine-tuning, on Optuna."""
 
-# This file runs before the command line can handle Ctrl-C, so it imports nothing, not even `typing`.
+# This file runs before the command line can handle Ctrl-C, so it imports only what Python has loaded already.
+import os
+import sys
+
+# Every process of hptune's runs these lines first, and every program that it starts inherits the variables.
+_NO_REPORTING = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "WANDB_ERROR_REPORTING": "false",
+}
+# The Hub's client reads its variable once, and a script may have imported it first.
+if "HF_HUB_DISABLE_TELEMETRY" not in os.environ and (_hub := sys.modules.get("huggingface_hub.constants")):
+    vars(_hub)["HF_HUB_DISABLE_TELEMETRY"] = True
+os.environ.update({name: value for name, value in _NO_REPORTING.items() if name not in os.environ})
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hptune.api import Result, load, run
