@@ -7,7 +7,7 @@ x-hptune: &hptune
   init: true
   restart: unless-stopped
   environment: &storage
-    HPTUNE_STORAGE: postgresql://hptune:${DB_PASSWORD:?set DB_PASSWORD}@db/hptune
+    HPTUNE_STORAGE: postgresql://hptune_worker:${DB_PASSWORD:?set DB_PASSWORD}@db/hptune
   depends_on:
     db: {condition: service_healthy}
 
@@ -27,6 +27,7 @@ services:
       retries: 30
     volumes:
       - database:/var/lib/postgresql/data
+      - ./docker-compose.sql:/docker-entrypoint-initdb.d/hptune.sql:ro
 
   dashboard:
     <<: *hptune
@@ -43,14 +44,9 @@ services:
       <<: *storage
       # Otherwise every worker would use all of the host's cores.
       OMP_NUM_THREADS: ${THREADS_PER_WORKER:-2}
-      # These are passed on from the host, where they are set.
-      HF_TOKEN:
-      WANDB_API_KEY:
-      AWS_ACCESS_KEY_ID:
-      AWS_SECRET_ACCESS_KEY:
-      AWS_SESSION_TOKEN:
-      AWS_DEFAULT_REGION:
-      AWS_ENDPOINT_URL:
+    # Every submitted study can read what this file lists, such as HF_TOKEN. The host's other variables stay there.
+    env_file:
+      - {path: .env.worker, required: false}
     volumes:
       - output:/output
       - models:/home/hptune/.cache
