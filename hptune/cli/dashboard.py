@@ -1,5 +1,7 @@
 """Serves optuna-dashboard."""
 
+import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from socketserver import ThreadingMixIn
 from typing import Any
@@ -9,6 +11,7 @@ import optuna_dashboard
 
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting.dashboard import publish_verdict
+from hptune.reporting.dashboard_guard import guarded
 from hptune.reporting.status import status
 from hptune.storage import catalog
 from hptune.storage.database import Database
@@ -23,7 +26,7 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
-def serve(storage: str, name: str | None, host: str, port: int) -> None:
+def serve(storage: str, name: str | None, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
     with Database(storage) as database:
         if database.file and not database.file.exists():
             raise InputError(f"There is no storage at {database}.", "Name a study file, or give --storage.")
@@ -33,8 +36,10 @@ def serve(storage: str, name: str | None, host: str, port: int) -> None:
         with suppress(HptuneError):
             for study in [record] if record else catalog.listing(database):
                 publish_verdict(database, study, status(database, study, study.store()))
+        own_names = [socket.gethostname(), socket.getfqdn()] if host not in ("127.0.0.1", "localhost") else []
+        dashboard = guarded(optuna_dashboard.wsgi(database.storage()), [host, *own_names, *allowed_hosts])
         try:
-            server = make_server(host, port, optuna_dashboard.wsgi(database.storage()), _Server, _QuietHandler)
+            server = make_server(host, port, dashboard, _Server, _QuietHandler)
         except OSError as error:
             raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.", "Choose another --port.") from None
     page = f"dashboard/studies/{record.optuna_id}" if record else "dashboard"
