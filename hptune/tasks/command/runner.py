@@ -23,12 +23,13 @@ from hptune.config.space import Settings
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
 from hptune.tasks.base import Study
-from hptune.tasks.command.spec import TRIAL_FIELDS, command_line, nested
+from hptune.tasks.command.spec import TRIAL_FIELDS, CommandKilled, command_line, nested
 from hptune.tasks.hf_trainer.link import TrainerFolder, TrainerReport
 from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
 _POLL_SECONDS = 0.05
+_SIGNALS = range(1, 32)
 
 Reports = Generator[Report | TrainerReport, None, None]
 
@@ -98,7 +99,11 @@ class CommandTask(OwnCodeTask):
                         os.write(program.stdin.fileno(), b"\n")
             if program.wait():
                 errors.join(1)
-                reason = ": ".join([f"the command {describe_exit(program.returncode)}", *last_error])
+                # A shell reports that signal N killed its program as the status 128 + N.
+                status = 128 - program.returncode if program.returncode - 128 in _SIGNALS else program.returncode
+                reason = ": ".join([f"the command {describe_exit(status)}", *last_error])
+                if status < 0:
+                    raise CommandKilled(reason)
                 disk_error = next((code for code in (errno.ENOSPC, errno.EDQUOT) if os.strerror(code) in reason), None)
                 raise OSError(disk_error, reason) if disk_error else TrialFailed(reason)
         finally:

@@ -7,11 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON, PLACEHOLDER
-from hptune.core.errors import Problem, suggestion
+from hptune.core.errors import HptuneError, Problem, TrialCrashed, suggestion
 from hptune.tasks.base import Study, TaskSpec
 from hptune.training.parameters import LOOP_PARAMETERS
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")
+
+
+class CommandKilled(HptuneError, TrialCrashed):
+    """A signal ended the program. As an HptuneError, it reaches the supervisor whole, which resumes the trial."""
 
 
 def _text(value: Any) -> str:
