@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -139,9 +139,21 @@ class Document:
             return os.environ.get(name) or default or ""
 
         text = VARIABLE.sub(read, value)
-        if VARIABLE.fullmatch(value) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", text):
-            return json.loads(text)
-        return text
+        return typed_value(text) if VARIABLE.fullmatch(value) else text
+
+
+def typed_value(text: str) -> Any:
+    """A variable that makes up a whole value may hold a number or a boolean."""
+    return json.loads(text) if re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", text) else text
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested mappings and lists, with `change` applied to everything else in them."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(child, change) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_leaves(child, change) for child in value]
+    return change(value)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:

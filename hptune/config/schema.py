@@ -36,7 +36,7 @@ def _whole(value: Any) -> Any:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
-def _words(value: Any) -> Any:
+def command_words(value: Any) -> Any:
     if isinstance(value, str):
         return shlex.split(value)
     return list(map(_word, value)) if isinstance(value, list) else value
@@ -216,7 +216,7 @@ class StudySpec(Placement):
     task: str
     data: DataSpec | None = None
     objective: str | None = None
-    command: Annotated[list[str], BeforeValidator(_words), Field(min_length=1)] | None = None
+    command: Annotated[list[str], BeforeValidator(command_words), Field(min_length=1)] | None = None
     include: list[str] = []
     params: dict[str, Any] | None = None
     metric: Annotated[list[str], BeforeValidator(_listed)] = []

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hptune.config.schema import command_words
+from hptune.config.sharing import Shared
 from hptune.reporting.model_card import public_text
 from hptune.reporting.tables import Data, Rows, file_name
 from hptune.search.records import trial_subject
@@ -12,7 +14,7 @@ from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
 
-def about(study: StudyRecord, status: Data) -> list[tuple[str, str]]:
+def about(study: StudyRecord, status: Data, shared: Shared) -> list[tuple[str, str]]:
     task, inputs = study.identity["task"], study.definition.get("inputs") or {}
     described = f"{task}, on {inputs['shape']}" if inputs else public_text(task)
     if len(classes := inputs.get("classes", ())) > 1:
@@ -20,15 +22,16 @@ def about(study: StudyRecord, status: Data) -> list[tuple[str, str]]:
     lines = [("Task", described)]
     if objective := study.identity.get("objective"):
         lines.append(("Objective", public_text(objective, "objective")))
-    if command := study.identity.get("command"):
-        lines.append(("Command", shlex.join(map(file_name, command))))
+    if command := shared.values.get("command"):
+        words = map(str, command_words(command))
+        lines.append(("Command", shlex.join(map(file_name, words))))
     if status["best"] and task in TASKS and TASKS[task].has_base_model:
-        lines.append(("Base model", public_text(status["best"]["settings"]["model"])))
-    return [*lines, *_splits(study)]
+        settings = shared.settings(status["best"]["settings"], status["best"]["params"])
+        lines.append(("Base model", public_text(settings["model"])))
+    return [*lines, *_splits(study, shared.values.get("data") or {})]
 
 
-def _splits(study: StudyRecord) -> list[tuple[str, str]]:
-    written = study.definition["as_run"].get("data") or {}
+def _splits(study: StudyRecord, written: Any) -> list[tuple[str, str]]:
     written = written if isinstance(written, dict) else {"train": written}
     lines = []
     for split, title in {"train": "Training", "validation": "Validation", "test": "Test", "corpus": "Corpus"}.items():

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
+from hptune.config.sharing import Shared
 from hptune.reporting import error_tables, figures, overview, tables
 from hptune.storage.catalog import StudyRecord
 from hptune.tracking import formatting
@@ -50,12 +51,16 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
     }
     pruned = [trial for trial in trials if trial["state"] == "pruned" and "epochs" in trial["settings"]]
     saved = 0 if study.suggests_params else sum(max(0, t["settings"]["epochs"] - t["epochs"]) for t in pruned)
+    shared = Shared.of(study)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["code"] = _with_code
+    # Every text on the page passes through one of these three, whichever version of hptune stored it.
+    environment.finalize = lambda value: value if isinstance(value, Markup) else shared.scrub(value)
+    environment.filters["code"] = lambda sentence: _with_code(shared.scrub(sentence))
+    environment.filters["scrub"] = shared.scrub
     return environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8")).render(
         status=status,
         trials=trials,
-        about=overview.about(study, status),
+        about=overview.about(study, status, shared),
         all_metrics=overview.all_metrics(status, trials, findings.scores),
         errors=errors,
         error_plots=figures.error_plots(errors.analysis) if errors.analysis else {},

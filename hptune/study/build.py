@@ -26,6 +26,7 @@ from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits
 from hptune.study.auto_model import asks_for_auto, auto_problems, model_defaults
 from hptune.study.learning_rates import rate_range, recommended_rate, with_rates
+from hptune.study.variables import with_hidden_params
 from hptune.tasks.auto_model.shortlist import Shortlist
 from hptune.tasks.base import Study, TaskSpec
 from hptune.tasks.registry import TRAINING_ONLY
@@ -108,7 +109,7 @@ def build_study(
     if data:
         problems += _clashing_metrics(study, data)
     raise_problems([*problems, *task.study_problems(study)])
-    return study
+    return with_hidden_params(study)
 
 
 def rebuild(study: Study, shortlist: Shortlist | None, adds_model_defaults: bool = True) -> Study:

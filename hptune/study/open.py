@@ -12,7 +12,7 @@ from hptune.config.paths import local_path, storage_url, with_absolute_paths
 from hptune.config.schema import placement
 from hptune.config.secrets import Secrets
 from hptune.config.sources import named_files
-from hptune.core.errors import InputError, ProblemList
+from hptune.core.errors import HptuneError, InputError, ProblemList
 from hptune.search.methods import method_problems
 from hptune.storage import catalog, urls
 from hptune.storage.artifacts import ArtifactStore
@@ -36,6 +36,13 @@ _STUDY_FILE_SUFFIXES = (".yaml", ".yml", ".json")
 def open_study(document: Document, passwords: Iterable[str] = ()) -> tuple[Study, StudyData]:
     """Runs every check that needs no torch, and reports all the problems together. `passwords` are the database's."""
     secrets = Secrets.of(document, passwords)
+    try:
+        return _checked(document, secrets)
+    except HptuneError as error:
+        raise error.edited(secrets.scrub) from error.__cause__
+
+
+def _checked(document: Document, secrets: Secrets) -> tuple[Study, StudyData]:
     problems, parsed, data, study = ProblemList(), None, None, None
     spec, task, invalid_keys = parse_valid_keys(document, problems)
     with problems.collecting():

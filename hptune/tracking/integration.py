@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from hptune.config.sharing import Shared
 from hptune.core.errors import one_line
 from hptune.core.events import Evaluation, Step
-from hptune.tracking.observer import Tracker
+from hptune.tasks.base import Study
+from hptune.tracking.observer import Tracker, TrialStart
 
 
 class Integration(Tracker):
@@ -25,6 +27,10 @@ def never_fails(method: Callable[..., None]) -> Callable[..., None]:
             self.notice_once(f"{self.name} failed, and the study goes on with a gap in its logs: {one_line(error)}")
 
     return guarded
+
+
+def shared_settings(study: Study, start: TrialStart) -> dict[str, Any]:
+    return Shared(study.document.values, study.document.expanded()).settings(start.settings, start.params)
 
 
 def step_scalars(step: Step) -> dict[str, float]:

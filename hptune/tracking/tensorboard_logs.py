@@ -12,7 +12,7 @@ from hptune.core.errors import missing_extra
 from hptune.core.events import Evaluation, Projection, Step
 from hptune.tasks.base import Study
 from hptune.tracking import formatting
-from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, step_scalars
+from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, shared_settings, step_scalars
 from hptune.tracking.observer import TrialEnd, TrialStart
 
 _MAX_LABEL_LENGTH = 200
@@ -60,7 +60,7 @@ class TensorBoardLogs(Integration):
 
         hparams = {
             name: value if isinstance(value, int | float) else formatting.value(value)
-            for name, value in start.settings.items()
+            for name, value in shared_settings(self._study, start).items()
         }
         self._write(summary=hparams_pb(hparams, trial_id=self._folder.name))
 

@@ -18,7 +18,7 @@ from hptune.core.errors import one_line
 from hptune.core.events import Evaluation, Step
 from hptune.core.files import STATE_FILE
 from hptune.tasks.base import Study
-from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, step_scalars
+from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, shared_settings, step_scalars
 from hptune.tracking.observer import TrialEnd, TrialStart
 
 _TIMEOUT_SECONDS = 20.0
@@ -47,7 +47,6 @@ class WandbRuns(Integration):
 
     @functools.cached_property
     def _wandb(self) -> Any:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         logging.getLogger("wandb").propagate = False
@@ -122,7 +121,12 @@ class WandbRuns(Integration):
             id=f"{self._id}-{suffix}" if online else f"{self._id}-{suffix}-offline",
             job_type="train" if start.number is None else "trial",
             tags=self._spec.tags,
-            config={**start.settings, "trial": start.number, "seed": seed, "run": dict(start.facts)},
+            config={
+                **shared_settings(self._study, start),
+                "trial": start.number,
+                "seed": seed,
+                "run": dict(start.facts),
+            },
             dir=self._folder,
             mode="online" if online else "offline",
             resume="allow" if online else None,
@@ -193,7 +197,7 @@ class WandbRuns(Integration):
             run.summary.update({"state": end.state, "value": end.value, "reason": end.reason, "seconds": end.seconds})
             if self._study.task.suggests_params:
                 # Neither was known when the run was opened, and no evaluation holds what the objective returned.
-                run.config.update(dict(end.start.settings), allow_val_change=True)
+                run.config.update(shared_settings(self._study, end.start), allow_val_change=True)
                 run.summary.update({f"result/{name}": value for name, value in end.metrics.items()})
             run.tags = (*self._spec.tags, end.state)
             if self._spec.log_model and end.winning_model:

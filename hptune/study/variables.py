@@ -1,0 +1,135 @@
+"""How a study is stored without the values of its variables, and how a change in one is noticed all the same."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from hptune.config.credentials import find_credentials, replace_credentials
+from hptune.config.document import VARIABLE, map_leaves, typed_value
+from hptune.config.schema import command_words
+from hptune.config.secrets import for_sharing, is_plain, substituted, swapped
+from hptune.config.sharing import DIGEST, with_variables
+from hptune.config.space import canonical_json
+from hptune.core.user_code import is_reference
+from hptune.tasks.base import Study
+
+
+def _stored_by_value(study: Study) -> set[str]:
+    """The parameters that hptune and Optuna read from stored trials. Any other is only passed on to the user's code."""
+    names = {"model"} if is_reference(study.task.name) else set(study.task.parameters)
+    for branch in study.space.branches:
+        names.update(branch.when)
+        # A saved model says which of a parameter's values it was built with.
+        if branch.searched or (study.task.uses_training_loop and study.space.varies(branch.name)):
+            names.add(branch.name)
+    return names
+
+
+def as_run(study: Study) -> dict[str, Any]:
+    """The study file as it is stored. A variable keeps its default only if it was not set."""
+
+    def write(match: re.Match[str]) -> str:
+        if not (text := os.environ.get(match[1])):
+            return match[2] if match[2] and is_plain(match[2]) else match[0]
+        return text if is_plain(text) and text not in study.secrets.credentials else f"${{{match[1]}}}"
+
+    def unexpanded(leaf: Any) -> Any:
+        if not isinstance(leaf, str):
+            return leaf
+        return typed_value(VARIABLE.sub(write, leaf)) if VARIABLE.fullmatch(leaf) else VARIABLE.sub(write, leaf)
+
+    values, by_value = map_leaves(study.document.values, unexpanded), _stored_by_value(study)
+    for name, value in (study.document.expanded("params").get("params") or {}).items():
+        if name in by_value:
+            values["params"][name] = study.secrets.hide(value)
+    return values
+
+
+def _unexpanded_params(study: Study) -> dict[str, Any]:
+    params, by_value = as_run(study).get("params") or {}, _stored_by_value(study)
+    return {str(name): value for name, value in params.items() if name not in by_value and VARIABLE.search(str(value))}
+
+
+def with_hidden_params(study: Study) -> Study:
+    expanded = study.document.expanded("params").get("params") or {}
+    params = {
+        name: {value: text for text, value in with_variables(stored, expanded[name])}
+        for name, stored in _unexpanded_params(study).items()
+    }
+    return replace(study, secrets=replace(study.secrets, params=params))
+
+
+def for_workers(study: Study, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A bundle's expanded values as they are stored. The workers read the variables that are left in them."""
+    values, stored = dict(values), as_run(study)
+    params, written = values["params"], study.spec.params or {}
+    # One that differs from the written one names a file, which has moved into the bundle.
+    values["params"] = params | {n: v for n, v in _unexpanded_params(study).items() if params[n] == written[n]}
+    if (command := values.get("command")) and command == study.spec.command:
+        values["command"] = stored["command"]
+    elif command:
+        # Some of its files have moved into the bundle.
+        words = command_words(stored["command"])
+        values["command"] = swapped(command, {value: text for text, value in _expansions(words)})
+    if "data" in values:
+        urls = {value: text for text, value in _expansions(stored["data"]) if re.match(r"hf:|\w+://", value)}
+        values["data"] = swapped(values["data"], urls)
+    return study.secrets.hide(values)
+
+
+def _expansions(stored: Any) -> list[tuple[str, str]]:
+    return list(with_variables(stored, substituted(stored, os.environ)))
+
+
+def _entries_with_variables(study: Study, identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Of an identity, as they are written."""
+    stored = {f"params.{name}": value for name, value in _unexpanded_params(study).items()}
+    if VARIABLE.search(str(command := as_run(study).get("command"))):
+        stored["command"] = command
+    return {key: stored[name] for key in identity if (name := key.partition(" when ")[0]) in stored}
+
+
+def _digest(study: Study, entry: Any, salt: str) -> str:
+    # A credential may be renewed, but what else its variable holds, such as a URL's host, may change the scores.
+    rest = {
+        variable[2:-1]: replace_credentials(value, lambda *_: "")
+        for value, variable in study.secrets.credentials.items()
+        if find_credentials(value)
+    }
+    text = canonical_json(substituted(entry, rest)).encode(errors="replace")
+    return f"{DIGEST}{salt} {hashlib.scrypt(text, salt=salt.encode(), n=1 << 14, r=8, p=1, dklen=16).hex()}"
+
+
+def with_digests(study: Study, identity: Mapping[str, Any]) -> dict[str, Any]:
+    """An identity as it is stored."""
+    salt = os.urandom(8).hex()
+    return {
+        **identity,
+        **{key: _digest(study, identity[key], salt) for key in _entries_with_variables(study, identity)},
+    }
+
+
+def for_comparison(
+    study: Study, stored: Mapping[str, Any], current: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two identities whose entries are equal where nothing has changed, and show no variable's value where it has."""
+    stored, current, written = dict(stored), dict(current), _entries_with_variables(study, current)
+    for key, entry in stored.items():
+        if is_digest := str(entry).startswith(DIGEST):
+            same = _digest(study, current.get(key), entry.split()[-2]) == entry
+        else:
+            # Earlier versions hid other variables than this one does.
+            old, new = (map_leaves(substituted(value, os.environ), str) for value in (entry, current.get(key)))
+            same = VARIABLE.search(str([entry, current.get(key)])) is not None and old == new
+        if same or canonical_json(entry) == canonical_json(current.get(key)):
+            stored[key] = current.get(key)
+        elif is_digest or key in written:
+            stored[key] = "different"
+    for key, text in written.items():
+        if stored.get(key) != current[key]:
+            current[key] = f"{json.dumps(for_sharing(key, text))}, with its variables as they are set here"
+    return stored, current
