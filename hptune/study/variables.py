@@ -46,7 +46,8 @@ def as_run(study: Study) -> dict[str, Any]:
     for name, value in (study.document.expanded("params").get("params") or {}).items():
         if name in by_value:
             values["params"][name] = study.secrets.hide(value)
-    return values
+    # A switch may be written as `no`, and `predict` and `export` must not take that text, or `${VAR}`, for true.
+    return values | {key: value for key, value in study.spec if key in values and isinstance(value, bool)}
 
 
 def _unexpanded_params(study: Study) -> dict[str, Any]:

@@ -132,7 +132,7 @@ def test_a_built_in_task_shares_its_model_and_data_as_variables(tiny_model, monk
     }
     values["params"] = {"model": "${MODEL}", "epochs": "${EPOCHS}"}
     values |= {"trust_remote_code": "${TRUST}", "search": {"trials": 1}}
-    for name, value in {"MODEL": "./HUSH-model", "DATA_DIR": "HUSH-data", "EPOCHS": "1", "TRUST": "false"}.items():
+    for name, value in {"MODEL": "./HUSH-model", "DATA_DIR": "HUSH-data", "EPOCHS": "1", "TRUST": "no"}.items():
         monkeypatch.setenv(name, value)
     invoke("run", file := tiny.save(values))
     invoke("export", file, "--to", "out")
