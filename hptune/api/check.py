@@ -20,7 +20,7 @@ def check(target: Target) -> dict[str, Any]:
     concrete = _first_usable([_with_model(study, model) for model in models] or [study], data)
     space = []
     for branch in study.space.branches:
-        values, when = study.secrets.hide(str(branch.domain)), branch.condition or None
+        values, when = study.secrets.scrub(str(branch.domain)), branch.condition or None
         space.append({"name": branch.name, "values": values, "searched": branch.searched, "when": when})
     description = _describe_data(concrete, data)
     if study.recipe:

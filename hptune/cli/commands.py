@@ -443,13 +443,17 @@ def dashboard(
     host: Annotated[str, typer.Option(help="The address to listen on. The dashboard has no login.")] = "127.0.0.1",
     storage: Storage = None,
     changes: Set = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Another name to answer to, such as a proxy's.")
+    ] = None,
 ) -> None:
     """Serve optuna-dashboard for a storage, on loopback."""
     from hptune.cli.dashboard import serve
     from hptune.study.open import default_storage
 
     target = _target(study, storage, changes) if study else None
-    serve(target.storage if target else default_storage(storage), target.name if target else None, host, port)
+    url = target.storage if target else default_storage(storage)
+    serve(url, target.name if target else None, host, port, allow_host or ())
 
 
 def _refuse_misplaced_urls(arguments: list[str]) -> None:

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ruamel.yaml import YAML
 
 from hptune.config.paths import model_folder, names_model
 from hptune.config.secrets import for_sharing
+from hptune.config.sharing import Shared
 from hptune.core.user_code import is_reference
 from hptune.reporting import tables
 from hptune.reporting.local_paths import PortablePaths, last_names, with_paths_rewritten
@@ -43,9 +45,10 @@ def _yaml(values: Mapping[str, Any]) -> str:
 
 def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) -> str:
     """A study file with every parameter fixed at this trial's value."""
-    as_run = study.definition["as_run"]
+    shared = Shared.of(study)
+    as_run = shared.values
     written, params = as_run.get("params") or {}, {}
-    for name, value in trial.settings.items():
+    for name, value in shared.settings(trial.settings, trial.params).items():
         # A fixed path is taken from the study's latest run, since it may have moved.
         if isinstance(written.get(name), str) and name not in trial.params:
             value = written[name]
@@ -65,7 +68,7 @@ def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) ->
     values = with_paths_rewritten(values, "", paths)
     if "precision" in trial.facts:
         values["precision"] = trial.facts["precision"]
-    return _STUDY_HEADER + _yaml(for_sharing("", values))
+    return _STUDY_HEADER + _yaml(values)
 
 
 def _escaped(text: object) -> str:
@@ -113,6 +116,8 @@ def model_card(
     example: str | None = None,
 ) -> str:
     task, facts = study.identity["task"], trial.facts
+    shared = Shared.of(study)
+    trial = replace(trial, settings=shared.settings(trial.settings, trial.params))
     is_best = bool(status["best"]) and status["best"]["number"] == trial.number
     # A task class of the user's is not in the registry.
     has_base_model = "total_steps" in facts and (task not in TASKS or TASKS[task].has_base_model)
@@ -123,7 +128,7 @@ def model_card(
         origin = f", trained from scratch as {public_text(base)}"
     elif base:
         origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned(base, facts)}"
-        if not model_folder(base, folder):
+        if not model_folder(base, folder) and "${" not in base:
             metadata = {"base_model": base, **metadata}
     if as_adapter:
         metadata |= {"library_name": "peft", "tags": ["hptune", "lora"]}
@@ -144,7 +149,7 @@ def model_card(
     if example:
         parts += ["## Use", example]
     if status["confirmation"]:
-        parts += ["## Confirmation", _paragraph(status["confirmation"]["summary"])]
+        parts += ["## Confirmation", _paragraph(shared.scrub(status["confirmation"]["summary"]))]
     if rows := [[split, *summary.values()] for split, summary in stored_summary(study).items()]:
         parts += ["## Data", _table(["split", "rows", "digest"], rows)]
     rows = [
@@ -181,6 +186,7 @@ def untuned_card(
     study: StudyRecord, settings: Mapping[str, Any], scores: Mapping[str, float | None], example: str | None
 ) -> str:
     """For `export --weights pretrained`."""
+    settings = Shared.of(study).settings(settings, searched=())
     what = f"The model that the hptune study {study.name} started from: {_untuned(settings['model'], settings)}."
     header = [f"{study.metric.name} ({study.metric.direction})", *scores]
     table = _table(header, [["this model", *map(formatting.score, scores.values())]])
@@ -195,6 +201,7 @@ def _scores_section(
     if is_best:
         # Another trial may have started from another untuned model.
         models |= {re.sub(r"(?<=:)[/~.].*/", "", name): scores for name, scores in tables.baselines(verdict).items()}
+        models = dict(zip(Shared.of(study).scrub(list(models)), models.values(), strict=True))
     splits = ["validation", "test"]
     rows = [[name, *(formatting.score(model[split]) for split in splits)] for name, model in models.items() if model]
     yield "## Scores"

@@ -32,7 +32,7 @@ class StudyRecord:
     optuna_id: int
     id: str
     definition: dict[str, Any]
-    """The study file as last run, without its storage and with `${VAR}` left as written; `as_run` expands them."""
+    """The study file as last run, without its storage and with `${VAR}` left as written; `as_run` expands some."""
     identity: dict[str, Any]
     code: dict[str, str]
     budget: dict[str, float | None]

@@ -182,7 +182,8 @@ class Claims:
         template = frozen_trial(0, TrialState.RUNNING, user_attrs=attributes, **encoded)
         number = tx.optuna.get_trial_number_from_id(tx.optuna.create_new_trial(self.record.optuna_id, template))
         space = self.study.space
-        params, settings = space.params(proposal.settings), self.study.secrets.hide(space.used(proposal.settings))
+        params = space.params(proposal.settings)
+        settings = self.study.secrets.settings(space.used(proposal.settings))
         trial = TrialRecord(self.record.id, number, State.RUNNING, params, settings, owner=self.worker.id, **columns)
         trial.defaults, trial.origin = proposal.defaults, proposal.origin
         # Until an objective has asked for its values, TPE's note of its draw keeps other workers away from them.

@@ -26,7 +26,7 @@ class UnstoredTrial(Trial):
 
     def __init__(self, study: Study, config: RunConfig, artifacts: Artifacts) -> None:
         settings = study.space.used(config.settings)
-        self.stored = TrialRecord("", 0, State.RUNNING, study.space.params(settings), study.secrets.hide(settings))
+        self.stored = TrialRecord("", 0, State.RUNNING, study.space.params(settings), study.secrets.settings(settings))
         self.artifacts, self.seconds = artifacts, 0.0
         self.failure: str | None = None
         self._goals = study.goals

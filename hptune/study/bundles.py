@@ -23,6 +23,7 @@ from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study.build import rebuild
 from hptune.study.projects import DEFAULT_STORAGE, stored_document
+from hptune.study.variables import for_workers
 from hptune.tasks.base import Study
 
 _MAX_MODULES = 2000
@@ -189,7 +190,7 @@ class Bundle:
             values["data"] = study.spec.data.model_dump(exclude_defaults=True) | self.changes["data"]
         # Object stores keep no permissions, so executables are listed separately.
         executables = [place for place, file in self.files.items() if file.stat().st_mode & 0o100]
-        bundle = {"key": key, "executables": executables, "values": study.secrets.hide(values)}
+        bundle = {"key": key, "executables": executables, "values": for_workers(study, values)}
         catalog.update(database, record, bundle=bundle, **({"queued": True} if queued else {}))
         if record.bundle:
             store.remove(record.bundle["key"])

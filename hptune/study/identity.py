@@ -13,6 +13,7 @@ from hptune.config.space import Branch, Range, canonical_json
 from hptune.core.errors import InputError
 from hptune.core.user_code import source_file
 from hptune.storage.catalog import StudyRecord
+from hptune.study.variables import for_comparison
 from hptune.tasks.base import Study, StudyData
 
 Identity = dict[str, Any]
@@ -49,7 +50,7 @@ def identity(study: Study, data: StudyData) -> Identity:
 
 def refuse_changes(stored: StudyRecord, study: Study, data: StudyData, current: Identity | None = None) -> None:
     """`current` saves computing the study's identity again."""
-    differences = _differences(stored.identity, current or identity(study, data), study)
+    differences = _differences(*for_comparison(study, stored.identity, current or identity(study, data)), study)
     if changes := "".join(f"  {line}\n" for line in differences):
         cause = f"{study.document.origin} differs from the study {stored.name} that is stored"
         fix = "Undo the change, give it another `name`, or run with --fresh to set the old study aside."

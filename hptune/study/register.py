@@ -17,6 +17,7 @@ from hptune.study.baselines import baselines
 from hptune.study.identity import identity, refuse_changes
 from hptune.study.open import Target
 from hptune.study.outline import outline
+from hptune.study.variables import as_run, with_digests
 from hptune.study.warm_start import borrowed
 from hptune.tasks.base import Study, StudyData
 from hptune.tracking.observer import Tracker
@@ -33,8 +34,7 @@ def register(
 ) -> StudyRecord:
     """`inspect` runs the checks that need the libraries: for a new or outdated study, and for new `params`."""
     current, code = identity(study, data), code_digests(study.document)
-    as_run = study.secrets.hide(study.document.expanded())
-    definition = json.loads(json.dumps({"values": study.document.values, "as_run": as_run}))
+    definition = json.loads(json.dumps({"values": study.document.values, "as_run": as_run(study)}))
     if study.shortlist:
         definition["shortlist"] = asdict(study.shortlist)
     if simple_models := baselines(study):
@@ -73,7 +73,7 @@ def register(
         return {
             **({} if stored else {"active_seconds": screening}),
             "definition": stored.definition if stored and target.unpacked else here,
-            "identity": stored.identity if stored else current,
+            "identity": stored.identity if stored else with_digests(study, current),
             "code": code,
             "budget": study.spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),

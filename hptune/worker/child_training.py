@@ -68,7 +68,7 @@ class ChildTraining:
                 raise TrialFailed(f"it timed out: still running after {self.time_limit:g} s (search.trial_timeout)")
             if isinstance(message, Failed):
                 # A signal sent to a whole job can break the run before it reaches the supervisor.
-                if message.error is None and self.should_stop():
+                if isinstance(message.error, TrialCrashed | None) and self.should_stop():
                     return Stopped()
                 raise message.error or TrialFailed(message.reason)
             if isinstance(message, Started):

@@ -86,13 +86,13 @@ class ObjectiveCalls:
         return self._trial.stored.memo.get(USER_ATTRS, {})
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        self._trial.set_attr(USER_ATTRS, _storable(key), self._study.secrets.hide(value))
+        self._trial.set_attr(USER_ATTRS, _storable(key), self._study.secrets.without_credentials(value))
 
     def frozen(self, number: int) -> FrozenTrial:
         return frozen_trial(number, TrialState.RUNNING, system_attrs=self._trial.stored.memo.get(SYSTEM_ATTRS, {}))
 
     def set_system_attr(self, key: str, value: Any) -> None:
-        self._trial.set_attr(SYSTEM_ATTRS, _storable(key), self._study.secrets.hide(value))
+        self._trial.set_attr(SYSTEM_ATTRS, _storable(key), self._study.secrets.without_credentials(value))
 
     def set_constraint(self, key: str, value: float) -> None:
         self._constraints[_storable(key)] = value
@@ -128,7 +128,9 @@ class ObjectiveCalls:
         return value
 
     def set_study_attr(self, key: str, value: Any) -> None:
-        self._trial.use_study(lambda study: study.set_user_attr(_storable(key), self._study.secrets.hide(value)))
+        self._trial.use_study(
+            lambda study: study.set_user_attr(_storable(key), self._study.secrets.without_credentials(value))
+        )
 
     def stop_study(self) -> None:
         if self._trial.stop_study():

@@ -41,7 +41,6 @@ class _Worker:
 
 class Cluster:
     def __init__(self, address: str, storage: str) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_DEDUP_LOGS", "0")
         try:
             import ray

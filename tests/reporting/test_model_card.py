@@ -22,7 +22,9 @@ def test_the_export_describes_the_study_as_it_ran_and_holds_no_secret(monkeypatc
     assert "| prompt | /no_think yes/no |" in card
     assert "x=0.9995" in page
     assert "hptune train study --storage sqlite:" in page
+    assert "scale: ${SCALE}\n" in study
     monkeypatch.setenv("HF_TOKEN", "hf_LITERAL123")
+    monkeypatch.setenv("SCALE", "3")
     assert tiny.prepare("best/study.yaml")[0].space.defaults() == best.settings | {"home": "."}
 
 

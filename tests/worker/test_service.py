@@ -248,7 +248,12 @@ def test_the_compose_file_is_valid_and_has_no_password_of_its_own():
     services = json.loads(subprocess.check_output(command, env=environment))["services"]
     worker = services["worker"]
     assert worker["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
-    assert (worker["environment"]["HF_TOKEN"], worker["environment"]["OMP_NUM_THREADS"]) == ("mine", "2")
+    assert worker["environment"]["OMP_NUM_THREADS"] == "2"
+    assert "mine" not in json.dumps(services)
+    Path(".env.worker").write_text("HF_TOKEN\n")
+    command[1:1] = ["--project-directory", Path.cwd()]
+    services = json.loads(subprocess.check_output(command, env=environment))["services"]
+    assert services["worker"]["environment"]["HF_TOKEN"] == "mine"
     assert "HF_TOKEN" not in services["dashboard"]["environment"]
 
 
@@ -259,7 +264,7 @@ def test_each_compose_service_does_its_job_with_its_own_command(postgres, start)
 
     def here(text):
         """The containers' addresses become this machine's loopback."""
-        text = re.sub(r"\$\{DB_PASSWORD.*?\}", lambda _: servers.PASSWORD, text).replace("//hptune:", "//tuner:")
+        text = re.sub(r"\$\{DB_PASSWORD.*?\}", lambda _: servers.PASSWORD, text).replace("//hptune_worker:", "//tuner:")
         return (
             text.replace("@db/hptune", f"@127.0.0.1:{postgres.port}/{database}")
             .replace("0.0.0.0", "127.0.0.1")

@@ -91,6 +91,6 @@ class PluginLearner(Learner):
         return lambda: self.loss(batch)
 
     def save(self, folder: Path) -> None:
-        save_module(self.model, folder, {"params": self._task.study.secrets.hide(self._settings)})
+        save_module(self.model, folder, {"params": self._task.study.secrets.settings(self._settings)})
         if hasattr(self._plugin, "save"):
             self._plugin.save(self.model, folder)

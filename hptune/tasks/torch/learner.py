@@ -222,8 +222,8 @@ class ModuleLearner(Learner):
         return Projection(outputs.reshape(len(outputs), -1).cpu().numpy(), {"target": targets.tolist()})
 
     def save(self, folder: Path) -> None:
-        description = {"model": Path(self._settings["model"]).name, "arguments": arguments(self._settings, "model")}
-        save_module(self.model, folder, self._task.study.secrets.hide(description))
+        stored = self._task.study.secrets.settings(self._settings)
+        save_module(self.model, folder, {"model": Path(stored["model"]).name, "arguments": arguments(stored, "model")})
 
 
 def _count_by_row(correct: Tensor, counted: Tensor) -> np.ndarray:
