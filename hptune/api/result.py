@@ -14,8 +14,10 @@ from hptune.api.evaluate import evaluate
 from hptune.api.export import export, export_untuned
 from hptune.core.errors import InputError, suggestion
 from hptune.reporting import status
+from hptune.search.code_versions import edited
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
+from hptune.study.code import code_digests
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
 from hptune.tracking.progress import Progress
@@ -68,6 +70,7 @@ class Result(Fields):
     def __init__(self, target: Target, database: Database) -> None:
         record = target.record(database)
         super().__init__(_fields(status.status(database, record, target.store(record))))
+        self["code"]["edited"] = edited(record.code[-1], code_digests(target.document, ("data", "extra_metrics")))
         self._target, self._study_id = target, record.id
         self._loaded: tuple[str, Any, Any] | None = None
         """The weights that `predict` last used, with their description and their predictor."""
@@ -217,5 +220,6 @@ class Result(Fields):
         from hptune.reporting import tables
 
         heading = f"{self['name']}: {tables.counts(self)} ({tables.spent(self)})"
-        lines = [self["verdict"]["warning"], heading, *tables.aligned(tables.scores(self)), *self["verdict"]["summary"]]
+        lines = [self["verdict"]["warning"], heading, *tables.code_notes(self), *tables.aligned(tables.scores(self))]
+        lines += self["verdict"]["summary"]
         printer.text("\n".join(filter(None, lines)))

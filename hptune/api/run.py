@@ -7,13 +7,17 @@ from hptune.api.result import Result
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.gpus import visible_gpus
 from hptune.reporting.dashboard import publish_verdict
+from hptune.search.code_versions import edited
 from hptune.storage.claims import NoTrial
 from hptune.study.bundles import Bundle
+from hptune.study.code import scored_code
 from hptune.study.open import Overrides, Source, Target
 from hptune.worker.local import check_gpu_shares
 from hptune.worker.outages import wait_for_database
 from hptune.worker.ray import Cluster
 from hptune.worker.supervisor import supervise
+
+_MAX_EDITS = 10
 
 
 def run(
@@ -27,6 +31,7 @@ def run(
     retry_failed: bool = False,
     progress: bool = True,
     gpus_per_worker: int | None = None,
+    keep_scores: bool = False,
 ) -> Result:
     """Creates, joins or resumes a study, until its budget is spent.
 
@@ -42,6 +47,7 @@ def run(
         retry_failed: Run failed settings again, on top of the budget.
         progress: Report progress on standard error, or in a notebook's cell.
         gpus_per_worker: How many GPUs each worker has to itself, for your own code that starts `torchrun` or the like.
+        keep_scores: The latest edit to your code changes no score, so the earlier trials can still win.
 
     Raises:
         InputError: The study or its data is wrong. Nothing was stored.
@@ -67,15 +73,24 @@ def run(
     ):
         if gpus_per_worker:
             check_gpu_shares(cluster.gpus if cluster else [len(visible_gpus())], workers, gpus_per_worker)
-        record = supervisor.register(fresh, retry_failed, 1 if ray else workers)
+        record = supervisor.register(fresh, retry_failed, keep_scores, 1 if ray else workers)
         if bundle:
             record = bundle.submit(supervisor.database, record, target.store(record), queued=False)
         ending = supervisor.work(record, workers, progress, cluster, gpus_per_worker)
+        edits = 0
+        while ending is NoTrial.CODE and not bundle and (names := edited(record.code[-1], scored_code(opened))):
+            if (edits := edits + 1) > _MAX_EDITS:
+                cause = f"{', '.join(names)} changed {edits} times while the study ran, so it stops."
+                raise HptuneError(cause, "If trials write code, have them write it in the trial's directory.")
+            supervisor.child.kill()
+            record = supervisor.register(fresh=False, retry_failed=False, keep_scores=False, workers=workers)
+            ending = supervisor.work(record, workers, progress, cluster, gpus_per_worker)
         supervisor.progress.activity(f"The study has ended: {ending.value}.")
         result = Result(target, supervisor.database)
         publish_verdict(supervisor.database, record, result)
-    if result.best is None and ending is not NoTrial.STOPPED:
+    if result.best is None and ending not in (NoTrial.STOPPED, NoTrial.CODE):
         fix = "Raise search.timeout to continue." if ending is NoTrial.TIME else "`hptune trials` gives the reasons."
         needed = "kept within search.constraints" if result.counts.complete else "completed"
+        needed = "completed with the current code" if result.code.outdated_trials else needed
         raise HptuneError(f"No trial of {target.name} has {needed}, and {ending.value}.", fix)
     return result

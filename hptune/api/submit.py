@@ -5,11 +5,11 @@ from hptune.study.open import Target
 from hptune.worker.supervisor import supervise
 
 
-def submit(target: Target, *, fresh: bool = False, retry_failed: bool = False) -> str:
+def submit(target: Target, *, fresh: bool = False, retry_failed: bool = False, keep_scores: bool = False) -> str:
     """Stores the study with its files, and says in which storage it waits."""
     study, data = target.open()
     bundle = Bundle(study)
     with supervise(target, study, data, remote=True) as supervisor:
-        record = supervisor.register(fresh, retry_failed)
+        record = supervisor.register(fresh, retry_failed, keep_scores)
         bundle.submit(supervisor.database, record, target.store(record), queued=True)
         return str(supervisor.database)

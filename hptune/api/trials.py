@@ -19,6 +19,8 @@ def stored_trial(database: Database, record: StudyRecord, number: int | None) ->
         within = " within search.constraints" if record.goals.bounds else ""
         if record.suggests_params and database.read(lambda tx: queries.standing(tx, record)).counts["complete"]:
             within = " within its constraints"
+        if database.read(lambda tx: queries.standing(tx, record)).outdated:
+            within += " with the current code"
         cause = f"No trial of {record.name} has completed{within}, so there is no best model."
         raise InputError(cause, "Continue the study.")
     if trial := database.read(lambda tx: queries.trial(tx, record, number)):

@@ -42,6 +42,9 @@ Set = Annotated[
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and keep the stored study under another name.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
+KeepScores = Annotated[
+    bool, typer.Option("--keep-scores", help="The edit to your code changes no score: earlier trials can still win.")
+]
 Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
 Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
 Template = Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")]
@@ -182,6 +185,7 @@ def run(
     storage: Storage = None,
     changes: Set = None,
     gpus_per_worker: Annotated[int | None, typer.Option(metavar="N", min=1, help="For code that uses several.")] = None,
+    keep_scores: KeepScores = False,
 ) -> None:
     """Create, join or resume the study, until its budget is spent."""
     from hptune import api
@@ -196,6 +200,7 @@ def run(
             fresh=fresh,
             retry_failed=retry_failed,
             gpus_per_worker=gpus_per_worker,
+            keep_scores=keep_scores,
         )
     printing.status(result)
     printing.next_steps(result, printing.study_arguments(study, storage, changes))
@@ -246,13 +251,14 @@ def submit(
     retry_failed: RetryFailed = False,
     storage: Storage = None,
     changes: Set = None,
+    keep_scores: KeepScores = False,
 ) -> None:
     """Queue the study, with a copy of its data and code, for `hptune worker`."""
     from hptune.api.submit import submit
 
     target = _target(study, storage, changes, wait=True)
     with _interruptible("Submit the study again."):
-        location = submit(target, fresh=fresh, retry_failed=retry_failed)
+        location = submit(target, fresh=fresh, retry_failed=retry_failed, keep_scores=keep_scores)
     print(f"The study {target.name} is queued in {location}. `hptune worker` on that storage runs it.")
 
 

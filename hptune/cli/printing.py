@@ -43,6 +43,8 @@ def status(data: Data) -> None:
     if warning := data["verdict"]["warning"]:
         print(warning, end="\n\n")
     print(f"{data['name']}: {tables.counts(data)} ({tables.spent(data)})")
+    for note in tables.code_notes(data):
+        print(note)
     if data["stopped"] or data["queued"]:
         print("It is paused by `hptune stop`." if data["stopped"] else "It is queued for `hptune worker`.")
     for worker in data["workers"]:
@@ -54,7 +56,7 @@ def status(data: Data) -> None:
     if data.get("pareto"):
         print("\nPareto front (`hptune export --trial N` exports one of them):")
         table(tables.pareto(data), "  ")
-    if data["counts"]["complete"] and not best:
+    if data["counts"]["complete"] and not (best or data["code"]["outdated_trials"]):
         print("\nNo complete trial meets search.constraints.")
     if best:
         print(f"\nBest settings: {formatting.settings(best['params']) or 'nothing is searched'}")

@@ -3,13 +3,12 @@
 import ast
 import itertools
 import os
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import xxhash
 
 from hptune.config.document import Document
 from hptune.core.errors import InputError
@@ -28,10 +27,10 @@ def is_code(word: str, folder: Path) -> bool:
     return is_file(word, folder) and (word.endswith(_SCRIPTS) or os.access(folder / word, os.X_OK))
 
 
-def named_files(document: Document) -> dict[str, Path]:
+def named_files(document: Document, skipped_keys: Collection[str] = ()) -> dict[str, Path]:
     """The source files that the study file names, by the text that names them."""
     folder, files = document.folder, {}
-    for text in _texts([_expanded(document, key) for key in _KEYS_WITH_CODE]):
+    for text in _texts([_expanded(document, key) for key in _KEYS_WITH_CODE if key not in skipped_keys]):
         if is_reference(text):
             path = source_file(text, folder) or _module_file(text.partition(":")[0], folder)
             if path and is_file(str(path), folder):
@@ -47,24 +46,45 @@ def named_files(document: Document) -> dict[str, Path]:
     return files
 
 
-def source_files(document: Document) -> dict[str, Path]:
-    """The named files and the local modules that they import, by names that stay the same if the project moves."""
-    files = {path.name: path for path in named_files(document).values()}
-    unread = [(path, path.parent) for path in files.values()]
+def source_files(document: Document, skipped_keys: Collection[str] = ()) -> dict[str, Path]:
+    """The named files and the local code that they run, by names that stay the same if the project moves."""
+    files: dict[str, Path] = {}
+    unread: list[tuple[Path, Path]] = []
+
+    def add(name: str, path: Path, script_folder: Path) -> None:
+        if path not in files.values():
+            files[f"{path.parent.name}/{name}" if name in files else name] = path
+            unread.append((path, script_folder))
+
+    for path in [*named_files(document, skipped_keys).values(), *_run_by_command(document)]:
+        add(path.name, path, path.parent)
     while unread:
         path, script_folder = unread.pop()
+        if path.suffix != ".py":
+            for script in _mentioned_scripts(path.read_text(errors="replace"), path.parent, document.folder):
+                add(script.name, script, script.parent)
         for module, package in _imports(path):
             for root in [package] if package else [script_folder, document.folder]:
-                if (found := _module_file(module, root)) and found not in files.values():
-                    files[os.path.relpath(found, script_folder)] = found
-                    unread.append((found, script_folder))
+                # Importing `a.b` runs `a/__init__.py` too.
+                for name in itertools.accumulate(module.split("."), "{}.{}".format):
+                    if found := _module_file(name, root):
+                        add(os.path.relpath(found, script_folder), found, script_folder)
     return files
 
 
-def code_digests(document: Document) -> dict[str, str]:
-    """A digest of each source file, and of each function or class that was given as an object."""
-    digests = {name: xxhash.xxh3_64_hexdigest(path.read_bytes()) for name, path in source_files(document).items()}
-    return digests | document.objects.fingerprints
+def _run_by_command(document: Document) -> Iterator[Path]:
+    """The command's program if it is one of the project's, and the scripts in a line that it gives to a shell."""
+    line, folder = " ".join(_texts(_expanded(document, "command"))), document.folder
+    program = line.partition(" ")[0]
+    is_local = is_code(program, folder) and (folder / program).resolve().is_relative_to(folder.resolve())
+    if is_local and not (folder / program).parent.with_name("pyvenv.cfg").exists():
+        yield folder / program
+    yield from _mentioned_scripts(line, folder)
+
+
+def _mentioned_scripts(text: str, *folders: Path) -> Iterator[Path]:
+    names = dict.fromkeys(word.lstrip("/") for word in re.findall(r"[\w./-]+", text) if word.endswith(_SCRIPTS))
+    return (folder / name for name in names for folder in folders if is_file(name, folder))
 
 
 def python_nodes(path: Path) -> Iterator[ast.AST]:

@@ -7,7 +7,7 @@ import dis
 import functools
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -15,27 +15,38 @@ from typing import Any
 
 import xxhash
 
+from hptune.core.source_text import without_layout
+
 _MAX_ITEMS = 5000
 """Of a longer list or table, only this many rows count."""
 _MAX_VALUES = 300_000
 _CLASS_BOOKKEEPING = ("__doc__", "__firstlineno__", "__slotnames__", "__annotations__", "__dataclass_fields__")
 
 
-def fingerprint(value: Any) -> str:
+class _Source(bytes):
+    """The contents of one of the project's modules."""
+
+
+def fingerprints(value: Any) -> list[str]:
+    """With the modules that it uses as they are written, and without their comments and layout."""
+    return [fingerprint(value), fingerprint(value, lambda source: without_layout(source, "module.py"))]
+
+
+def fingerprint(value: Any, read_source: Callable[[bytes], bytes] = bytes) -> str:
     """A library's object counts by its class alone, unless it is an array or a table."""
     digest, pending = xxhash.xxh3_64(), [value]
     seen: set[int] = set()
     # Breadth first, so that the limit leaves out the cells of large data, and not the code that reads them.
     for value in pending:
         if isinstance(value, bytes):
-            digest.update(value)
+            digest.update(read_source(value) if isinstance(value, _Source) else value)
         elif isinstance(value, str | int | float | complex | range | Path | None):
             digest.update(repr(value).encode(errors="replace") + b"\0")
         elif len(pending) < _MAX_VALUES and id(value) not in seen:
             # Equal constants are one object or two, depending on how a cell was compiled.
             if not isinstance(value, tuple | frozenset):
                 seen.add(id(value))
-            # An object that cannot be inspected costs only the warning that it has changed.
+            # An object that cannot be inspected counts by its class alone.
             with suppress(Exception):
                 pending.extend(_parts(value))
     return digest.hexdigest()
@@ -134,4 +145,4 @@ def _is_library(module: str) -> bool:
 
 def _project_source(module: str) -> bytes:
     file = _module_file(module)
-    return Path(file).read_bytes() if file and not _is_library(module) else b""
+    return _Source(Path(file).read_bytes()) if file and not _is_library(module) else b""

@@ -16,7 +16,7 @@ from types import FunctionType
 from typing import Any
 
 from hptune.core.errors import InputError, one_line
-from hptune.core.fingerprint import fingerprint
+from hptune.core.fingerprint import fingerprints
 
 _PREFIX = "__memory__:"
 _active: ContextVar["Objects"] = ContextVar("objects")
@@ -61,10 +61,10 @@ class Objects:
         return self._values[reference]
 
     @cached_property
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, list[str]]:
         """Of the functions and classes. Data has a digest of its own, among what a study may not change."""
         code = [reference for reference, key in self.keys.items() if not key.startswith("data.")]
-        return {reference: fingerprint(self.get(reference)) for reference in code}
+        return {reference: fingerprints(self.get(reference)) for reference in code}
 
     def keep_here(self, reference: str) -> None:
         """Leaves a split out of the pickle, because other processes get its parsed rows."""

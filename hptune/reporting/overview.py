@@ -46,7 +46,8 @@ def all_metrics(status: Data, trials: Sequence[Data], scores: Mapping[tuple[str,
         return []
     models = {"best": next(trial for trial in trials if trial["number"] == best["number"])}
     for trial in trials:
-        if trial["defaults"] and trial["state"] == "complete" and trial["number"] != best["number"]:
+        is_defaults = trial["defaults"] and trial["state"] == "complete" and not trial["outdated"]
+        if is_defaults and trial["number"] != best["number"]:
             models["defaults"] = trial
     columns = {f"{name}, validation": _best_evaluation(trial) for name, trial in models.items()}
     # The training losses are recorded with each evaluation, but they are not validation scores.

@@ -38,12 +38,13 @@ def _with_code(sentence: str) -> Markup:
 def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments: str) -> str:
     """`arguments` name the study in the commands that the page suggests."""
     status, trials = findings.status, findings.trials
-    scored = [trial for trial in trials if trial["value"] is not None]
+    current = [trial for trial in trials if not trial["outdated"]]
+    scored = [trial for trial in current if trial["value"] is not None]
     trained = [trial for trial in scored if trial["settings"].get("epochs") != 0]
     best = status["best"] and status["best"]["number"]
     plots = {
         "Best score against time": list(figures.best_over_time(study, scored)),
-        "Learning curves": list(figures.learning_curves(study, trials, best)),
+        "Learning curves": list(figures.learning_curves(study, current, best)),
         "Importances": list(figures.importances(study, trained)),
         "Score against each parameter": figures.slices(study, trained),
         "Pareto front": figures.pareto_fronts(study, scored, status.get("pareto", [])),

@@ -31,6 +31,16 @@ def spent(status: Data) -> str:
     return f"{_with_unit(trials, 'trial')}, {_with_unit(epochs, 'epoch')}, {time}"
 
 
+def code_notes(status: Data) -> list[str]:
+    notes = []
+    if count := status["code"]["outdated_trials"]:
+        trials = _with_unit(str(count), "trial")
+        notes.append(f"{trials} ran other code, and cannot win. If the edit changed no score, run with --keep-scores.")
+    if names := ", ".join(status["code"]["edited"]):
+        notes.append(f"{names} changed since the study last ran. These results are from the code before that edit.")
+    return notes
+
+
 def _with_unit(amount: str, unit: str) -> str:
     return f"{amount} {unit}" if amount.split()[-1] == "1" else f"{amount} {unit}s"
 
@@ -128,4 +138,5 @@ def param(trial: Data, name: str) -> str:
 
 def note(trial: Data) -> str:
     retry = "" if trial["retry_of"] is None else f"retry of {trial['retry_of']}"
-    return trial["reason"] or trial["origin"] or retry or ("defaults" if trial["defaults"] else "")
+    text = trial["reason"] or trial["origin"] or retry or ("defaults" if trial["defaults"] else "")
+    return "; ".join(filter(None, ["other code" if trial["outdated"] else "", text]))

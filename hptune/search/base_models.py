@@ -43,7 +43,7 @@ class BaseModelOrder:
     def _next_model(self, history: History, seconds_left: float) -> str | None:
         """Each model is tried once. After that, better models get more of the time."""
         trials: dict[str, list[TrialRecord]] = {model: [] for model in self._shortlist.first_tries}
-        for trial in history.trials.values():
+        for trial in history.current:
             trials[trial.settings["model"]].append(trial)
         run_seconds = {model: self._run_seconds(model, trials[model]) for model in trials}
         models = [model for model in trials if run_seconds[model] <= seconds_left or not history.best]

@@ -67,6 +67,10 @@ class DynamicSampler:
     def repeat(self, params: Settings) -> Proposal:
         return Proposal(self._study.space.defaults(), {GIVEN: params})
 
+    def repeat_after_edit(self, params: Settings) -> Proposal:
+        """A value outside the range that the edited objective suggests from is drawn anew."""
+        return Proposal(self._study.space.defaults(), {PLANNED: params})
+
     def sample(self, history: History, trial: TrialRecord, branch: Branch) -> Any:
         """The value of a parameter that a running trial asks for."""
         planned = trial.memo.get(PLANNED, {})

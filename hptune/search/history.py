@@ -1,11 +1,12 @@
 """A worker's copy of a study's trials and their evaluations, on which every decision is based."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hptune.config.space import canonical_json
 from hptune.core.metrics import Goals, Point
-from hptune.search.records import State, TrialRecord
+from hptune.search.code_versions import CodeVersion
+from hptune.search.records import LEADER_RERUN, State, TrialRecord
 
 
 class History:
@@ -16,6 +17,8 @@ class History:
         """Each trial's evaluations by step."""
         self.best: TrialRecord | None = None
         self.trials: dict[int, TrialRecord] = {}
+        """All that the sampler learns from. `best`, `tried`, `unfinished` and `finished` leave out outdated ones."""
+        self.outdated: dict[int, TrialRecord] = {}
         self.curves: dict[int, dict[int, float]] = {}
         """Each trial's main metric by step."""
         self.tried: set[str] = set()
@@ -28,12 +31,16 @@ class History:
 
     def update(self, trial: TrialRecord, metrics_by_step: Mapping[int, Mapping[str, float]]) -> None:
         """Adds the next trial, or replaces an unfinished one."""
-        if trial.number not in self.trials and trial.retry_of is None:
+        if trial.number not in self.trials and (trial.retry_of is None or trial.origin == LEADER_RERUN):
             self.budgeted_trials += 1
         self.trials[trial.number] = trial
         evaluations = sorted(metrics_by_step.items())
         self.curves[trial.number] = {step: metrics[self.goals.metrics[0].name] for step, metrics in evaluations}
         self.points[trial.number] = {step: self.goals.point(metrics) for step, metrics in evaluations}
+        if trial.outdated:
+            self.unfinished.pop(trial.number, None)
+            self.outdated[trial.number] = trial
+            return
         self.tried.add(canonical_json(trial.params))
         if trial.finished:
             self.unfinished.pop(trial.number, None)
@@ -51,15 +58,29 @@ class History:
     @property
     def charged_epochs(self) -> float:
         """What counts against `search.total_epochs`, with all that the running trials have reserved."""
-        return self._finished_epochs + sum(map(_charged_epochs, self.unfinished.values()))
+        return self._finished_epochs + sum(map(_charged_epochs, (*self.unfinished.values(), *self.outdated.values())))
+
+    @property
+    def current(self) -> list[TrialRecord]:
+        """The trials of the current code."""
+        return [trial for trial in self.trials.values() if not trial.outdated]
+
+    def leader_to_rerun(self, versions: Sequence[CodeVersion]) -> TrialRecord | None:
+        """After an edit to the code, the best trial of the latest code that had one, until it has been run again."""
+        if not self.outdated or self.best or any(trial.origin == LEADER_RERUN for trial in self.current):
+            return None
+        leaders = [trial for trial in self.outdated.values() if trial.state == State.COMPLETE and trial.feasible]
+        leaders = leaders or [trial for trial in self.outdated.values() if not trial.finished]
+        latest = [trial for trial in leaders if versions[trial.code]["group"] == versions[leaders[-1].code]["group"]]
+        return min(latest, key=lambda trial: self.goals.metrics[0].rank(trial.value or 0.0), default=None)
 
     def beats_best(self, trial: TrialRecord) -> bool:
         better = self.best is None or self.goals.metrics[0].better(trial.value or 0.0, self.best.value or 0.0)
-        return better and trial.feasible
+        return better and trial.feasible and not trial.outdated
 
     def missing_reruns(self, plan: Mapping[str, Any]) -> list[tuple[dict[str, Any], int]]:
         """The planned trial and the seed of every run of `hptune confirm` that has not started."""
-        started = {(trial.retry_of, trial.seed) for trial in self.trials.values()}
+        started = {(trial.retry_of, trial.seed) for trial in self.current}
         runs = [(planned, seed) for seed in plan["seeds"] for planned in plan["trials"]]
         return [(planned, seed) for planned, seed in runs if (planned["number"], seed) not in started]
 
@@ -70,4 +91,5 @@ def _charged_epochs(trial: TrialRecord) -> float:
     if trial.state == State.FAILED:
         # It pays for the epoch that it failed in, or a budget of epochs alone might never run out.
         return min(trial.reserved_epochs, int(trial.epochs) + 1)
-    return trial.epochs if trial.finished or trial.resting or trial.reason else trial.reserved_epochs
+    is_idle = trial.finished or trial.resting or trial.reason or trial.outdated
+    return trial.epochs if is_idle else trial.reserved_epochs

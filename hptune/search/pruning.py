@@ -33,8 +33,8 @@ class Pruner:
         # Optuna's pruners see only the main metric. A trial may be behind in it and still be on the Pareto front.
         if prune and len(goals.names) > 1:
             point = goals.point(metrics)
-            rivals = (points[step] for other, points in history.points.items() if other != number and step in points)
-            prune = any(rival.covers(point) for rival in rivals)
+            rivals = (history.points[other.number] for other in history.current if other.number != number)
+            prune = any(points[step].covers(point) for points in rivals if step in points)
         return prune, memo
 
     def should_prune_curve(
@@ -55,7 +55,7 @@ class Pruner:
         if index in self._finished:
             return self._finished[index]
         # Pruners ignore failed trials, and a starting point has no curve to compare.
-        state = OPTUNA_STATES[State(trial.state)] if trial.trains else TrialState.FAIL
+        state = OPTUNA_STATES[State(trial.state)] if trial.trains and not trial.outdated else TrialState.FAIL
         curve = history.curves[trial.number]
         frozen = frozen_trial(index, state, value=trial.value, intermediate_values=curve, system_attrs=trial.memo)
         if trial.finished:

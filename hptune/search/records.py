@@ -23,6 +23,7 @@ class State(StrEnum):
 
 UNFINISHED = (State.RUNNING, State.PAUSED)
 TIME_LIMIT = "the time limit is reached"
+LEADER_RERUN = "rerun of the leader, with the edited code"
 LOOK = "look"
 """Begins the subject that records a use of the test split by `evaluate` or the report."""
 RANDOM_HEAD = "hptune:random_head"
@@ -73,6 +74,10 @@ class TrialRecord:
     generation: int = 0
     crashes: int = 0
     lost_workers: int = 0
+    code: int = 0
+    """The index of its code among the study's versions."""
+    outdated: bool = False
+    """Whether the code has changed since. It then guides the sampler, but cannot win or be continued."""
 
     @property
     def finished(self) -> bool:

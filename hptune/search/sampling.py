@@ -89,7 +89,7 @@ class Sampler:
             if self._is_new(settings, history):
                 is_defaults = settings == self._space.defaults()
                 return Proposal(settings, defaults=is_defaults, origin=None if is_defaults else FIRST_TRY)
-        elif not history.trials and self._space.has_defaults:
+        elif self._space.has_defaults and self._lacks_defaults(history):
             return Proposal(self._space.defaults(), defaults=True)
         generator = np.random.default_rng([self._seed, len(history.trials)])
         listed = self._next_listed(history, study_memo, warm_start, generator)
@@ -100,6 +100,13 @@ class Sampler:
 
     def repeat(self, params: Settings) -> Proposal:
         return Proposal(self._space.settings(params))
+
+    repeat_after_edit = repeat
+
+    def _lacks_defaults(self, history: History) -> bool:
+        """The verdict compares the winner with the defaults, so they are run again after an edit to the code."""
+        had_defaults = any(trial.defaults for trial in history.outdated.values())
+        return not history.trials or (had_defaults and self._is_new(self._space.defaults(), history))
 
     def _next_listed(
         self, history: History, memo: dict[str, Any], warm: Mapping[str, list[Settings]], generator: np.random.Generator

@@ -11,7 +11,7 @@ from hptune.search.base_models import FIRST_TRY
 from hptune.search.history import History
 from hptune.search.methods import make_promoter
 from hptune.search.pruning import Pruner
-from hptune.search.records import State, TrialRecord
+from hptune.search.records import LEADER_RERUN, State, TrialRecord
 from hptune.tasks.base import Study
 
 
@@ -49,6 +49,8 @@ class Scheduler:
     def compares(self, trial: TrialRecord, evaluation: Evaluation) -> bool:
         """Whether the decision depends on the other trials, so that the history must be up to date."""
         if evaluation.last or evaluation.epoch == trial.settings.get("epochs") or trial.origin == FIRST_TRY:
+            return False
+        if trial.outdated or trial.origin == LEADER_RERUN:
             return False
         if self.promoter is None:
             return self._pruner.active

@@ -11,9 +11,11 @@ import sqlalchemy as sql
 from hptune.config.space import Settings, canonical_json
 from hptune.core.errors import InputError, suggestion
 from hptune.core.metrics import Goals, Metric, as_list
+from hptune.search.code_versions import CodeVersion
 from hptune.search.records import State
 from hptune.storage import optuna_compat, presence, tables
 from hptune.storage.artifacts import ArtifactStore
+from hptune.storage.code_changes import mark_outdated
 from hptune.storage.database import Database, Transaction
 from hptune.tasks.auto_model.shortlist import Shortlist
 from hptune.tasks.registry import TASKS
@@ -34,7 +36,7 @@ class StudyRecord:
     definition: dict[str, Any]
     """The study file as last run, without its storage and with `${VAR}` left as written; `as_run` expands them."""
     identity: dict[str, Any]
-    code: dict[str, str]
+    code: list[CodeVersion]
     budget: dict[str, float | None]
     outputs: list[str]
     sampler_memo: dict[str, Any]
@@ -164,7 +166,8 @@ def enter(
             raise PartlyDeleted(database, stored)
         old_name = _set_aside(tx, stored) if stored and fresh else None
         if stored and not fresh:
-            update_row(tx, stored, **columns(stored))
+            update_row(tx, stored, **(changed := columns(stored)))
+            mark_outdated(tx, stored.id, stored.optuna_id, stored.code, changed["code"])
         elif match := optuna_compat.find_study(tx.connection, name):
             raise InputError(
                 f"{database} holds a study named {match.study_name!r}, and cannot also hold {name!r}: it ignores "

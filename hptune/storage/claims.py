@@ -10,10 +10,11 @@ import sqlalchemy as sql
 from optuna.trial import TrialState
 
 from hptune.core.errors import HptuneError
+from hptune.search.code_versions import Digests, comparable, current_index
 from hptune.search.dynamic_sampling import DynamicSampler
 from hptune.search.forecast import Forecast
 from hptune.search.promotion import Standings
-from hptune.search.records import TIME_LIMIT, State, TrialRecord
+from hptune.search.records import LEADER_RERUN, TIME_LIMIT, State, TrialRecord
 from hptune.search.sampling import NoTimeForARun, Proposal, Sampler
 from hptune.search.scheduler import BudgetLeft, Scheduler
 from hptune.search.view import Encodings, frozen_trial
@@ -38,6 +39,7 @@ class NoTrial(Enum):
     TIME = TIME_LIMIT
     STOPPED = "it was paused by `hptune stop`"
     SPACE = "every setting of the search space has been tried"
+    CODE = "its code has been changed meanwhile"
 
 
 class StudyGone(HptuneError):
@@ -55,6 +57,7 @@ class Claims:
         self.scheduler = Scheduler(study, self.history)
         self.sampler = DynamicSampler(study) if study.task.suggests_params else Sampler(study)
         self._encodings = Encodings(study.space)
+        self._code_versions, self._code_version = record.code, len(record.code) - 1
         self._promoter = self.scheduler.promoter
         # The forecast reads in the middle of a trial, when `history` must stay as it was at the claim.
         self._forecast_history = StoredHistory(record.id, study.goals)
@@ -77,15 +80,26 @@ class Claims:
     def optuna_id(self, tx: Transaction, number: int) -> int:
         return tx.optuna.get_trial_id_from_study_id_trial_number(self.record.optuna_id, number)
 
-    def claim(self) -> TrialRecord | NoTrial:
-        """An unfinished trial that no live worker holds, or else a new one."""
-        return self.database.write(self._claim)
+    def claim(self, code: Digests | None = None) -> TrialRecord | NoTrial:
+        """An unfinished trial that no live worker holds, or else a new one. `code` is what it would run."""
+        return self.database.write(lambda tx: self._claim(tx, code))
 
-    def _claim(self, tx: Transaction) -> TrialRecord | NoTrial:
+    def _is_current(self, tx: Transaction, code: Digests) -> bool:
+        """Whether the study still runs this code, and the history still knows which trials are outdated."""
+        search = self.record.parent or self.record.id
+        versions = tx.execute(sql.select(_studies.c.code).where(_studies.c.id == search)).scalar_one()
+        if (index := current_index(versions, code)) is None:
+            return False
+        self._code_versions, self._code_version = versions, index
+        return comparable(self.record.code) == [i for i in comparable(versions) if i < len(self.record.code)]
+
+    def _claim(self, tx: Transaction, code: Digests | None) -> TrialRecord | NoTrial:
         row = self.row(tx, lock=True)
         self.outputs = row.outputs
         if row.stopped:
             return NoTrial.STOPPED
+        if code and not self._is_current(tx, code):
+            return NoTrial.CODE
         self.history.refresh(tx)
         unfinished = list(self.history.unfinished.values())
         living = self.living_others(tx) if unfinished else set()
@@ -108,6 +122,10 @@ class Claims:
         # With no finished model, paused trials are kept for a larger budget to continue.
         if standings and standings.paused and self.history.best:
             return self._take(tx, standings.paused[0].trial, reason="it was not promoted") or NoTrial.WAIT
+        # Until now they were kept, in case the edit was undone or declared harmless.
+        if (left := [trial for trial in self.history.outdated.values() if not trial.finished]) and self.history.best:
+            is_free = left[0].owner not in self.living_others(tx)
+            return (is_free and self._take(tx, left[0], reason="the code has changed since it began")) or NoTrial.WAIT
         return outcome
 
     def _next(self, tx: Transaction, row: Any, standings: Standings | None) -> TrialRecord | NoTrial:
@@ -145,6 +163,11 @@ class Claims:
     def _create(self, tx: Transaction, row: Any, reserved_epochs: float = 0) -> TrialRecord | NoTrial:
         if row.plan:
             return self._rerun(tx, row.plan)
+        if leader := self.history.leader_to_rerun(self._code_versions):
+            rerun = replace(
+                self.sampler.repeat_after_edit(leader.params), defaults=leader.defaults, origin=LEADER_RERUN
+            )
+            return self._insert(tx, rerun, retry_of=leader.number)
         if row.retries:
             failed = self.history.trials[row.retries[0]]
             catalog.update_row(tx, self.record, retries=row.retries[1:])
@@ -184,7 +207,7 @@ class Claims:
         space = self.study.space
         params, settings = space.params(proposal.settings), self.study.secrets.hide(space.used(proposal.settings))
         trial = TrialRecord(self.record.id, number, State.RUNNING, params, settings, owner=self.worker.id, **columns)
-        trial.defaults, trial.origin = proposal.defaults, proposal.origin
+        trial.defaults, trial.origin, trial.code = proposal.defaults, proposal.origin, self._code_version
         # Until an objective has asked for its values, TPE's note of its draw keeps other workers away from them.
         trial.memo = proposal.memo if self.study.task.suggests_params else optuna_compat.without_tpe_draw(proposal.memo)
         trial.reserved_epochs = proposal.settings.get("epochs", 1)

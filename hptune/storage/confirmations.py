@@ -34,7 +34,7 @@ def _finalists(trials: list[TrialRecord], record: StudyRecord, count: int) -> li
 
 def request(database: Database, record: StudyRecord, count: int, seeds: list[int], outputs: list[str]) -> StudyRecord:
     """Stores which reruns are wanted. Those that an earlier request has run are not repeated."""
-    trials = database.read(lambda tx: queries.trials(tx, record))
+    trials = [trial for trial in database.read(lambda tx: queries.trials(tx, record)) if not trial.outdated]
     finalists = _finalists(trials, record, count)
     defaults = next((trial for trial in reversed(trials) if trial.defaults), None)
     contenders = {trial.number: trial for trial in (*finalists, defaults) if trial}
@@ -61,7 +61,10 @@ def results(tx: Transaction, record: StudyRecord) -> tuple[dict[str, Any], dict[
     row = tx.execute(sql.select(_studies.c.id, _studies.c.plan).where(_studies.c.parent == record.id)).first()
     if row is None:
         return None
-    runs = tx.execute(_trials.select().where(_trials.c.study == row.id, _trials.c.state.not_in(UNFINISHED)))
+    if (leader := queries.trial(tx, record, row.plan["finalists"][0])) and leader.outdated:
+        return None
+    finished = _trials.select().where(_trials.c.study == row.id, _trials.c.state.not_in(UNFINISHED))
+    runs = tx.execute(finished.where(sql.not_(_trials.c.outdated)))
     done = {
         (run.retry_of, run.seed): run.value if run.feasible and run.state == State.COMPLETE else None for run in runs
     }

@@ -152,6 +152,8 @@ class Database:
         if version > tables.FORMAT:
             cause = f"{self} has format {version}, and this hptune reads up to {tables.FORMAT}."
             raise InputError(cause, "Upgrade hptune.")
+        if version < tables.FORMAT:
+            self._upgrade()
         # Opening Optuna's storage uses a separate connection, so it must come before any transaction takes a lock.
         self._retry(lambda: self.joinable_storage)
         return True
@@ -161,9 +163,18 @@ class Database:
             self._retry(self._create)
             self.exists()
 
+    def _upgrade(self) -> None:
+        from hptune.storage.migrations import upgrade
+
+        def locked() -> None:
+            with self._schema_lock():
+                upgrade(self)
+
+        self._retry(locked)
+
     def _create(self) -> None:
         with self._schema_lock():
-            if not self.exists():
+            if self.read(_stored_format) is None:
                 self._open_optuna(optuna_compat.open_joinable_storage, create=True)
                 self.write(lambda tx: tables.metadata.create_all(tx.connection))
                 # The version goes in last: it says that every table is there.

@@ -45,4 +45,5 @@ class StoredHistory(History):
         if at_rung:
             paused = (_trials.study == self._study_id, _trials.state == State.PAUSED)
             at_rung &= set(map(tuple, tx.execute(sql.select(_trials.number, _trials.generation).where(*paused))))
-        return self.unfinished.keys() - {number for number, _ in at_rung}
+        outdated = {number for number, trial in self.outdated.items() if not trial.finished}
+        return outdated | self.unfinished.keys() - {number for number, _ in at_rung}

@@ -4,14 +4,14 @@ Check this module before raising the upper bound on Optuna's version.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sql
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import RDBStorage
-from optuna.storages._rdb.models import TrialIntermediateValueModel, TrialModel
+from optuna.storages._rdb.models import TrialIntermediateValueModel, TrialModel, TrialSystemAttributeModel
 from sqlalchemy.orm import Session
 
 from hptune.core.metrics import Goals
@@ -107,6 +107,19 @@ def set_constraints(storage: RDBStorage, trial_id: int, excesses: Mapping[str, f
     """Writes what `Trial.set_constraint` would."""
     for name, excess in excesses.items():
         storage.set_trial_system_attr(trial_id, f"constraints:{name}", excess)
+
+
+def set_outdated(connection: sql.Connection, study_id: int, numbers: Collection[int]) -> None:
+    """Makes exactly these trials break a constraint, so that Optuna and its dashboard do not call one the best.
+
+    Optuna's own method refuses to change a finished trial.
+    """
+    attributes, key = TrialSystemAttributeModel, "constraints:outdated code"
+    of_study = sql.select(TrialModel.trial_id).where(TrialModel.study_id == study_id)
+    connection.execute(sql.delete(attributes).where(attributes.key == key, attributes.trial_id.in_(of_study)))
+    trials = connection.execute(of_study.add_columns(TrialModel.number))
+    if rows := [{"trial_id": row.trial_id, "key": key, "value_json": "1.0"} for row in trials if row.number in numbers]:
+        connection.execute(sql.insert(attributes), rows)
 
 
 def without_tpe_draw(system_attrs: Mapping[str, Any]) -> dict[str, Any]:

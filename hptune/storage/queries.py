@@ -21,6 +21,8 @@ class Standing:
     """A summary of a study, read in a few queries however many trials it has."""
 
     counts: dict[str, int]
+    outdated: int
+    """How many of the trials ran other code."""
     epochs: float
     best: TrialRecord | None
     pareto: list[TrialRecord]
@@ -44,23 +46,28 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
         numbers = pareto_front({number: goals.point(row.metrics) for number, row in rows.items()})
         pareto = [TrialRecord(**rows[number]._mapping) for number in numbers]
         best = pareto[0] if pareto else None
-    defaults = _first(tx, _trials_of(study).where(_trials.c.defaults).order_by(_trials.c.number.desc()))
+    outdated = tx.execute(sql.select(sql.func.count()).where(in_study, _trials.c.outdated)).scalar_one()
+    defaults = _first(tx, _current_trials(study).where(_trials.c.defaults).order_by(_trials.c.number.desc()))
     query = sql.select(_scores.c.subject, _scores.c.split, _scores.c.metrics).where(_scores.c.study == study.id)
     scores = {(row.subject, row.split): row.metrics for row in tx.execute(query) if row.metrics is not None}
     running = sql.select(_trials.c.owner, _trials.c.number).where(in_study, _trials.c.state == State.RUNNING)
     held = {row.owner: row.number for row in tx.execute(running)}
     workers = [(worker, held.get(worker.id)) for worker in living.values()]
-    return Standing(counts, epochs, best, pareto, defaults, scores, workers)
+    return Standing(counts, outdated, epochs, best, pareto, defaults, scores, workers)
 
 
 def _trials_of(study: StudyRecord) -> sql.Select[Any]:
     return _trials.select().where(_trials.c.study == study.id)
 
 
+def _current_trials(study: StudyRecord) -> sql.Select[Any]:
+    return _trials_of(study).where(sql.not_(_trials.c.outdated))
+
+
 def _best_first(study: StudyRecord) -> sql.Select[Any]:
     """The trials that can win."""
     order = _trials.c.value.desc() if study.metric.direction == "maximize" else _trials.c.value
-    eligible = _trials_of(study).where(_trials.c.state == State.COMPLETE, _trials.c.feasible)
+    eligible = _current_trials(study).where(_trials.c.state == State.COMPLETE, _trials.c.feasible)
     return eligible.order_by(order, _trials.c.number)
 
 
@@ -86,8 +93,8 @@ def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> lis
 
 
 def sample(tx: Transaction, study: StudyRecord, count: int) -> list[TrialRecord]:
-    """The latest `count` trials, and the best three whenever they ran."""
-    latest, best = _trials_of(study).order_by(_trials.c.number.desc()).limit(count), _best_first(study).limit(3)
+    """The latest `count` trials of the current code, and the best three whenever they ran."""
+    latest, best = _current_trials(study).order_by(_trials.c.number.desc()).limit(count), _best_first(study).limit(3)
     rows = {row.number: row for query in (latest, best) for row in tx.execute(query)}
     return [TrialRecord(**rows[number]._mapping) for number in sorted(rows)]
 

@@ -6,7 +6,7 @@ None has a foreign key into Optuna's tables, which would make deleting a study f
 import sqlalchemy as sql
 from sqlalchemy import Boolean, Column, Double, Integer, String, Table, Text
 
-FORMAT = 1
+FORMAT = 2
 
 metadata = sql.MetaData()
 _Id = String(32)
@@ -70,6 +70,8 @@ trials = Table(
     Column("generation", Integer, nullable=False, default=0),
     Column("crashes", Integer, nullable=False, default=0),
     Column("lost_workers", Integer, nullable=False, default=0),
+    Column("code", Integer, nullable=False, server_default="0"),
+    Column("outdated", Boolean, nullable=False, server_default=sql.false()),
     sql.Index("hptune_trials_by_state", "study", "state"),
 )
 

@@ -249,7 +249,7 @@ class TrialWriter(Trial):
         storage.set_trial_state_values(change.optuna_id, OPTUNA_STATES[state], values)
         if trial.generation:
             optuna_compat.set_duration(change.tx.connection, change.optuna_id, trial.seconds)
-        if trial.model:
+        if trial.model and not trial.outdated:
             self._drop_surplus_models(change)
 
     def _why_infeasible(self, trial: TrialRecord) -> str:
@@ -261,8 +261,10 @@ class TrialWriter(Trial):
         """Keeps the best `keep_models`, the defaults' and those on the Pareto front."""
         trial = change.trial
         has_model = (_trials.c.study == trial.study, _trials.c.state == State.COMPLETE, _trials.c.model.is_not(None))
+        # The models of outdated trials stay, because those trials win again if the edit is undone.
+        of_current_code = sql.not_(_trials.c.outdated)
         columns = sql.select(*_trials.c["number", "metrics", "model", "defaults", "feasible"])
-        complete: list[Any] = [*change.tx.execute(columns.where(*has_model)), trial]
+        complete: list[Any] = [*change.tx.execute(columns.where(*has_model, of_current_code)), trial]
         points = {row.number: self._goals.point(row.metrics) for row in complete}
         for row in complete:
             if not (row.feasible or points[row.number].violation):

@@ -5,9 +5,11 @@ from typing import Any
 
 from hptune.config.document import Document
 from hptune.config.paths import local_path, with_absolute_paths
-from hptune.config.sources import code_digests, named_files, source_files
+from hptune.config.sources import named_files, source_files
 from hptune.core.errors import InputError
+from hptune.search.code_versions import edited
 from hptune.storage.catalog import StudyRecord
+from hptune.study.code import code_digests
 
 DEFAULT_STORAGE = "runs/studies.db"
 
@@ -60,14 +62,10 @@ def is_new_folder(record: StudyRecord, document: Document, database_file: Path |
     return document.folder.resolve() not in [folder.resolve() for folder in known if folder]
 
 
-def changed_code(record: StudyRecord, document: Document) -> list[str]:
-    return [name for name, digest in code_digests(document).items() if record.code.get(name, digest) != digest]
-
-
 def other_code(record: StudyRecord, document: Document) -> list[str]:
     """The files that differ from the stored study's, unless they are the same files, edited."""
     here, stored = source_files(document), source_files(_document(record))
-    changed = changed_code(record, document)
+    changed = edited(record.code[-1], code_digests(document))
     return [name for name in changed if not (name in stored and here[name].samefile(stored[name]))]
 
 

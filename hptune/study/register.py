@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from hptune.config.sources import code_digests
 from hptune.data.model_inputs import ModelInputs
+from hptune.search.code_versions import comparable, edited, with_version
 from hptune.storage import catalog
 from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study import projects
 from hptune.study.baselines import baselines
+from hptune.study.code import code_digests, scored_code
 from hptune.study.identity import identity, refuse_changes
 from hptune.study.open import Target
 from hptune.study.outline import outline
@@ -30,9 +31,10 @@ def register(
     inspect: Callable[[], object],
     fresh: bool,
     tracker: Tracker,
+    keep_scores: bool = False,
 ) -> StudyRecord:
     """`inspect` runs the checks that need the libraries. It is called for a new study, and for new `params`."""
-    current, code = identity(study, data), code_digests(study.document)
+    current, code, scored = identity(study, data), code_digests(study.document), scored_code(study)
     as_run = study.secrets.hide(study.document.expanded())
     definition = json.loads(json.dumps({"values": study.document.values, "as_run": as_run}))
     if study.shortlist:
@@ -52,9 +54,6 @@ def register(
         refuse_changes(joined, study, data, current)
         if code and not target.stored and projects.is_new_folder(joined, study.document, database.file):
             tracker.notice(f"This continues the study {joined.name} that last ran in {joined.definition['folder']}.")
-        if changed := projects.changed_code(joined, study.document):
-            warning = f"Warning: {', '.join(changed)} changed since this study last ran"
-            tracker.notice(f"{warning}, so new trials may not be comparable with the old. --fresh starts over.")
     if not joined or joined.definition["values"].get("params") != definition["values"].get("params"):
         tracker.activity("Checking the study")
         inspect()
@@ -73,7 +72,7 @@ def register(
             **({} if stored else {"active_seconds": screening}),
             "definition": stored.definition if stored and target.unpacked else here,
             "identity": stored.identity if stored else current,
-            "code": code,
+            "code": with_version(stored.code if stored else [], code, scored, keep_scores),
             "budget": study.spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
             "warm_start": warm_start,
@@ -86,4 +85,11 @@ def register(
     record, old_name = catalog.enter(database, study.spec.name, study.goals, fresh, columns)
     if old_name:
         tracker.notice(f"The old study is kept as {old_name}.")
+    if joined and (names := ", ".join(edited(joined.code[-1], scored))):
+        if len(joined.code) - 1 in comparable(record.code):
+            tracker.notice(f"{names} changed since this study last ran. The earlier trials keep their scores.")
+        else:
+            effect = "Trials of other code now guide the search, but cannot win."
+            fix = "If the edit changes no score, run with --keep-scores."
+            tracker.notice(f"{names} changed since this study last ran. {effect} {fix}")
     return record

@@ -17,6 +17,8 @@ from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
 from hptune.core.events import Call, Evaluated, Pruned, Started, Step
 from hptune.core.isolation import python_calling
+from hptune.search.code_versions import Digests
+from hptune.study.code import scored_code
 from hptune.tasks.base import Study, StudyData
 from hptune.worker.child import SCRATCH, SUSPEND
 from hptune.worker.messages import Failed, Open
@@ -47,6 +49,7 @@ class Child:
         self._opening = Open(replace(study, secrets=replace(study.secrets, passwords=())), data)
         self._live: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._log: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._loaded_code: Digests | None = None
         self.busy = False
         """Whether it has yet to give its last answer to a request."""
 
@@ -66,6 +69,13 @@ class Child:
             # One death may be the machine's fault. A second points to what the child loads.
             self._launch()
 
+    def code(self) -> Digests:
+        """The user's code that the next trial would run. The child imports code once, but a command reads it anew."""
+        study = self._opening.study
+        if self._loaded_code is None or study.spec.command or not (self._live and self._live[0].poll() is None):
+            return scored_code(study)
+        return self._loaded_code
+
     def reopen(self, study: Study) -> None:
         """Gives the child this study's search space. It stays warm."""
         old = self._opening.study
@@ -75,6 +85,7 @@ class Child:
 
     def _launch(self) -> None:
         self.kill()
+        self._loaded_code = scored_code(self._opening.study)
         connection, child_end = Pipe()
         self._scratch = Path(tempfile.mkdtemp(prefix="hptune-"))
         command, path = python_calling("hptune.worker.child")

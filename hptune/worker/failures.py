@@ -28,7 +28,7 @@ class FailureWatch:
 
     def reason_to_stop(self, failed: TrialRecord) -> str | None:
         """Call after each failure of this worker, with the history up to date."""
-        trials = list(self._history.trials.values())
+        trials = self._history.current
         scored = {trial.number for trial in trials if trial.value is not None}
         # By number, not by who ends first: beside other workers, a quick failure overtakes a slow success.
         first = [_kind(trial) for trial in trials if trial.number not in self._earlier][:_FIRST_TRIALS]

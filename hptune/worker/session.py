@@ -94,9 +94,10 @@ class Session:
         self._scorer.before_trials()
         if self._should_stop():
             self._heartbeat.beat()
-        claimed = self._claims.claim()
+        claimed = self._claims.claim(self._child.code())
         if isinstance(claimed, NoTrial):
-            return claimed if claimed in (NoTrial.WAIT, NoTrial.STOPPED) or self._conclude() else NoTrial.WAIT
+            goes_on = claimed in (NoTrial.WAIT, NoTrial.STOPPED, NoTrial.CODE)
+            return claimed if goes_on or self._conclude() else NoTrial.WAIT
 
         def should_stop() -> bool:
             if self._heartbeat.was_away():

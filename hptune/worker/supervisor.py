@@ -43,11 +43,11 @@ class Supervisor:
             self.study = study
             self.child.reopen(study)
 
-    def _enter(self, fresh: bool) -> StudyRecord:
+    def _enter(self, fresh: bool, keep_scores: bool) -> StudyRecord:
         inspect = partial(self.child.ask, Inspect())
-        return register(self.database, self.target, self.study, self.data, inspect, fresh, self.progress)
+        return register(self.database, self.target, self.study, self.data, inspect, fresh, self.progress, keep_scores)
 
-    def register(self, fresh: bool, retry_failed: bool, workers: int = 1) -> StudyRecord:
+    def register(self, fresh: bool, retry_failed: bool, keep_scores: bool, workers: int = 1) -> StudyRecord:
         """Creates the stored study, or joins it."""
         task, stored = self.study.task, None if fresh else catalog.find(self.database, self.target.name)
         if stored:
@@ -61,7 +61,7 @@ class Supervisor:
         for notice in model_notices(self.study, self.data):
             self.progress.notice(notice)
         try:
-            record = self._enter(fresh)
+            record = self._enter(fresh, keep_scores)
         except InputError:
             # Another worker may have created the study meanwhile, with a shortlist from its own timings.
             if (
@@ -71,7 +71,7 @@ class Supervisor:
             ):
                 raise
             self.adopt(stored)
-            record = self._enter(fresh)
+            record = self._enter(fresh, keep_scores)
         if retry_failed:
             self.progress.notice(f"Failed settings to run again: {catalog.retry_failed(self.database, record)}.")
         return record

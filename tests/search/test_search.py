@@ -183,7 +183,7 @@ def test_a_model_folder_may_move_but_not_change(join):
         join(tiny.study("moved"))
 
 
-def test_changed_code_gets_a_warning(join):
+def test_changed_code_gets_a_notice(join):
     notices = Notices()
     for code in ("a = 1", "a = 1", "a = 2"):
         assert not notices
