@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.core.errors import InputError, shortened
-from hptune.tasks.optuna.own_search import is_main_guard
+from hptune.core.source_text import is_main_guard
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

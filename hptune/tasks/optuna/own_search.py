@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hptune.config.sources import python_nodes
 from hptune.core.errors import InputError, one_line
 from hptune.core.objects import is_in_memory
+from hptune.core.source_text import is_main_guard
 from hptune.core.user_code import load_module, load_object
 from hptune.tasks.optuna.importing import patched, refusing_searches
 from hptune.tasks.optuna.storage import Storage, unsupported
@@ -22,11 +23,6 @@ class OwnSearch(NamedTuple):
 
 class _Reached(BaseException):
     """No `except Exception` in the user's script catches it."""
-
-
-def is_main_guard(node: ast.AST) -> bool:
-    tests = ("__name__ == '__main__'", "'__main__' == __name__")
-    return isinstance(node, ast.If) and ast.unparse(node.test).startswith(tests)
 
 
 def is_optimized(name: str, nodes: Sequence[ast.AST]) -> bool:
