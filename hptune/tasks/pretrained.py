@@ -16,6 +16,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
 from hptune.tasks.hub_access import access_advice
+from hptune.tasks.model_files import reset_tokenizer
 from hptune.training.large_models import SharedModel
 from hptune.training.randomness import isolated
 
@@ -90,6 +91,12 @@ def _in_fp32(config: dict[str, Any]) -> dict[str, Any]:
     return config | parts | {"dtype": "float32"}
 
 
+def init_linear(layer: nn.Linear, config: Any) -> None:
+    nn.init.normal_(layer.weight, std=getattr(config, "initializer_range", 0.02))
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
 def disable_activation_checkpointing(model: Any) -> None:
     """A config may ask for it, but it has to be set up for the fast path, and only the study file turns it on."""
     if any(getattr(module, "gradient_checkpointing", False) for module in model.modules()):
@@ -99,8 +106,13 @@ def disable_activation_checkpointing(model: Any) -> None:
 def set_padding_side(tokenizer: Any, side: str) -> None:
     """Sets the side so that a saved copy has it too, whatever its class or its tokenizer.json would choose."""
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = side
-    if (backend := getattr(tokenizer, "backend_tokenizer", None)) and backend.padding:
-        backend.enable_padding(**{**backend.padding, "direction": side})
+
+
+def prepare_to_save(tokenizer: Any) -> None:
+    """The saved copy pads nothing unless it is asked to, and truncates at the tokenizer's limit."""
+    tokenizer.init_kwargs.pop("max_length", None)
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        reset_tokenizer(backend, tokenizer.model_max_length, tokenizer.truncation_side)
 
 
 def fills_masks(config: Any, tokenizer: Any) -> bool:

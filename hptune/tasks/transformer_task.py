@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import xxhash
 from torch import Tensor, nn
-from transformers import AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings
@@ -19,7 +19,7 @@ from hptune.core.errors import BadParameter
 from hptune.core.events import Projection
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
-from hptune.tasks import pretrained
+from hptune.tasks import mean_pooling, pretrained
 from hptune.tasks.base import Study
 from hptune.tasks.loop_task import Check, LoopTask
 from hptune.tasks.lora_adapter import plain_model
@@ -92,9 +92,13 @@ class TransformerTask(LoopTask):
         if key in self._loaded:
             cached, missing = self._loaded[key]
             model = cached.copy()
+        # A classifier takes the layer off together with the head that reads it.
+        is_classifier = auto_class is AutoModelForSequenceClassification
+        if not (isinstance(source, Path) or is_classifier or self.study.revision == 1):
+            mean_pooling.remove_layer(model)
         for name, module in model.named_modules():
             if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
-                init_linear(module, model.config)
+                pretrained.init_linear(module, model.config)
         pretrained.set_dropout(model, config.settings.get("dropout"), str(source))
         # A LoRA adapter has to bring these along.
         model.missing_weights = missing
@@ -127,12 +131,6 @@ class TransformerTask(LoopTask):
             length = min(filter(None, limits), default=_LENGTH_WITHOUT_A_LIMIT)
         pretrained.check_length(model.base_model, length, settings["model"])
         tokenizer.model_max_length = length
-
-
-def init_linear(layer: nn.Linear, config: Any) -> None:
-    nn.init.normal_(layer.weight, std=getattr(config, "initializer_range", 0.02))
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
 
 
 class TransformerLearner(Learner):
@@ -219,9 +217,7 @@ class TransformerLearner(Learner):
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
-        # The file would hold whatever the last call set, and the bare tokenizers library goes by the file.
-        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
-            backend.enable_truncation(self.tokenizer.model_max_length, direction=self.tokenizer.truncation_side)
+        pretrained.prepare_to_save(self.tokenizer)
         self.tokenizer.save_pretrained(folder)
 
 

@@ -56,7 +56,9 @@ def test_the_head_reads_the_mean_of_the_tokens(tiny_model):
     batch, mask = inputs(values, "model"), inputs(values, "model")["attention_mask"][..., None]
     mean = (AutoModel.from_pretrained(tiny_model)(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
     read = AutoModel.from_pretrained("model")(**batch).last_hidden_state[:, 0]
-    torch.testing.assert_close(read, functional.layer_norm(mean, [16]), atol=0.05, rtol=0)
+    torch.testing.assert_close(
+        read / read.std(1, correction=0, keepdim=True), functional.layer_norm(mean, [16]), atol=0.05, rtol=0
+    )
 
 
 @pytest.mark.parametrize("kind", ["bert", "mpnet", "gpt2", "t5"])

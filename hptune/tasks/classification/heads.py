@@ -9,9 +9,9 @@ from torch import nn
 from hptune.config.space import Settings
 from hptune.core.errors import BadParameter
 from hptune.data.dataset import Dataset
-from hptune.tasks.classification import mean_pooling
+from hptune.tasks import mean_pooling
 from hptune.tasks.classification.spec import BINARY_LOSS, yes_or_no
-from hptune.tasks.transformer_task import init_linear
+from hptune.tasks.pretrained import init_linear
 from hptune.training.fastpath.packing import is_causal
 from hptune.training.sequences import TokenBatch
 
@@ -26,6 +26,8 @@ class Head:
     is_pretrained: bool
     reads_mean: bool
     """Whether it reads the mean of the tokens, which the model's own forward pass does not."""
+    unmatched: tuple[str, ...] = ()
+    """A kept head's own names for the classes, if nothing but their position says that they are the data's."""
 
 
 def last_linear(model: Any) -> tuple[str, nn.Linear]:
@@ -51,7 +53,7 @@ def last_tokens(config: Any, tokens: TokenBatch) -> np.ndarray:
 
 
 def attach_head(model: Any, missing: set[str], data: Dataset, settings: Settings, saved_as: str | None) -> Head:
-    """A trained head is kept if its outputs are the data's classes, in any order. Another is replaced.
+    """A trained head is kept if its outputs are the data's classes, or may be. Another is replaced.
 
     `missing` names the weights that the model's files lack. `saved_as` is set for weights that are only scored.
     """
@@ -88,7 +90,10 @@ def attach_head(model: Any, missing: set[str], data: Dataset, settings: Settings
     else:
         uses_sigmoid = config.problem_type == SIGMOID if saved_as else loss == BINARY_LOSS
         config.problem_type = SIGMOID if uses_sigmoid else LINEAR
-    return Head(classes if one_output else tuple(labels), fits, reads_mean)
+    is_named = stored_keys == set(spellings) and not all(map(str.isdecimal, classes))
+    unmatched = ("a low output", "a high output") if one_output else tuple(stored)
+    is_unmatched = fits and classes and not (is_named or saved_as)
+    return Head(classes if one_output else tuple(labels), fits, reads_mean, unmatched if is_unmatched else ())
 
 
 def _set_pooling(model: Any, settings: Settings, prefers_mean: bool) -> bool:

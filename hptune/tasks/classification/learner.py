@@ -17,9 +17,11 @@ from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Classified, Numbers, Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.labels import class_counts
+from hptune.tasks import mean_pooling
 from hptune.tasks.auto_model.shortlist import PROBE_ROWS
-from hptune.tasks.classification import mean_pooling, metrics, probe
+from hptune.tasks.classification import head_order, metrics, probe, score_scale
 from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, head_tokens, last_linear, last_tokens
+from hptune.tasks.classification.saving import as_saved
 from hptune.tasks.classification.spec import BINARY_LOSS, losses_for, yes_or_no
 from hptune.tasks.criterion import Criterion, with_derived
 from hptune.tasks.onnx_export import Graph
@@ -44,6 +46,11 @@ class ClassificationLearner(TransformerLearner):
         self.criterion = self._build_criterion(task, settings)
         super().__init__(task, settings, hardware, tokenizer, model=model, loss=self.criterion, **heads)
         self._output_layer = last_linear(model)[1]
+        self._factor, self._shift = 1.0, 0.0
+        """From a regression's outputs to the scale of its loss."""
+        if self._activation == LINEAR:
+            outputs = score_scale.output_range(model.config)
+            self._factor, self._shift = score_scale.conversion(outputs, self.data.score_range)
         self.divisible = self.criterion.is_rowwise
         self._targets = {split: self._encode_targets(split) for split in self.data.splits}
         self.facts |= {"loss": self.criterion.name, "outputs": model.config.num_labels}
@@ -91,6 +98,11 @@ class ClassificationLearner(TransformerLearner):
     def encode(self, split: str) -> Sequences:
         return self.tokenize(split, self.shape.texts, partial(self.tokenizer, truncation=True))
 
+    def add_data_notices(self) -> None:
+        super().add_data_notices()
+        if self.data.score_range and self.study.revision == 1:
+            self.notices.append("This study began before version 0.3.0, so its mse and mae stay on a scale of 0 to 1.")
+
     def _hard_targets(self, targets: np.ndarray) -> Tensor:
         if self._activation == SOFTMAX:
             return torch.tensor(targets, dtype=torch.long)
@@ -114,6 +126,10 @@ class ClassificationLearner(TransformerLearner):
         return (tokens.left_padded() if self.tokenizer.padding_side == "left" else tokens).tensors(self.device)
 
     def logits(self, tokens: TokenBatch) -> Tensor:
+        outputs = self._outputs(tokens)
+        return outputs * self._factor + self._shift if self._activation == LINEAR else outputs
+
+    def _outputs(self, tokens: TokenBatch) -> Tensor:
         backbone, inputs = self.model.base_model, self._model_inputs(tokens)
         if not self.head.reads_mean:
             with self.computing(), self.packed(backbone, tokens, self.pooled_tokens(tokens)):
@@ -133,7 +149,7 @@ class ClassificationLearner(TransformerLearner):
                     features[-1] = features[-1][on_device(last_tokens(self.model.config, tokens), self.device)]
         offsets = in_row_order(logits, batches).cpu()
         if not self.head.is_pretrained:
-            offsets = torch.zeros_like(offsets)
+            offsets = torch.full_like(offsets, self._shift)
         return in_row_order(features, batches).float().cpu(), offsets
 
     def _probe_targets(self, rows: np.ndarray) -> Tensor:
@@ -153,6 +169,16 @@ class ClassificationLearner(TransformerLearner):
         weight, bias = probe.fit_probe(features, offsets, targets, row_weights, loss, layer.bias is not None)
         fitted, kept = {"weight": weight, "bias": bias}, float(self.head.is_pretrained)
         return {name: fitted[name] + kept * old.cpu() for name, old in layer.state_dict().items()}
+
+    def match_head(self) -> list[int]:
+        """The output of the pretrained head that predicts each class."""
+        rows = head_order.sample(self._targets["train"])
+        with self.evaluating():
+            _, logits = within_memory(partial(self._features_and_logits, rows))
+        targets = self._probe_targets(rows)
+        if logits.shape[1] < len(self.classes):
+            return head_order.best_order(torch.hstack([-logits, logits]), torch.hstack([1 - targets, targets]))
+        return head_order.best_order(logits.softmax(1) if self._activation == SOFTMAX else logits.sigmoid(), targets)
 
     def screening_score(self) -> float:
         """The share of the targets' variance that a ridge regression on the frozen features predicts."""
@@ -214,6 +240,10 @@ class ClassificationLearner(TransformerLearner):
         positive = None  # For a yes-or-no label: the probability of yes, and whether yes is right.
         if not self.classes:
             probabilities = (probabilities if self._activation == SIGMOID else logits)[:, 0]
+            self._predicted: Predictions = Numbers(probabilities)
+            if self.study.revision > 1:
+                factor, shift = score_scale.conversion(self.data.score_range, None)
+                probabilities, targets = probabilities * factor + shift, rows["score"].to_numpy()
             self.outcomes = metrics.regression_metrics(probabilities, targets)
             predictions, labels = probabilities.tolist(), targets.tolist()
         elif self.shape.labels == "set":
@@ -233,9 +263,8 @@ class ClassificationLearner(TransformerLearner):
                 positive = probabilities[:, yes], (targets == yes).astype(np.int64)
                 queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
                 self.outcomes |= metrics.ranking_metrics(logits[:, yes] - logits[:, no], targets == yes, queries)
-        self._predicted: Predictions = (
-            Classified(self.classes, probabilities) if self.classes else Numbers(probabilities)
-        )
+        if self.classes:
+            self._predicted = Classified(self.classes, probabilities)
         if not self.study.user_metrics:
             return values(self.outcomes)
 
@@ -255,7 +284,7 @@ class ClassificationLearner(TransformerLearner):
         return mean_pooling.folded(self.model) if self.head.reads_mean else nullcontext()
 
     def save(self, folder: Path) -> None:
-        with self.as_exported():
+        with as_saved(self.model, self.head.reads_mean):
             super().save(folder)
 
     def graph(self) -> Graph:

@@ -177,4 +177,5 @@ CLASSIFICATION = Classification(
     has_init=True,
     components=(*LOOP_COMPONENTS, "loss"),
     formats=("hf", "onnx"),
+    revision=2,
 )

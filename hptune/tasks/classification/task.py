@@ -14,7 +14,8 @@ from hptune.core.errors import InputError, TrialFailed, one_line
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
 from hptune.tasks.base import Study
-from hptune.tasks.classification.heads import Head, attach_head, last_linear
+from hptune.tasks.classification import head_order, score_scale
+from hptune.tasks.classification.heads import LINEAR, Head, attach_head, last_linear
 from hptune.tasks.classification.learner import ClassificationLearner
 from hptune.tasks.classification.spec import RANKING_METRICS
 from hptune.tasks.loop_task import Check
@@ -39,6 +40,7 @@ class ClassificationTask(TransformerTask):
         super().__init__(study, data)
         self._probes: dict[Hashable, dict[Hashable, dict[str, torch.Tensor]]] = {}
         """The fitted heads: by what they are fitted to, and then by what changes only their last digits."""
+        self._head_orders: dict[Hashable, list[int]] = {}
 
     def checks(self) -> Iterator[Check]:
         yield from super().checks()
@@ -82,16 +84,25 @@ class ClassificationTask(TransformerTask):
             set_padding_side(tokenizer, "left")
         if len(self.data.shapes["train"].texts) == 2 and not weights:
             _separate_pairs(tokenizer)
-        if self.data.score_range:
-            model.config.score_range = list(self.data.score_range)
-        saved_as = weights.name if weights else None
-        return tokenizer, model, attach_head(model, missing, self.data, config.settings, saved_as)
+        scores = score_scale.scores_of_head(model.config)
+        head = attach_head(model, missing, self.data, config.settings, weights.name if weights else None)
+        if not weights or model.config.problem_type != LINEAR:
+            score_scale.set_output_range(model.config, self.data.score_range)
+        if not weights:
+            score_scale.describe_targets(model.config, self.data)
+        if not weights and self.study.revision > 1:
+            score_scale.fit_head_to_scale(model, scores if head.is_pretrained else None)
+        return tokenizer, model, head
 
     def initialize(self, learner: Any, config: RunConfig) -> None:
-        if config.settings.get("head") != "probe":
-            return
         model, head = learner.model, last_linear(learner.model)[1]
         inputs = (*map(config.settings.get, ("model", "max_length", "pooling")), model.config.problem_type)
+        if (names := learner.head.unmatched) and self.study.revision > 1:
+            order = self._head_orders[inputs] = self._head_orders.get(inputs) or learner.match_head()
+            head_order.reorder(head, order)
+            learner.notices.append(head_order.notice(config.settings["model"], learner.classes, names, order))
+        if config.settings.get("head") != "probe":
+            return
         # Without mean pooling, the features may pass through a layer that the seed initializes.
         fitted = self._probes.setdefault((*inputs, None if learner.head.reads_mean else config.seed), {})
         rounding: Hashable = learner.hardware, frozen.cache_of(model.base_model), torch.get_num_threads()

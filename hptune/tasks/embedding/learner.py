@@ -21,7 +21,7 @@ from hptune.core.predictions import Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.dataset import Dataset
 from hptune.tasks.base import Study
-from hptune.tasks.embedding import loss_table
+from hptune.tasks.embedding import loss_table, models
 from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, split_predictions, targets
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.spec import METRICS
@@ -203,7 +203,7 @@ class EmbeddingLearner(Learner):
         return scores
 
     def save(self, folder: Path) -> None:
-        self.model.save(str(folder), create_model_card=False)
+        models.save(self.model, folder)
         trained = [(name, weight.detach()) for name, weight in self.module.named_parameters() if weight.requires_grad]
         loss_weights = {name: weight for name, weight in trained if name.startswith("loss.")}
         # The model does not need the loss's weights, but its validation loss does.

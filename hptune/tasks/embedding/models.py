@@ -10,14 +10,15 @@ from sentence_transformers.sentence_transformer.modules import Transformer
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings
 from hptune.core.errors import BadParameter
-from hptune.tasks import pretrained
+from hptune.tasks import mean_pooling, pretrained
 from hptune.tasks.lora_adapter import plain_model
 
 
 class ModelCache:
     """Reads each pretrained model once, and hands out copies."""
 
-    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
+    def __init__(self, folder: Path, trust_remote_code: bool, keeps_pooling_layer: bool = False) -> None:
+        self._keeps_pooling_layer = keeps_pooling_layer
         self._folder, self._trust_remote_code = folder, trust_remote_code
         self._loaded: dict[tuple[str, torch.dtype], Any] = {}
 
@@ -28,7 +29,11 @@ class ModelCache:
 
     def read(self, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32) -> SentenceTransformer:
         """Without keeping a copy."""
-        return self.load(str(model_folder(name, self._folder) or name), name, parameter, dtype)
+        model = self.load(str(model_folder(name, self._folder) or name), name, parameter, dtype)
+        if not self._keeps_pooling_layer:
+            for module in _transformers(model):
+                mean_pooling.remove_layer(module.model)
+        return model
 
     def load(
         self, location: str, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32
@@ -88,6 +93,13 @@ def set_prompts(model: SentenceTransformer, settings: Settings, has_plain_texts:
         model.prompts = {name: text for name, text in model.prompts.items() if name not in ("passage", "corpus")}
     if has_plain_texts and "query_prompt" in settings:
         model.default_prompt_name = "query"
+
+
+def save(model: SentenceTransformer, folder: Path) -> None:
+    for module in _transformers(model):
+        if module.tokenizer is not None:
+            pretrained.prepare_to_save(module.tokenizer)
+    model.save(str(folder), create_model_card=False)
 
 
 def _transformers(model: SentenceTransformer) -> list[Transformer]:

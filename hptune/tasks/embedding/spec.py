@@ -229,4 +229,5 @@ EMBEDDING = Embedding(
     costs=(*COSTS, "embedding_size"),
     components=(*LOOP_COMPONENTS, "loss"),
     formats=("hf", "onnx"),
+    revision=2,
 )

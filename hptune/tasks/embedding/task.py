@@ -34,7 +34,7 @@ class EmbeddingTask(LoopTask):
     def __init__(self, study: Study, data: Dataset) -> None:
         super().__init__(study, data)
         self._shape = data.shapes["train"].name
-        self._models = ModelCache(study.folder, study.spec.trust_remote_code)
+        self._models = ModelCache(study.folder, study.spec.trust_remote_code, keeps_pooling_layer=study.revision == 1)
         self._tokenized: dict[Hashable, TokenizedData] = {}
         self._negatives: dict[Hashable, dict[str, list[str]]] = {}
         rows = data.splits["train"]

@@ -54,4 +54,5 @@ MULTITASK = Multitask(
     has_init=True,
     components=CLASSIFICATION.components,
     formats=CLASSIFICATION.formats,
+    revision=CLASSIFICATION.revision,
 )

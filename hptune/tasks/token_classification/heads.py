@@ -6,8 +6,8 @@ from torch import nn
 
 from hptune.core.errors import BadParameter
 from hptune.tasks.classification.heads import Head, last_linear
+from hptune.tasks.pretrained import init_linear
 from hptune.tasks.token_classification.tags import TagSet
-from hptune.tasks.transformer_task import init_linear
 
 
 def attach_head(model: Any, missing: set[str], tags: TagSet, saved_as: str | None) -> Head:
@@ -37,4 +37,5 @@ def attach_head(model: Any, missing: set[str], tags: TagSet, saved_as: str | Non
             new.load_state_dict({key: weights[list(rows.values())] for key, weights in layer.state_dict().items()})
     config.id2label, config.label2id = dict(enumerate(outputs)), {tag: index for index, tag in enumerate(outputs)}
     model.num_labels = len(outputs)
-    return Head(outputs, is_pretrained=not lacking, reads_mean=False)
+    is_unmatched = not (lacking or saved_as) and all(map(str.isdecimal, outputs))
+    return Head(outputs, is_pretrained=not lacking, reads_mean=False, unmatched=outputs if is_unmatched else ())

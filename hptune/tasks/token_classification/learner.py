@@ -17,7 +17,7 @@ from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Tagged
 from hptune.tasks.auto_model.shortlist import PROBE_ROWS
-from hptune.tasks.classification import probe
+from hptune.tasks.classification import head_order, probe
 from hptune.tasks.classification.heads import Head, last_linear
 from hptune.tasks.classification.spec import CLASS_LOSS
 from hptune.tasks.criterion import Criterion, with_derived
@@ -236,6 +236,16 @@ class TokenClassificationLearner(TransformerLearner):
         weight, bias = probe.fit_probe(features, kept * logits, targets, row_weights, probe.cross_entropy, has_bias)
         fitted = {"weight": weight, "bias": bias}
         return {name: fitted[name] + kept * old.cpu() for name, old in layer.state_dict().items()}
+
+    def match_head(self) -> list[int]:
+        """The output of the pretrained head that predicts each tag."""
+        windows = self.inputs("train")
+        first = np.flatnonzero(windows.is_first)
+        chosen = first[head_order.sample(self._token_targets[first])]
+        rows = np.unique(windows.lengths.cumsum().searchsorted(chosen, "right"))
+        with self.evaluating():
+            _, logits, targets = within_memory(lambda: self._probe_data(rows, chosen))
+        return head_order.best_order(logits.softmax(1), targets)
 
     def screening_score(self) -> float:
         """The share of the tags' variance that a ridge regression on the frozen features predicts.

@@ -83,4 +83,5 @@ TOKEN_CLASSIFICATION = TokenClassification(
     splits_long_rows=True,
     components=CLASSIFICATION.components,
     formats=CLASSIFICATION.formats,
+    revision=2,
 )

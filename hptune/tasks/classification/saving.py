@@ -1,0 +1,31 @@
+"""Turns a classifier as it is trained into the model that is saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForSequenceClassification
+
+from hptune.tasks import mean_pooling, pretrained
+from hptune.tasks.classification import score_scale
+from hptune.tasks.model_files import RAW_OUTPUTS
+
+
+@contextmanager
+def as_saved(model: Any, reads_mean: bool) -> Iterator[None]:
+    with score_scale.on_data_scale(model), mean_pooling.folded(model) if reads_mean else nullcontext():
+        yield
+
+
+def save_again(stored: Path, to: Path, refolds: bool, trust_remote_code: bool) -> None:
+    """Replaces the weights and the config in `to`, for a model that an earlier version saved."""
+    with pretrained.loading(str(stored)):
+        model = AutoModelForSequenceClassification.from_pretrained(stored, trust_remote_code=trust_remote_code)
+    if scores := score_scale.scores_of_head(model.config):
+        model.config.update({"target_range": scores[1], "sentence_transformers": RAW_OUTPUTS})
+    # These are links to the stored files. A model's own code is saved again too.
+    for file in [*to.glob("*.py"), to / "config.json", *to.glob("*.safetensors*")]:
+        file.unlink()
+    with as_saved(model, refolds and mean_pooling.unfold(model)):
+        model.save_pretrained(to)
