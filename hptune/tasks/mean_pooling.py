@@ -24,6 +24,8 @@ _GAIN = 256.0
 """Low enough for the saved model to run in fp16."""
 _OUTPUT_SCALE = 2.0**-7
 """tanh is linear this close to 0. The layer's last norm applies it: in a matrix, one Adam step would outweigh it."""
+_LARGEST_WEIGHT = 2.0**15
+"""Half of the largest number in fp16."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,12 @@ def _spread_over_units(dense: nn.Linear, head: nn.Linear, has_relu: bool) -> Non
     The signs alternate, so half of the units pass a ReLU.
     """
     signs, norm = head.weight.new_tensor([1, -1]).repeat(dense.out_features // 2), head.weight.norm().clamp(min=1e-12)
-    dense.weight.copy_(signs[:, None] * head.weight / norm)
+    share = norm / (len(signs) / 2 if has_relu else len(signs))
+    # A unit sums many features, so it is scaled down further to keep tanh linear, as far as fp16 allows.
+    scale = 1.0 if has_relu else (share / _OUTPUT_SCALE / _LARGEST_WEIGHT).clamp(1 / 8, 1)
+    dense.weight.copy_(signs[:, None] * head.weight / norm * scale)
     dense.bias.zero_()
-    head.weight.copy_(signs * norm / (len(signs) / 2 if has_relu else len(signs)))
+    head.weight.copy_(signs * share / scale)
 
 
 def remove_layer(model: Any) -> Any:

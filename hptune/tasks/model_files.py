@@ -49,9 +49,8 @@ def with_output_notes(card: str, folder: Path) -> str:
     if config.get("mean_pooling_layer") and not (folder / "model.onnx").exists():
         notes.append(
             "Its last layer computes the mean of the tokens. A stock `Trainer` can train it further on the same "
-            "labels. For other labels or another task, name it as an hptune study's `model`, or leave the layer out:"
-            "\n\n```python\nfrom transformers import AutoModel\n\n"
-            f'backbone = AutoModel.from_pretrained(".", num_hidden_layers={_layer_count(config) - 1})\n```'
+            "labels. For other labels or another task, name it as an hptune study's `model`, or leave the layer out: "
+            f"`AutoModel.from_pretrained(folder, num_hidden_layers={_layer_count(config) - 1})`."
         )
     introduction, heading, sections = card.partition("\n\n## ")
     return "\n\n".join([introduction, *notes]) + heading + sections
@@ -108,7 +107,7 @@ def scale_adapter(folder: Path) -> None:
 
 
 def _has_fragile_pooling(folder: Path, config: dict[str, Any]) -> bool:
-    """Version 0.2.0 saved a pooling layer that one step of training ruins. Its attention's output is 256 times the mean."""
+    """Version 0.2.0 saved a pooling layer that training ruins. Its output matrix is 256 times the identity."""
     import numpy as np
     from safetensors import safe_open
 

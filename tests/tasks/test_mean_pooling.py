@@ -9,8 +9,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks import mean_pooling
-from hptune.tasks.model_files import with_output_notes
+from hptune.tasks import mean_pooling, model_files
 from tests import tiny
 
 
@@ -45,6 +44,33 @@ def test_another_task_sees_the_model_without_the_layer(tiny_model, study):
     assert screened[0] == pytest.approx(screened[1], abs=1e-3)
 
 
+def test_a_lora_embedding_trial_keeps_a_whole_model_since_its_base_has_the_layer(tiny_model):
+    export(tiny_model)
+    run = tiny.training(tiny.study("./export", "scored", {"adaptation": "lora"}))
+    assert run.adapter
+    assert not run.adapter_alone
+
+
+def test_a_layer_that_was_saved_with_its_gain_in_one_matrix_is_saved_again(tiny_model, monkeypatch):
+    """As version 0.2.0 saved it."""
+    export(tiny_model)
+    model, ids = AutoModelForSequenceClassification.from_pretrained("export"), torch.tensor([[0, 9, 12, 2]])
+    wanted, layer = model(ids).logits, model.bert.encoder.layer[-1]
+    layer.attention.self.value.weight.data, layer.attention.output.dense.weight.data = (
+        torch.eye(16),
+        256 * torch.eye(16),
+    )
+    layer.output.LayerNorm.weight.data.fill_(1)
+    model.bert.pooler.dense.weight.data /= 1024
+    model.classifier.weight.data *= 8
+    model.save_pretrained("stored")
+    monkeypatch.setattr(model_files, "call_in_new_process", lambda _, function, *arguments: function(*arguments))
+    with model_files.for_export(Path("stored"), trust_remote_code=False) as folder:
+        again = AutoModelForSequenceClassification.from_pretrained(folder)
+    torch.testing.assert_close(again(ids).logits, wanted)
+    assert torch.equal(again.bert.pooler.dense.weight, torch.eye(16))
+
+
 def test_a_multitask_exports_language_model_has_no_added_layer(tiny_model):
     _, recorded = export(tiny_model)
     values = tiny.study("./export", "classes", {"epochs": 0}, task="multitask")
@@ -72,9 +98,9 @@ def test_a_stock_trainer_can_train_it_further(models, kind):
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])
-def test_the_lines_on_the_card_leave_the_layer_out(models, kind, monkeypatch):
+def test_the_code_on_the_card_leaves_the_layer_out(models, kind):
     export(models(kind))
-    monkeypatch.chdir("export")
-    exec(re.search(r"```python\n(.*)```", with_output_notes("", Path()), re.DOTALL)[1], found := {})
+    code = re.search(r"`(AutoModel.*)`", model_files.with_output_notes("", Path("export")))[1]
+    backbone = eval(code, {"AutoModel": AutoModel, "folder": "export"})
     ids = torch.tensor([[0, 9, 12, 2]])
-    torch.testing.assert_close(found["backbone"](ids)[0], AutoModel.from_pretrained(models(kind))(ids)[0])
+    torch.testing.assert_close(backbone(ids)[0], AutoModel.from_pretrained(models(kind))(ids)[0])
