@@ -116,7 +116,8 @@ def build_study(
 def rebuild(study: Study, shortlist: Shortlist | None, adds_model_defaults: bool = True) -> Study:
     spec, task, document = study.spec, study.task, study.document
     parsed = parse_params(spec, task, document)
-    return build_study(spec, task, parsed, document, study.data, study.secrets, shortlist, adds_model_defaults)
+    rebuilt = build_study(spec, task, parsed, document, study.data, study.secrets, shortlist, adds_model_defaults)
+    return replace(rebuilt, older_revision=study.older_revision)
 
 
 def _clashing_metrics(study: Study, data: DataTraits) -> Iterator[Problem]:

@@ -79,8 +79,9 @@ def with_stored_revision(study: Study, record: StudyRecord | None) -> Study:
 
 def as_stored(study: Study, record: StudyRecord | None) -> Study:
     """A stored study keeps the shortlist, the defaults and the revision of its task that it began with."""
+    study = with_stored_revision(study, record)
     if record is None or not study.task.has_auto_model:
-        return with_stored_revision(study, record)
+        return study
     if study.recipe and record.shortlist:
         return rebuild(study, record.shortlist)
     stored_names = {key.removeprefix("params.").partition(" ")[0] for key in record.identity}

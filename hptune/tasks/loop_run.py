@@ -9,6 +9,7 @@ from hptune.core.files import ADAPTER_FOLDER
 from hptune.core.protocols import Artifacts
 from hptune.tasks import pretrained
 from hptune.tasks.lora_adapter import LoraAdapter
+from hptune.tasks.model_files import scale_adapter
 from hptune.training.loop import Training
 
 
@@ -16,6 +17,7 @@ class LoopRun(Training):
     suspendable = pausable = True
     adapter: LoraAdapter | None = None
     adapter_alone = False
+    is_exported_as_saved = False
     on_overflow: Callable[[int], None] | None = None
     """Set if the run can start over in fp32. It is told how many steps were taken."""
 
@@ -37,6 +39,8 @@ class LoopRun(Training):
             pretrained.load_as_fp32(folder)
         if self.adapter:
             self.adapter.save(folder / ADAPTER_FOLDER)
+            if self.is_exported_as_saved:
+                scale_adapter(folder / ADAPTER_FOLDER)
 
     def save(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
         model_key = artifacts.put("model", self._save_to_keep) if model else None

@@ -227,6 +227,7 @@ class LoopTask:
         is_uploaded = bool(spec.tracking.wandb and spec.tracking.wandb.log_model)
         needs_whole_model = config.saves_merged or is_uploaded or (is_shared and adapter.has_local_base)
         run.adapter_alone = adapter.replaces_model and not needs_whole_model
+        run.is_exported_as_saved = config.saves_merged
 
     def _plain(self, config: RunConfig, weights: Path) -> AbstractContextManager[Path]:
         return plain_model(weights, model_folder(config.settings.get("model"), self.study.folder))

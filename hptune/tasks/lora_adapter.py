@@ -72,6 +72,8 @@ class LoraAdapter:
         outer: Any = self._learner.module.model
         is_saved_at_top = self._model is outer or self._model is getattr(next(outer.children()), "model", None)
         is_stock = getattr(transformers, type(self._model).__name__, None) is type(self._model)
+        if getattr(self._model, "lost_pooling_layer", False):
+            return False
         return is_saved_at_top and is_stock and _task_type(self._model) in ("CAUSAL_LM", "FEATURE_EXTRACTION")
 
     def save_with_model_files(self, folder: Path) -> None:

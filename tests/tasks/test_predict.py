@@ -108,8 +108,10 @@ def test_several_labels_are_those_above_a_half(tiny_model):
 
 def test_a_number_is_on_the_datas_own_scale(tiny_model):
     rows = [{"text": row["text"], "score": 10 + 5 * (n % 3)} for n, row in enumerate(tiny.rows("classes"))]
-    model = classifier(tiny_model, rows, {"head": "probe"}, score_range=[10, 20])
-    expected = [10 + 10 * result["score"] for result in stock(model, TEXTS, function_to_apply="none")]
+    model = classifier(tiny_model, rows, {"head": "probe", "epochs": 0}, score_range=[10, 20])
+    expected = [result["score"] for result in stock(model, TEXTS)]
+    on_training_rows = [result["score"] for result in stock(model, [row["text"] for row in rows])]
+    assert sum(on_training_rows) / len(rows) == pytest.approx(15, abs=1)
     found = predicted(model, [{"text": text} for text in TEXTS])
     assert found == [
         {"text": t, "prediction": pytest.approx(n, abs=1e-3)} for t, n in zip(TEXTS, expected, strict=True)
