@@ -5,7 +5,7 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from hptune.storage.staging import staged
 from hptune.study import projects
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
+from hptune.tasks.model_files import for_export, with_output_notes
 from hptune.tasks.registry import TASKS
 from hptune.worker.child_process import Child
 from hptune.worker.messages import SaveUntuned, run_config
@@ -54,7 +55,7 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
         result["notes"].append(f"Its study.yaml holds no absolute path. To train from it, set {variables}")
     key = kept_model(record, trial)
     try:
-        with _new_folder(to) as staging, target.store(record).reading(key) as folder:
+        with _new_folder(to) as staging, _model_files(target, record, key) as folder:
             if format == "adapter":
                 _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
             elif is_adapter(folder):
@@ -65,7 +66,7 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
                 result["difference"] = _convert_to_onnx(key, record, staging)
             example = _finish(target, record, trial, staging, paths)
             card = model_card(record, trial, study_status, test, project, format == "adapter", example)
-            for name, text in {"README.md": card, "study.yaml": study_file}.items():
+            for name, text in {"README.md": with_output_notes(card, staging), "study.yaml": study_file}.items():
                 # A user's own code may have saved a file of that name.
                 (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
     except Damaged as error:
@@ -82,6 +83,18 @@ def _check_format(task: str, format: str) -> None:
     covered = [name for name, spec in TASKS.items() if "onnx" in spec.formats]
     if format == "onnx" and task not in covered:
         raise InputError(f"--format onnx covers these tasks: {', '.join(covered)}.", f"For {task}, leave --format out.")
+
+
+@contextmanager
+def _model_files(target: Target, record: StudyRecord, key: str) -> Iterator[Path]:
+    """What a user's own code saved is exported as it is."""
+    is_built_in = (task := TASKS.get(record.identity["task"])) and task.predictor
+    trusts_code = bool(record.definition["as_run"].get("trust_remote_code"))
+    with (
+        target.store(record).reading(key) as stored,
+        for_export(stored, trusts_code) if is_built_in else nullcontext(stored) as folder,
+    ):
+        yield folder
 
 
 def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
@@ -200,7 +213,8 @@ def export_untuned(target: Target, to: Path, format: str = "hf") -> dict[str, An
         if format == "onnx":
             result["difference"] = _convert_to_onnx("the untuned model", record, staging)
         example = _finish(target, record, best, staging, paths)
-        (staging / "README.md").write_text(untuned_card(record, best.settings, scores, example), "utf-8")
+        card = with_output_notes(untuned_card(record, best.settings, scores, example), staging)
+        (staging / "README.md").write_text(card, "utf-8")
     return {**result, "folder": str(paths.export)}
 
 
