@@ -22,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hptune.api import Result, load, run
     from hptune.core.errors import HptuneError, InputError
-    from hptune.tasks.hf_trainer.callback import TrainerCallback
+    from hptune.runners.hf_trainer.callback import TrainerCallback
 
 __all__ = ["HptuneError", "InputError", "Result", "TrainerCallback", "load", "run"]
 
@@ -34,7 +34,7 @@ def __getattr__(name: str) -> object:
 
         return getattr(errors, name)
     if name == "TrainerCallback":
-        from hptune.tasks.hf_trainer.callback import TrainerCallback
+        from hptune.runners.hf_trainer.callback import TrainerCallback
 
         return TrainerCallback
     if name in __all__:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from hptune.auto.candidates import candidates
 from hptune.config.sources import named_files
 from hptune.config.space import Branch, Choices, Space
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError, one_line
-from hptune.study.auto_model import candidates
 from hptune.study.model_checks import model_notices
 from hptune.study.open import Target
-from hptune.tasks.base import Study, StudyData
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Inspect
 
@@ -57,7 +57,7 @@ def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
     if data is None:
         notes = ["The objective suggests its search space as it runs."] if study.task.suggests_params else []
         return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": notes}
-    from hptune.tasks.truncation import cuts, task_notices
+    from hptune.models.truncation import cuts, task_notices
 
     counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]
     try:

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from hptune.api.own_rows import rows_to_score
 from hptune.api.trials import kept_model, stored_trial
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.outcomes import Scores
 from hptune.core.predictions import Retrieved
 from hptune.core.protocols import RunConfig
+from hptune.models.model_trust import KEY_FIX, refuse_untrusted
 from hptune.reporting.error_analysis import Analysis, analyse
 from hptune.storage import catalog, queries
 from hptune.storage.scores import note_look_at_test
 from hptune.storage.staging import staged
 from hptune.study.open import Target, as_stored, with_stored_revision
-from hptune.tasks.base import Study, StudyData
-from hptune.tasks.model_trust import KEY_FIX, refuse_untrusted
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score

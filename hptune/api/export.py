@@ -19,6 +19,7 @@ from hptune.core.isolation import call_in_new_process
 from hptune.core.user_code import load_object
 from hptune.core.write_failures import full_disk, write_failure
 from hptune.data.model_inputs import ModelInputs
+from hptune.models.model_files import for_export, with_output_notes
 from hptune.reporting.local_paths import PortablePaths, with_paths_rewritten
 from hptune.reporting.model_card import fixed_study, model_card, untuned_card, weights_notes
 from hptune.reporting.status import status
@@ -30,7 +31,6 @@ from hptune.storage.staging import staged
 from hptune.study import projects
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
-from hptune.tasks.model_files import for_export, with_output_notes
 from hptune.tasks.registry import TASKS
 from hptune.worker.child_process import Child
 from hptune.worker.messages import SaveUntuned, run_config
@@ -141,8 +141,8 @@ def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
-    """Calls a function of `hptune.tasks` in a process of its own, because it imports torch."""
-    return call_in_new_process(key, _call_quietly, f"hptune.tasks.{function}", *arguments)
+    """Calls a function of `hptune.models` in a process of its own, because it imports torch."""
+    return call_in_new_process(key, _call_quietly, f"hptune.models.{function}", *arguments)
 
 
 def _call_quietly(reference: str, *arguments: Any) -> Any:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.storage.catalog import StudyRecord
 from hptune.study.open import Target
 from hptune.study.stored_data import stored_summary
-from hptune.tasks.base import Study, StudyData
 
 _SPLITS = ("train", "validation", "test")
 

@@ -19,9 +19,9 @@ from hptune.data.loading import template_role
 from hptune.data.model_inputs import ModelInputs, SavedModel
 from hptune.data.templates import placeholders
 from hptune.data.writers import SUFFIXES
+from hptune.models.model_trust import FLAG_FIX, refuse_untrusted
 from hptune.study import projects
 from hptune.study.open import Target
-from hptune.tasks.model_trust import FLAG_FIX, refuse_untrusted
 from hptune.tasks.registry import TASKS
 
 _NO_FOR_YES = {"1": "0", "1.0": "0.0", "true": "false", "yes": "no"}

@@ -10,6 +10,7 @@ from typing import Any
 import optuna
 
 from hptune.api.trials import stored_trial
+from hptune.config.study import Study
 from hptune.core.errors import HptuneError
 from hptune.core.events import overall_usage
 from hptune.core.protocols import RunConfig
@@ -22,7 +23,6 @@ from hptune.storage.unstored_trial import UnstoredObjective, UnstoredTrial
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
 from hptune.study.stored_data import stored_summary
-from hptune.tasks.base import Study
 from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
 from hptune.tracking.throttling import throttled

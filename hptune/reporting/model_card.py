@@ -12,6 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from hptune.auto.base_models import known_prompts
 from hptune.config.paths import model_folder, names_model
 from hptune.config.secrets import for_sharing
 from hptune.config.sharing import Shared
@@ -21,7 +22,6 @@ from hptune.reporting.local_paths import PortablePaths, last_names, with_paths_r
 from hptune.search.records import TIME_LIMIT, TrialRecord
 from hptune.storage.catalog import StudyRecord
 from hptune.study.stored_data import stored_summary
-from hptune.tasks.auto_model.base_models import known_prompts
 from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 

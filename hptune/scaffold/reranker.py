@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import pyarrow.compute as pc
 
+from hptune.auto.base_models import AUTO, candidates
 from hptune.data.dataset import Dataset
 from hptune.data.language import guess_language
 from hptune.data.roles import is_named_for
 from hptune.data.table import Table
 from hptune.scaffold.column_kinds import Kind, median_length
 from hptune.scaffold.draft import Draft
-from hptune.tasks.auto_model.base_models import AUTO, candidates
 from hptune.tasks.registry import TASKS
 
 _RANKING_METRIC = "ndcg@10"

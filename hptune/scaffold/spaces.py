@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hptune.auto.base_models import AUTO
 from hptune.config.aliases import resolve_aliases
 from hptune.config.document import Document
 from hptune.config.schema import DEFAULT_TRIALS
 from hptune.config.secrets import Secrets
+from hptune.config.study import Study
 from hptune.core.errors import InputError, ProblemList
 from hptune.data.dataset import Dataset
 from hptune.data.shapes import DataTraits
 from hptune.scaffold.draft import Draft
 from hptune.study.build import build_study, parse_params
 from hptune.study.validate import parse_valid_keys
-from hptune.tasks.auto_model.base_models import AUTO
-from hptune.tasks.base import Study
 from hptune.tasks.registry import TASKS
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hptune.config.study import Study
 from hptune.core.metrics import Point
 from hptune.search.history import History
 from hptune.search.promotion import Candidate, Promoter, PromotionRules, rung_steps
 from hptune.search.pruning import Pruner
 from hptune.search.records import State, TrialRecord
 from hptune.search.suggestions import CONSTRAINTS
-from hptune.tasks.base import Study
 
 
 class DynamicPruner:

@@ -16,6 +16,7 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from hptune.config.space import Branch, Choices, Range, Settings, canonical_json
+from hptune.config.study import Study
 from hptune.search.history import History
 from hptune.search.methods import make_sampler, quiet_optuna
 from hptune.search.past import Past
@@ -32,7 +33,6 @@ from hptune.search.suggestions import (
     within,
 )
 from hptune.search.view import Encoding, StudyView, frozen_trial
-from hptune.tasks.base import Study
 
 
 class DynamicSampler:

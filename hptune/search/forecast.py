@@ -7,13 +7,13 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from hptune.auto.order import FIRST_TRY
 from hptune.config.space import Choices, Settings
-from hptune.search.base_models import FIRST_TRY
+from hptune.config.study import Study
 from hptune.search.history import History
 from hptune.search.methods import make_promoter, steps_per_epoch, unpruned_first_trials
 from hptune.search.promotion import Promoter
 from hptune.search.records import State, TrialRecord
-from hptune.tasks.base import Study
 
 _RECENT_TRIALS = 50
 _PRIOR_WEIGHT = 10

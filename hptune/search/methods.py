@@ -13,10 +13,10 @@ from optuna import pruners, samplers
 from hptune.config.document import Document
 from hptune.config.schema import Method, StudySpec
 from hptune.config.space import Range, Space
+from hptune.config.study import Study
 from hptune.core.errors import Problem, suggestion
 from hptune.search.history import History
 from hptune.search.promotion import Promoter, PromotionRules
-from hptune.tasks.base import Study
 
 STARTUP_TRIALS = 5
 _AUTO_MODEL_DISK = "1GB"

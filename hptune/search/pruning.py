@@ -6,12 +6,12 @@ from typing import Any
 from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from hptune.config.study import Study
 from hptune.core.metrics import Goals
 from hptune.search.history import History
 from hptune.search.methods import make_pruner, quiet_optuna
 from hptune.search.records import State, TrialRecord
 from hptune.search.view import OPTUNA_STATES, StudyView, frozen_trial
-from hptune.tasks.base import Study
 
 
 class Pruner:

@@ -11,15 +11,15 @@ from optuna.pruners import NopPruner
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from hptune.auto.order import FIRST_TRY, STARTING_POINT, BaseModelOrder
 from hptune.config.space import Branch, Settings, canonical_json
-from hptune.search.base_models import FIRST_TRY, STARTING_POINT, BaseModelOrder
+from hptune.config.study import Study
 from hptune.search.history import History
 from hptune.search.methods import STARTUP_TRIALS, extra_arguments, make_sampler, quiet_optuna
 from hptune.search.past import Past
 from hptune.search.priors import Spacing, near_default
 from hptune.search.records import State, TrialRecord
 from hptune.search.view import OPTUNA_STATES, Encodings, StudyView, frozen_trial
-from hptune.tasks.base import Study
 
 _TPE_CANDIDATES = (24, 4, 1)
 """TPE's `n_ei_candidates` in each of the sampler's draws for one trial. Random draws follow them."""

@@ -6,13 +6,13 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any, NamedTuple
 
+from hptune.auto.order import FIRST_TRY
+from hptune.config.study import Study
 from hptune.core.events import Evaluated, Evaluation
-from hptune.search.base_models import FIRST_TRY
 from hptune.search.history import History
 from hptune.search.methods import make_promoter
 from hptune.search.pruning import Pruner
 from hptune.search.records import LEADER_RERUN, State, TrialRecord
-from hptune.tasks.base import Study
 
 
 class Decision(Enum):

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from hptune.auto.shortlist import Shortlist
 from hptune.config.space import Settings, canonical_json
 from hptune.core.errors import InputError, suggestion
 from hptune.core.metrics import Goals, Metric, as_list
@@ -17,7 +18,6 @@ from hptune.storage import optuna_compat, presence, tables
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.code_changes import mark_outdated
 from hptune.storage.database import Database, Transaction
-from hptune.tasks.auto_model.shortlist import Shortlist
 from hptune.tasks.registry import TASKS
 
 ID_ATTRIBUTE = "hptune:id"

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sql
 from optuna.trial import TrialState
 
+from hptune.config.study import Study
 from hptune.core.errors import HptuneError
 from hptune.search.code_versions import Digests, comparable, current_index
 from hptune.search.dynamic_sampling import DynamicSampler
@@ -22,7 +23,6 @@ from hptune.storage import catalog, optuna_compat, presence, tables
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
 from hptune.storage.history import StoredHistory
-from hptune.tasks.base import Study
 
 _studies, _trials = tables.studies, tables.trials
 _CHANGING_COLUMNS = ("budget", "active_seconds", "sampler_memo", "retries", "warm_start", "plan", "stopped", "outputs")

@@ -6,12 +6,12 @@ import optuna
 from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial
 
+from hptune.config.study import Study
 from hptune.search.methods import quiet_optuna
 from hptune.search.view import directions
 from hptune.storage import optuna_compat
 from hptune.storage.catalog import ID_ATTRIBUTE
 from hptune.storage.database import Database, Transaction
-from hptune.tasks.base import Study
 
 
 def study_before(database: Database, study: Study, repeated: tuple[str, int] | None) -> optuna.Study:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import optuna
 
 from hptune.config.space import Branch, Settings
+from hptune.config.study import Study
 from hptune.core.errors import HptuneError, TrialCrashed
 from hptune.core.events import Checkpoint, Evaluated, Evaluation
 from hptune.core.protocols import Artifacts, RunConfig
@@ -16,7 +17,6 @@ from hptune.search.scheduler import BudgetLeft, Decide, Decision
 from hptune.search.suggestions import GIVEN
 from hptune.storage.objective_writer import ObjectiveTrial
 from hptune.storage.trial_writer import Trial
-from hptune.tasks.base import Study
 
 T = TypeVar("T")
 

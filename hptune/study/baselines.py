@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.search.records import untuned_subject
-from hptune.tasks.base import Study
 
 MAJORITY, PROBE = "majority", "probe"
 

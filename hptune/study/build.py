@@ -6,6 +6,8 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
+from hptune.auto.candidates import asks_for_auto, auto_problems, model_defaults
+from hptune.auto.shortlist import Shortlist
 from hptune.config.document import Document
 from hptune.config.parameters import BadValue
 from hptune.config.paths import model_folder, names_model
@@ -20,16 +22,15 @@ from hptune.config.space_parser import (
     parse_branches,
     with_range_type,
 )
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, Problem, raise_problems, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits
-from hptune.study.auto_model import asks_for_auto, auto_problems, model_defaults
+from hptune.models.model_trust import KEY_FIX, why_untrusted
 from hptune.study.learning_rates import rate_range, recommended_rate, with_rates
 from hptune.study.variables import with_hidden_params
-from hptune.tasks.auto_model.shortlist import Shortlist
-from hptune.tasks.base import Study, TaskSpec
-from hptune.tasks.model_trust import KEY_FIX, why_untrusted
+from hptune.tasks.base import TaskSpec
 from hptune.tasks.registry import TRAINING_ONLY
 from hptune.training.parameters import without_clashes
 

@@ -14,6 +14,7 @@ import xxhash
 from hptune.config.document import Document
 from hptune.config.paths import local_path, model_folder, names_model
 from hptune.config.sources import is_code, is_file
+from hptune.config.study import Study
 from hptune.core.errors import Damaged, InputError
 from hptune.core.files import MANIFEST
 from hptune.core.user_code import is_reference, source_file
@@ -24,7 +25,6 @@ from hptune.storage.database import Database
 from hptune.study.build import rebuild
 from hptune.study.projects import DEFAULT_STORAGE, stored_document
 from hptune.study.variables import for_workers
-from hptune.tasks.base import Study
 
 _MAX_MODULES = 2000
 _MOST_NAMED = 10

@@ -6,9 +6,9 @@ import xxhash
 
 from hptune.config.document import Document
 from hptune.config.sources import source_files
+from hptune.config.study import Study
 from hptune.core.source_text import without_layout
 from hptune.search.code_versions import Digests
-from hptune.tasks.base import Study
 
 
 def code_digests(document: Document, skipped_keys: Collection[str] = ()) -> Digests:

@@ -10,11 +10,11 @@ import xxhash
 from hptune.config.paths import model_folder, names_model
 from hptune.config.sources import is_code
 from hptune.config.space import Branch, Range, canonical_json
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.core.user_code import source_file
 from hptune.storage.catalog import StudyRecord
 from hptune.study.variables import for_comparison
-from hptune.tasks.base import Study, StudyData
 
 Identity = dict[str, Any]
 

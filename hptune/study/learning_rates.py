@@ -5,7 +5,8 @@ from typing import Any
 
 from hptune.config.space import Settings, Space
 from hptune.config.space_parser import in_branch_order
-from hptune.tasks.base import Study, TaskSpec
+from hptune.config.study import Study
+from hptune.tasks.base import TaskSpec
 
 _DEPENDS_ON = ("optimizer", "adaptation", "model", "pretrained", "freeze")
 _FEW_WEIGHTS_FACTOR, _HIGHEST_FOR_ADAM, _FROM_SCRATCH = 10, 1e-3, 5e-4

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hptune.auto.base_models import AUTO
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import BadParameter, InputError, brief
-from hptune.tasks.auto_model.base_models import AUTO
-from hptune.tasks.base import Study, StudyData
 
 # A study of the user's own code must not pay for pyarrow or tokenizers.
 if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.models.truncation import TokenCounter
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2000
 _MAX_UNKNOWN_SHARE = 0.1
@@ -25,7 +25,7 @@ def model_notices(study: Study, data: StudyData) -> Iterator[str]:
     """Raises InputError if a text has a token that the model has no embedding for."""
     if data is None or not study.task.has_base_model or (study.recipe and study.space.defaults()["model"] == AUTO):
         return
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.models.truncation import TokenCounter
 
     texts = _sample(data)
     # The built-in candidates all read English, and a large tokenizer takes a second to load.

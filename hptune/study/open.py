@@ -12,6 +12,7 @@ from hptune.config.paths import local_path, storage_url, with_absolute_paths
 from hptune.config.schema import placement
 from hptune.config.secrets import Secrets
 from hptune.config.sources import named_files
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, ProblemList
 from hptune.search.methods import method_problems
 from hptune.storage import catalog, urls
@@ -23,7 +24,7 @@ from hptune.study.build import build_study, parse_params, rebuild
 from hptune.study.bundles import unpack
 from hptune.study.identity import identity, refuse_changes
 from hptune.study.validate import apply_changes, parse_valid_keys
-from hptune.tasks.base import REVISION, Study, StudyData
+from hptune.tasks.base import REVISION
 from hptune.tracking.tensorboard_logs import check_tensorboard
 
 Source = str | os.PathLike[str] | Mapping[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 from hptune.config.space import Branch, Choices, Range
 from hptune.config.space_parser import in_branch_order
-from hptune.tasks.base import Study
+from hptune.config.study import Study
 
 
 def outline(study: Study) -> list[dict[str, Any]]:

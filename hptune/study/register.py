@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from hptune.config.study import Study, StudyData
 from hptune.data.model_inputs import ModelInputs
 from hptune.search.code_versions import comparable, edited, with_version
 from hptune.storage import catalog
@@ -20,7 +21,6 @@ from hptune.study.open import Target
 from hptune.study.outline import outline
 from hptune.study.variables import as_run, with_digests
 from hptune.study.warm_start import borrowed
-from hptune.tasks.base import Study, StudyData
 from hptune.tracking.observer import Tracker
 
 

@@ -14,8 +14,8 @@ from hptune.config.schema import command_words
 from hptune.config.secrets import for_sharing, is_plain, substituted, swapped
 from hptune.config.sharing import DIGEST, with_variables
 from hptune.config.space import canonical_json
+from hptune.config.study import Study
 from hptune.core.user_code import is_reference
-from hptune.tasks.base import Study
 
 
 def _stored_by_value(study: Study) -> set[str]:

@@ -3,11 +3,11 @@
 import math
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import InputError
 from hptune.search.records import State
 from hptune.storage import catalog, queries
 from hptune.storage.database import Database
-from hptune.tasks.base import Study
 
 _TOTAL_SETTINGS = 5
 

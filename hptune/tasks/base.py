@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from hptune.auto.shortlist import Recipe
 from hptune.config.parameters import BadValue, Parameter
 from hptune.config.space import Branch, Choices, Settings, Space
 from hptune.core.errors import BadParameter, Problem, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import call_isolated, is_reference
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.auto_model.shortlist import Recipe, Shortlist
 from hptune.training.parameters import COSTS, COUNTING_ARGUMENTS, adaptation_problems, loop_problems
 
 # `hptune --help` imports every task's spec, and so must not pay for pydantic, numpy or pyarrow.
@@ -22,14 +21,12 @@ if TYPE_CHECKING:
 
     from hptune.config.document import Document
     from hptune.config.schema import DataSpec, StudySpec
-    from hptune.config.secrets import Secrets
+    from hptune.config.study import Study
     from hptune.data.dataset import Dataset
     from hptune.data.model_inputs import ModelInputs
-    from hptune.tasks.truncation import ModelFiles, TokenCounter
+    from hptune.models.truncation import ModelFiles, TokenCounter
 
 Problems = Iterator[BadParameter]
-StudyData: TypeAlias = "Dataset | None"
-"""None for a task that runs the user's own code, which must not pay for pyarrow."""
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
 
 REVISION = "the revision of the task in hptune"
@@ -218,55 +215,3 @@ def scale_problems(space: Space, names: Collection[str], metric: str, instead: s
     for name in filter(space.varies, sorted(present)):
         cause = f"changes the scale of the {what}, so trials could not be compared."
         yield BadParameter(name, cause, f"Give it one value, or {other}.")
-
-
-@dataclass(frozen=True)
-class Study:
-    """Everything that a study file decides. Its `secrets` hold the database's password."""
-
-    spec: StudySpec
-    document: Document
-    task: TaskSpec
-    space: Space
-    goals: Goals
-    params: dict[str, Any]
-    """The `params` section, with what the task recommends written out."""
-    secrets: Secrets
-    data: DataTraits | None = None
-    recipe: Recipe | None = None
-    """Set under `model: auto`."""
-    shortlist: Shortlist | None = None
-    older_revision: int | None = None
-    """Set for a stored study that began before the task's current revision."""
-
-    @property
-    def revision(self) -> int:
-        return self.older_revision or self.task.revision
-
-    @property
-    def awaits_screening(self) -> bool:
-        """Whether `model` is still `auto`, so that the study can be checked but not trained."""
-        return self.recipe is not None and self.shortlist is None
-
-    @property
-    def folder(self) -> Path:
-        return self.document.folder
-
-    @property
-    def metric(self) -> Metric:
-        """The main metric, which picks each trial's best evaluation and the study's best trial."""
-        return self.goals.metrics[0]
-
-    def compares_by(self, *names: str) -> str | None:
-        """The first of these built-in metrics that the study compares trials by, if any."""
-        return next((name for name in self.goals.names if name in names and name not in self.user_metrics), None)
-
-    @property
-    def user_metrics(self) -> dict[str, str]:
-        """The references of the user's metrics, by the names that they are recorded under."""
-        references = [*self.spec.extra_metrics, *(metric.function for metric in self.goals.metrics if metric.function)]
-        return {reference.rpartition(":")[2]: reference for reference in references}
-
-    def locate(self, problem: BadParameter) -> Problem:
-        place = self.document.place("params", problem.parameter)
-        return Problem(place, f"params.{problem.parameter} {problem.cause}", problem.fix)

@@ -5,9 +5,9 @@ from functools import wraps
 from typing import Any
 
 from hptune.config.sharing import Shared
+from hptune.config.study import Study
 from hptune.core.errors import one_line
 from hptune.core.events import Evaluation, Step
-from hptune.tasks.base import Study
 from hptune.tracking.observer import Tracker, TrialStart
 
 

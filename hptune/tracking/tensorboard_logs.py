@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from hptune.config.study import Study
 from hptune.core.errors import missing_extra
 from hptune.core.events import Evaluation, Projection, Step
-from hptune.tasks.base import Study
 from hptune.tracking import formatting
 from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, shared_settings, step_scalars
 from hptune.tracking.observer import TrialEnd, TrialStart

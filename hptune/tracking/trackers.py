@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from hptune.tasks.base import Study
+from hptune.config.study import Study
 from hptune.tracking.observer import Tracker
 from hptune.tracking.tensorboard_logs import TensorBoardLogs
 from hptune.tracking.wandb_runs import WandbRuns

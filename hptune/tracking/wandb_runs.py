@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hptune.config.study import Study
 from hptune.core.errors import one_line
 from hptune.core.events import Evaluation, Step
 from hptune.core.files import STATE_FILE
-from hptune.tasks.base import Study
 from hptune.tracking.integration import Integration, evaluation_scalars, never_fails, shared_settings, step_scalars
 from hptune.tracking.observer import TrialEnd, TrialStart
 

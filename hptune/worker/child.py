@@ -95,7 +95,7 @@ class Server:
                 return self._run_objective(request) if self._study.task.suggests_params else self._train(request)
 
     def _screen(self, request: Screen) -> object:
-        from hptune.tasks.hub_access import is_out_of_reach
+        from hptune.models.hub_access import is_out_of_reach
 
         assert self._hub
         try:

@@ -14,13 +14,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from hptune.config.study import Study, StudyData
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
 from hptune.core.events import Call, Evaluated, Pruned, Started, Step
 from hptune.core.isolation import python_calling
 from hptune.search.code_versions import Digests
 from hptune.study.code import scored_code
-from hptune.tasks.base import Study, StudyData
 from hptune.worker.child import SCRATCH, SUSPEND
 from hptune.worker.messages import Failed, Notice, Open
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from hptune.config.study import Study, StudyData
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import NoTrial
 from hptune.storage.database import Database
-from hptune.tasks.base import Study, StudyData
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.outages import ride_out_outages

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError
 from hptune.core.events import Checkpoint
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.search.records import TrialRecord
 from hptune.storage.artifacts import ArtifactStore
-from hptune.tasks.base import Study, StudyData
 
 
 @dataclass(frozen=True)

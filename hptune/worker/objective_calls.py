@@ -8,6 +8,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from hptune.config.space import Branch, Choices, Range
+from hptune.config.study import Study
 from hptune.core.errors import TrialFailed
 from hptune.core.events import Answer, Call
 from hptune.core.metrics import as_list
@@ -15,7 +16,6 @@ from hptune.search.methods import quiet_optuna
 from hptune.search.suggestions import GIVEN, SYSTEM_ATTRS, USER_ATTRS, given_value, within
 from hptune.search.view import Encoding, directions, frozen_trial
 from hptune.storage.objective_writer import ObjectiveTrial
-from hptune.tasks.base import Study
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
 

@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hptune.auto.base_models import BaseModel
+from hptune.auto.candidates import candidates
+from hptune.auto.planning import NOMINAL_SECONDS, Planner, Workload
+from hptune.auto.shortlist import Measurement
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, Problem
 from hptune.core.protocols import RunConfig
-from hptune.study.auto_model import candidates
+from hptune.models.hub_access import REACH_THE_HUB
 from hptune.study.build import rebuild
 from hptune.study.learning_rates import uses_default_rate
-from hptune.tasks.auto_model.base_models import BaseModel
-from hptune.tasks.auto_model.planning import NOMINAL_SECONDS, Planner, Workload
-from hptune.tasks.auto_model.shortlist import Measurement
-from hptune.tasks.base import Study, StudyData
-from hptune.tasks.hub_access import REACH_THE_HUB
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
 from hptune.worker.child_process import Child

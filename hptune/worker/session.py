@@ -3,6 +3,7 @@
 import functools
 import time
 
+from hptune.config.study import Study
 from hptune.core.errors import HptuneError
 from hptune.search.dynamic_pruning import DynamicPruner
 from hptune.search.records import State, TrialRecord
@@ -14,7 +15,6 @@ from hptune.storage.database import Database
 from hptune.storage.objective_writer import ObjectiveWriter
 from hptune.storage.presence import Worker
 from hptune.storage.trial_writer import LeaseLost, Trial, TrialWriter
-from hptune.tasks.base import Study
 from hptune.tracking.observer import Outlook, Tracker, Trackers
 from hptune.tracking.throttling import throttled
 from hptune.tracking.trackers import trackers

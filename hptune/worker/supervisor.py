@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.storage import catalog
 from hptune.storage.artifacts import check_output
@@ -14,7 +15,6 @@ from hptune.storage.database import Database
 from hptune.study.model_checks import model_notices
 from hptune.study.open import Target, as_stored
 from hptune.study.register import register
-from hptune.tasks.base import Study, StudyData
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.job import Job

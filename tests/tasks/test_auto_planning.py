@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from hptune.auto import base_models
+from hptune.auto.order import BaseModelOrder
+from hptune.auto.planning import Planner, Workload
+from hptune.auto.shortlist import Measurement, Recipe
 from hptune.core.errors import InputError
 from hptune.data.language import guess_language
-from hptune.search.base_models import BaseModelOrder
 from hptune.search.history import History
 from hptune.search.records import State, TrialRecord
 from hptune.study.build import rebuild
-from hptune.tasks.auto_model import base_models
-from hptune.tasks.auto_model.planning import Planner, Workload
-from hptune.tasks.auto_model.shortlist import Measurement, Recipe
 from tests import tiny
 
 RECIPE = Recipe("texts", "score", {"head": "probe"}, {}, lr=1e-4, min_epochs=3)

@@ -2,7 +2,7 @@ import pytest
 from huggingface_hub import ModelCard, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
-from hptune.tasks.auto_model import base_models
+from hptune.auto import base_models
 
 
 @pytest.mark.slow

@@ -14,9 +14,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import hptune
 from hptune.core.files import MANIFEST
+from hptune.models.lora_adapter import merge
+from hptune.models.onnx_export import convert
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
-from hptune.tasks.lora_adapter import merge
-from hptune.tasks.onnx_export import convert
 from tests import tiny, tiny_chat
 
 pytestmark = pytest.mark.slow

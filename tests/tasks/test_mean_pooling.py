@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks import mean_pooling, model_files
+from hptune.models import mean_pooling, model_files
 from tests import tiny
 
 

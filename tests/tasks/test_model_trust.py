@@ -11,7 +11,7 @@ from huggingface_hub import constants as hub_settings
 from safetensors.torch import load_file
 
 from hptune.data.model_inputs import FILE
-from hptune.tasks.model_trust import why_untrusted
+from hptune.models.model_trust import why_untrusted
 from tests import tiny
 from tests.data.test_layouts import jsonl, text_file
 from tests.tasks.test_predict import TEXTS, classifier, export, predicted, refusal

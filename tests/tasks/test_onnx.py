@@ -9,7 +9,7 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hptune.core.errors import HptuneError
-from hptune.tasks.onnx_export import Graph, convert, export_onnx
+from hptune.models.onnx_export import Graph, convert, export_onnx
 from tests import tiny
 
 pytestmark = pytest.mark.slow

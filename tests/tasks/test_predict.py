@@ -17,7 +17,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
 import hptune
 from hptune.data.model_inputs import FILE, ModelInputs
-from hptune.tasks.predictor import Predictor
+from hptune.models.predictor import Predictor
 from tests import tagged, tiny, tiny_chat
 from tests.data.test_layouts import jsonl, parquet, text_file
 

@@ -30,7 +30,7 @@ def test_a_decoder_that_attends_both_ways_is_refused(task, shape):
 )
 def test_a_withheld_model_comes_with_advice_on_access_and_tokens(monkeypatch, refusal, advice):
     error = refusal("401 Client Error.\n\nCannot access it.", response=mock.Mock(headers={}))
-    for module in ("transformers.utils.hub", "hptune.tasks.truncation"):
+    for module in ("transformers.utils.hub", "hptune.models.truncation"):
         monkeypatch.setattr(f"{module}.hf_hub_download", mock.Mock(side_effect=error))
     values = tiny.study("some/model", "generated", task="causal_lm")
     for message in (tiny.problems(values), check(Target.of(values))["notices"][-1]):

@@ -14,7 +14,7 @@ from sentence_transformers import CrossEncoder
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 import hptune
-from hptune.tasks import model_files
+from hptune.models import model_files
 from hptune.tasks.registry import TASKS
 from tests import tiny
 

@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks.model_files import for_export
+from hptune.models.model_files import for_export
 from tests import tiny
 
 

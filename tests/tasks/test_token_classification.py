@@ -11,13 +11,13 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification, AutoTokenizer, pipeline
 
 from hptune.api.check import check
+from hptune.auto.candidates import candidates
 from hptune.cli.demo import write_demo
 from hptune.core.errors import InputError
 from hptune.core.events import Evaluation
 from hptune.core.protocols import RunConfig
-from hptune.study.auto_model import candidates
+from hptune.models.onnx_export import convert
 from hptune.study.open import Target
-from hptune.tasks.onnx_export import convert
 from tests import tagged, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")

@@ -12,8 +12,8 @@ import pytest
 
 import hptune
 from hptune.core.errors import TrialFailed
-from hptune.tasks.hf_trainer.link import Link, TrainerFolder, listening
-from hptune.tasks.hf_trainer.scores import study_metrics
+from hptune.runners.hf_trainer.link import Link, TrainerFolder, listening
+from hptune.runners.hf_trainer.scores import study_metrics
 from tests import tiny
 from tests.tasks import trainer_script
 

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from hptune.core.errors import Damaged
-from hptune.tasks.lora_adapter import merge
+from hptune.models.lora_adapter import merge
 from hptune.training import anatomy, large_models
 from tests import tiny, tiny_chat
 

@@ -13,7 +13,7 @@ from transformers.models.t5 import modeling_t5
 
 from hptune.core.errors import HptuneError
 from hptune.core.protocols import RunConfig
-from hptune.tasks import loop_task
+from hptune.runners.loop import loop_task
 from hptune.training.fastpath import frozen
 from tests import tiny
 

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks import loop_task
+from hptune.runners.loop import loop_task
 from hptune.training import adapters, large_models
 from tests import tiny
 

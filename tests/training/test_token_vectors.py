@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks.lora_adapter import merge
+from hptune.models.lora_adapter import merge
 from hptune.training import large_models
 from tests import tiny, tiny_chat
 from tests.tiny_chat import conversation
@@ -70,7 +70,7 @@ def test_a_large_trial_resumes_and_is_scored_from_its_adapter(monkeypatch, tmp_p
     assert list(resumed.events()) == rest
     folder, recorded = kept(run), pytest.approx(rest[-1].metrics["loss"], rel=1e-4)
     assert tiny.scores(values, folder)["loss"] == recorded
-    monkeypatch.setattr("hptune.tasks.loop_task.plain_model", None)
+    monkeypatch.setattr("hptune.runners.loop.loop_task.plain_model", None)
     assert tiny.task(values).score(RunConfig(run.settings, 0, run.facts), folder, "validation")["loss"] == recorded
 
 

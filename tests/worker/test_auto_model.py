@@ -118,7 +118,7 @@ def test_of_two_runs_that_both_screen_the_later_takes_the_stored_shortlist(monke
     def while_another_run_starts(*arguments):
         monkeypatch.setattr(supervisor, "screened", screened)
         with monkeypatch.context() as slower:
-            slower.setattr("hptune.tasks.auto_model.planning._MAX_EPOCHS", 4)
+            slower.setattr("hptune.auto.planning._MAX_EPOCHS", 4)
             hptune.run(values, progress=False, set={"search.trials": 1})
         return screened(*arguments)
 

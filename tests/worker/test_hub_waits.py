@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
-from hptune.tasks.auto_model import base_models
+from hptune.auto import base_models
 from hptune.tracking.observer import Tracker
 from hptune.worker import hub_waits
 from hptune.worker.child_process import Child

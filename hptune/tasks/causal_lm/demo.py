@@ -1,6 +1,6 @@
 """The demo's data: Python signatures with their docstrings, as running text."""
 
-from hptune.tasks.demo_data import docstring_pairs, split_rows
+from hptune.data.demo_data import docstring_pairs, split_rows
 
 
 def data_files() -> dict[str, str]:

@@ -7,9 +7,9 @@ import torch
 
 from hptune.config.space import Settings
 from hptune.core.metrics import as_list
+from hptune.models.pretrained import max_positions
+from hptune.models.text_generation.settings import generation_batches
 from hptune.tasks.causal_lm.chat import ChatTemplate
-from hptune.tasks.pretrained import max_positions
-from hptune.tasks.text_generation.settings import generation_batches
 from hptune.training.sequences import Sequences, TokenBatch
 
 SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")

@@ -20,19 +20,19 @@ from hptune.core.errors import BadParameter, InputError, TrialFailed, one_line, 
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
+from hptune.models.pretrained import fills_masks, sees_next_token, set_dropout
+from hptune.models.text_generation.metrics import Postprocess, text_metrics
+from hptune.models.text_generation.parameters import TEXT_METRICS
+from hptune.models.text_generation.settings import SPARE_TOKENS, generation_options, set_options
+from hptune.runners.loop.loop_run import LoopRun
+from hptune.runners.loop.loop_task import Check
+from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask, sum_by_row
+from hptune.runners.loop.user_metrics import check_user_metrics, takes_predictions, with_user_metrics
 from hptune.tasks.causal_lm import generation, outdated
 from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, conversations
 from hptune.tasks.causal_lm.examples import Examples, answered_prompts, blocks
 from hptune.tasks.causal_lm.prompts import Limit, Turn, completion_turns, release_1_turns, start_tokens
 from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
-from hptune.tasks.loop_run import LoopRun
-from hptune.tasks.loop_task import Check
-from hptune.tasks.pretrained import fills_masks, sees_next_token, set_dropout
-from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
-from hptune.tasks.text_generation.parameters import TEXT_METRICS
-from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_options, set_options
-from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
-from hptune.tasks.user_metrics import check_user_metrics, takes_predictions, with_user_metrics
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from hptune.models.truncation import TokenCounter
 from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
 from hptune.tasks.causal_lm.prompts import Encoder, Ids, Limit
-from hptune.tasks.truncation import TokenCounter
 
 
 def row_lengths(counter: TokenCounter, texts: Mapping[str, list[str]]) -> np.ndarray:

@@ -10,10 +10,10 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from hptune.core.errors import BadParameter, InputError
+from hptune.models.predictor import Texts, TransformerPredictor
 from hptune.tasks.causal_lm import generation
 from hptune.tasks.causal_lm.chat import ChatTemplate
 from hptune.tasks.causal_lm.prompts import Ids, Limit, start_tokens
-from hptune.tasks.predictor import Texts, TransformerPredictor
 from hptune.training.sequences import Sequences
 
 _NEW_TOKENS = 256

@@ -10,21 +10,22 @@ import xxhash
 from hptune.config.parameters import Parameter, only_when
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings, Space
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, Problem
 from hptune.core.metrics import Direction, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, Study, TaskSpec, TokenLengths
-from hptune.tasks.text_generation.parameters import (
+from hptune.models.text_generation.parameters import (
     GENERATION_PARAMETERS,
     TEXT_METRICS,
     is_real_valued,
     postprocess_problems,
 )
+from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
-    from hptune.tasks.truncation import ModelFiles, TokenCounter
+    from hptune.models.truncation import ModelFiles, TokenCounter
 
 BYTES = "bytes"
 PRESETS = {
@@ -74,7 +75,7 @@ class CausalLM(TaskSpec):
         return {} if is_running_text(shape) else dict(_INSTRUCTION_TUNING), None
 
     def for_chosen_model(self, params: dict[str, Any], model: str, shape: Shape) -> dict[str, Any]:
-        from hptune.tasks.truncation import ModelFiles
+        from hptune.models.truncation import ModelFiles
 
         if from_scratch({"model": model}):
             return {}

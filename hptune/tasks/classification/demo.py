@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hptune.tasks.demo_data import csv_files, docstring_pairs
+from hptune.data.demo_data import csv_files, docstring_pairs
 
 
 def data_files() -> dict[str, str]:

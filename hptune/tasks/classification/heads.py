@@ -9,9 +9,9 @@ from torch import nn
 from hptune.config.space import Settings
 from hptune.core.errors import BadParameter
 from hptune.data.dataset import Dataset
-from hptune.tasks import mean_pooling
+from hptune.models import mean_pooling
+from hptune.models.pretrained import init_linear
 from hptune.tasks.classification.spec import BINARY_LOSS, yes_or_no
-from hptune.tasks.pretrained import init_linear
 from hptune.training.fastpath.packing import is_causal
 from hptune.training.sequences import TokenBatch
 

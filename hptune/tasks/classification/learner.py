@@ -11,21 +11,21 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
+from hptune.auto.shortlist import PROBE_ROWS
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Classified, Numbers, Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.labels import class_counts
-from hptune.tasks import mean_pooling
-from hptune.tasks.auto_model.shortlist import PROBE_ROWS
+from hptune.models import mean_pooling
+from hptune.models.criterion import Criterion, with_derived
+from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask
+from hptune.runners.loop.user_metrics import with_user_metrics
 from hptune.tasks.classification import head_order, metrics, probe, score_scale
 from hptune.tasks.classification.heads import LINEAR, SIGMOID, SOFTMAX, Head, head_tokens, last_linear, last_tokens
 from hptune.tasks.classification.saving import as_saved
 from hptune.tasks.classification.spec import BINARY_LOSS, losses_for, yes_or_no
-from hptune.tasks.criterion import Criterion, with_derived
-from hptune.tasks.transformer_task import TransformerLearner, TransformerTask
-from hptune.tasks.user_metrics import with_user_metrics
 from hptune.training.evaluation_batches import by_length, in_row_order, within_memory
 from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, on_device

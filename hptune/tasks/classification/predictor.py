@@ -10,8 +10,8 @@ from transformers import AutoModelForSequenceClassification
 
 from hptune.core.errors import HptuneError
 from hptune.data.model_inputs import PROBABILITY_PREFIX
+from hptune.models.predictor import Texts, TransformerPredictor
 from hptune.tasks.classification.heads import SIGMOID, SOFTMAX, head_tokens
-from hptune.tasks.predictor import Texts, TransformerPredictor
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.learner import Probe
 from hptune.training.sequences import TokenBatch

@@ -7,9 +7,9 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from hptune.tasks import mean_pooling, pretrained
+from hptune.models import mean_pooling, pretrained
+from hptune.models.model_files import RAW_OUTPUTS
 from hptune.tasks.classification import score_scale
-from hptune.tasks.model_files import RAW_OUTPUTS
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from typing import Any
 from torch import nn
 
 from hptune.data.dataset import Dataset
+from hptune.models.model_files import RAW_OUTPUTS
 from hptune.tasks.classification.heads import LINEAR, last_linear
-from hptune.tasks.model_files import RAW_OUTPUTS
 
 Range = tuple[float, float]
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from hptune.auto.shortlist import Recipe, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, one_of, only_when
 from hptune.config.space import Settings, Space
 from hptune.core.errors import BadParameter, brief, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.auto_model.shortlist import Recipe, frozen_embeddings
 from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, scale_problems
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 

@@ -10,17 +10,17 @@ from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForSequenceClassification
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import InputError, TrialFailed, one_line
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
+from hptune.models.pretrained import set_padding_side
+from hptune.runners.loop.loop_task import Check
+from hptune.runners.loop.transformer_task import TransformerTask
 from hptune.tasks.classification import head_order, score_scale
 from hptune.tasks.classification.heads import LINEAR, Head, attach_head, last_linear
 from hptune.tasks.classification.learner import ClassificationLearner
 from hptune.tasks.classification.spec import RANKING_METRICS
-from hptune.tasks.loop_task import Check
-from hptune.tasks.pretrained import set_padding_side
-from hptune.tasks.transformer_task import TransformerTask
 from hptune.training.fastpath import frozen
 from hptune.training.hardware import Hardware
 

@@ -20,12 +20,12 @@ from typing import IO, Any
 from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON
 from hptune.config.sources import python_nodes, source_files
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
-from hptune.tasks.base import Study
+from hptune.runners.hf_trainer.link import TrainerFolder, TrainerReport
+from hptune.runners.own_code.run import OwnCodeTask, Report, Trial
 from hptune.tasks.command.spec import TRIAL_FIELDS, CommandKilled, command_line, nested
-from hptune.tasks.hf_trainer.link import TrainerFolder, TrainerReport
-from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
 _POLL_SECONDS = 0.05

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from hptune.config.parameters import PARAMS_FILE, PARAMS_JSON, PLACEHOLDER
+from hptune.config.study import Study
 from hptune.core.errors import HptuneError, Problem, TrialCrashed, suggestion
-from hptune.tasks.base import Study, TaskSpec
+from hptune.tasks.base import TaskSpec
 from hptune.training.parameters import LOOP_PARAMETERS
 
 TRIAL_FIELDS = ("trial.number", "trial.seed", "trial.epoch", "trial.directory")

@@ -1,6 +1,6 @@
 """The demo's data: docstrings, and the functions that they describe."""
 
-from hptune.tasks.demo_data import csv_files, docstring_pairs
+from hptune.data.demo_data import csv_files, docstring_pairs
 
 
 def data_files() -> dict[str, str]:

@@ -14,19 +14,19 @@ from sentence_transformers.base.losses import column_merging_disabled
 from torch import Tensor, nn
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import InputError, TrialFailed
 from hptune.core.events import Projection
 from hptune.core.outcomes import values
 from hptune.core.predictions import Predictions
 from hptune.core.user_code import is_reference
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
+from hptune.runners.loop.user_metrics import merge_user_metrics
 from hptune.tasks.embedding import loss_table, models
 from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, split_predictions, targets
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.spec import METRICS
 from hptune.tasks.embedding.tokens import Column, TokenizedData, number_texts
-from hptune.tasks.user_metrics import merge_user_metrics
 from hptune.training import batching
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.hardware import on_device

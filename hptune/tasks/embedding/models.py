@@ -10,8 +10,8 @@ from sentence_transformers.sentence_transformer.modules import Transformer
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings
 from hptune.core.errors import BadParameter
-from hptune.tasks import mean_pooling, pretrained
-from hptune.tasks.lora_adapter import plain_model
+from hptune.models import mean_pooling, pretrained
+from hptune.models.lora_adapter import plain_model
 
 
 class ModelCache:

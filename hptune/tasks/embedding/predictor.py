@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from hptune.core.errors import HptuneError
 from hptune.data.table import TEXT
+from hptune.models.predictor import SAMPLE_TEXTS, Predictor, Texts
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.models import ModelCache
 from hptune.tasks.embedding.tokens import Tokens, is_plain, prompt_name_of
-from hptune.tasks.predictor import SAMPLE_TEXTS, Predictor, Texts
 from hptune.training.learner import Probe
 
 

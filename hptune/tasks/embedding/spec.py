@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from hptune.auto.base_models import known_prompts
+from hptune.auto.shortlist import Recipe, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, only_when
 from hptune.config.space import Branch, Settings, Space
 from hptune.core.errors import BadParameter, brief
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.auto_model.base_models import known_prompts
-from hptune.tasks.auto_model.shortlist import Recipe, frozen_embeddings
 from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths, scale_problems
 from hptune.tasks.embedding import loss_table as losses
 from hptune.tasks.embedding.loss_table import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
@@ -18,7 +18,7 @@ from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORME
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.models.truncation import TokenCounter
 
 RETRIEVAL_METRIC = re.compile(r"(ndcg|mrr|recall)@([1-9]\d*)")
 _RETRIEVAL = ("ndcg@10", "mrr@10", "recall@1", "recall@10")

@@ -11,11 +11,12 @@ import torch
 from sentence_transformers.base.evaluation import BaseEvaluator
 
 from hptune.config.space import Settings, arguments
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, one_line
 from hptune.core.protocols import RunConfig
 from hptune.core.user_code import is_reference, load_object
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
+from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.tasks.embedding import negatives
 from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.learner import EmbeddingLearner
@@ -23,7 +24,6 @@ from hptune.tasks.embedding.loss_table import RECOMMENDED, chain
 from hptune.tasks.embedding.losses import build_loss, check_arguments
 from hptune.tasks.embedding.models import ModelCache, configure, set_prompts
 from hptune.tasks.embedding.tokens import TokenizedData
-from hptune.tasks.loop_task import Check, LoopTask
 from hptune.training.hardware import Hardware
 from hptune.training.randomness import seed_all
 

@@ -6,11 +6,11 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import InputError, TrialFailed
 from hptune.core.user_code import load_object
-from hptune.tasks.base import Study
+from hptune.runners.own_code.run import OwnCodeTask, Report, Trial
 from hptune.tasks.function.optuna_style import always_suggests, is_optuna_call
-from hptune.tasks.own_code.run import OwnCodeTask, Report, Trial
 
 
 class FunctionTask(OwnCodeTask):

@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from hptune.core.errors import BadParameter
 from hptune.core.protocols import RunConfig
+from hptune.models.pretrained import fills_masks, sees_next_token
 from hptune.tasks.classification.learner import ClassificationLearner
 from hptune.tasks.classification.task import ClassificationTask
-from hptune.tasks.pretrained import fills_masks, sees_next_token
 from hptune.training.evaluation_batches import by_length
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.fastpath.vocabulary import logits_at

@@ -10,18 +10,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, TrialFailed
 from hptune.core.events import Answer, Call, Finished, Pruned
 from hptune.core.files import copy_files
 from hptune.core.protocols import Artifacts, RunConfig
-from hptune.tasks.base import Study
-from hptune.tasks.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
+from hptune.runners.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
+from hptune.runners.user_results import as_metrics
 from hptune.tasks.optuna.channel import Channel
 from hptune.tasks.optuna.importing import once_imported
 from hptune.tasks.optuna.own_search import own_search, refuse_storage_calls
 from hptune.tasks.optuna.study import Study as TrialStudy
 from hptune.tasks.optuna.trial import Trial
-from hptune.tasks.user_results import as_metrics
 
 
 class OptunaTask:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, Problem
-from hptune.tasks.base import Study, TaskSpec
+from hptune.tasks.base import TaskSpec
 from hptune.tasks.command.spec import COMMAND
 
 

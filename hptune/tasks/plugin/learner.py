@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import InputError, TrialFailed
 from hptune.core.protocols import RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
-from hptune.tasks.loop_task import Check, LoopTask
+from hptune.runners.loop.loop_task import Check, LoopTask
+from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
+from hptune.runners.user_results import as_metrics
 from hptune.tasks.torch.weights import load_weights, read_description, save_module
-from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
-from hptune.tasks.user_results import as_metrics
 from hptune.training import batching
 from hptune.training.hardware import Hardware
 from hptune.training.learner import Batch, Learner

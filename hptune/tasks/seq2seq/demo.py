@@ -1,6 +1,6 @@
 """The demo's data: a function's package and docstring, and its name in words."""
 
-from hptune.tasks.demo_data import csv_files, docstring_pairs
+from hptune.data.demo_data import csv_files, docstring_pairs
 
 
 def data_files() -> dict[str, str]:

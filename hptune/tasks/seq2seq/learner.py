@@ -16,13 +16,13 @@ from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
-from hptune.tasks.loop_task import Check
-from hptune.tasks.pretrained import check_length, max_positions
+from hptune.models.pretrained import check_length, max_positions
+from hptune.models.text_generation.metrics import Postprocess, text_metrics
+from hptune.models.text_generation.settings import SPARE_TOKENS, generation_batches, generation_options, set_options
+from hptune.runners.loop.loop_task import Check
+from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask, sum_by_row
+from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
 from hptune.tasks.seq2seq.spec import TARGET_LIMIT
-from hptune.tasks.text_generation.metrics import Postprocess, text_metrics
-from hptune.tasks.text_generation.settings import SPARE_TOKENS, generation_batches, generation_options, set_options
-from hptune.tasks.transformer_task import TransformerLearner, TransformerTask, sum_by_row
-from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device

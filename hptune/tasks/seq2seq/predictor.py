@@ -8,8 +8,8 @@ import pyarrow as pa
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 
-from hptune.tasks.predictor import Texts, TransformerPredictor
-from hptune.tasks.text_generation.settings import generation_batches
+from hptune.models.predictor import Texts, TransformerPredictor
+from hptune.models.text_generation.settings import generation_batches
 from hptune.training.learner import Probe
 from hptune.training.sequences import TokenBatch
 

@@ -8,17 +8,17 @@ from hptune.config.space import Space
 from hptune.core.errors import BadParameter
 from hptune.core.metrics import Direction, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
-from hptune.tasks.text_generation.parameters import (
+from hptune.models.text_generation.parameters import (
     GENERATION_PARAMETERS,
     TEXT_METRICS,
     is_real_valued,
     postprocess_problems,
 )
+from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, token_limit
 
 if TYPE_CHECKING:
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.models.truncation import TokenCounter
 
 TARGET_LIMIT = 512
 

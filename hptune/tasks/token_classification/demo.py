@@ -2,7 +2,7 @@
 
 import re
 
-from hptune.tasks.demo_data import docstring_pairs, split_rows
+from hptune.data.demo_data import docstring_pairs, split_rows
 
 _TYPES = re.compile(r"(bool|boolean|bytes|dict|dictionary|float|int|integer|iterable|iterator|list|string|tuple)s?")
 _ARTICLES = ("a", "an", "the", "this")

@@ -5,8 +5,8 @@ from typing import Any
 from torch import nn
 
 from hptune.core.errors import BadParameter
+from hptune.models.pretrained import init_linear
 from hptune.tasks.classification.heads import Head, last_linear
-from hptune.tasks.pretrained import init_linear
 from hptune.tasks.token_classification.tags import TagSet
 
 

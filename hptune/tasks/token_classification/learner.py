@@ -12,21 +12,21 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
+from hptune.auto.shortlist import PROBE_ROWS
 from hptune.config.space import Settings, arguments
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Tagged
-from hptune.tasks.auto_model.shortlist import PROBE_ROWS
+from hptune.models.criterion import Criterion, with_derived
+from hptune.runners.loop.transformer_task import TransformerLearner
+from hptune.runners.loop.user_metrics import with_user_metrics
 from hptune.tasks.classification import head_order, probe
 from hptune.tasks.classification.heads import Head, last_linear
 from hptune.tasks.classification.spec import CLASS_LOSS
-from hptune.tasks.criterion import Criterion, with_derived
 from hptune.tasks.token_classification import metrics, text
 from hptune.tasks.token_classification.sampling import sample_by_tag
 from hptune.tasks.token_classification.tags import TagSet, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
-from hptune.tasks.transformer_task import TransformerLearner
-from hptune.tasks.user_metrics import with_user_metrics
 from hptune.training.evaluation_batches import by_length, in_row_order, within_memory
 from hptune.training.fastpath.packing import can_pack
 from hptune.training.hardware import Hardware, on_device

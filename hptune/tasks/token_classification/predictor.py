@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import AutoModelForTokenClassification
 
 from hptune.core.errors import InputError
-from hptune.tasks.predictor import Texts, TransformerPredictor
+from hptune.models.predictor import Texts, TransformerPredictor
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.tags import Entity, TagSet, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows

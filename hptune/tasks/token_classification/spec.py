@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hptune.auto.shortlist import Recipe, frozen_embeddings
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.auto_model.shortlist import Recipe, frozen_embeddings
 from hptune.tasks.base import Problems, TokenLengths
 from hptune.tasks.classification.spec import BINARY_LOSS, CLASSIFICATION, Classification, losses_for, yes_or_no
 from hptune.tasks.token_classification import text
@@ -20,7 +20,7 @@ from hptune.training.parameters import MODEL
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
-    from hptune.tasks.truncation import TokenCounter
+    from hptune.models.truncation import TokenCounter
 
 _ENTITY_METRICS = ("entity_f1", "entity_precision", "entity_recall")
 

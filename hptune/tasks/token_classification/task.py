@@ -7,9 +7,9 @@ from typing import Any
 
 from transformers import AutoModelForTokenClassification
 
+from hptune.config.study import Study
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
 from hptune.tasks.classification.task import ClassificationTask
 from hptune.tasks.token_classification.heads import attach_head
 from hptune.tasks.token_classification.learner import TokenClassificationLearner

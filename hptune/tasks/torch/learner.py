@@ -12,19 +12,19 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import default_collate
 
 from hptune.config.space import Settings, arguments
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, TrialFailed
 from hptune.core.events import Projection
 from hptune.core.outcomes import Outcomes
 from hptune.core.protocols import RunConfig
 from hptune.core.user_code import bind_arguments, load_object
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
-from hptune.tasks.criterion import Criterion
-from hptune.tasks.loop_task import Check, LoopTask
-from hptune.tasks.metric_arguments import required_arguments
+from hptune.models.criterion import Criterion
+from hptune.runners.loop.loop_task import Check, LoopTask
+from hptune.runners.loop.metric_arguments import required_arguments
+from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
 from hptune.tasks.torch.examples import load_datasets
 from hptune.tasks.torch.weights import load_weights, read_description, save_module
-from hptune.tasks.user_metrics import check_user_metrics, with_user_metrics
 from hptune.training import batching
 from hptune.training.evaluation_batches import in_batches
 from hptune.training.hardware import Hardware, on_device

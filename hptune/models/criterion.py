@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
 from hptune.core.user_code import bind_arguments, is_reference, load_object
-from hptune.tasks.metric_arguments import takes_targets_first
+from hptune.runners.loop.metric_arguments import takes_targets_first
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
 _ELEMENTWISE_LOSSES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss, nn.BCELoss, nn.BCEWithLogitsLoss)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from hptune.config.study import Study
 from hptune.core.errors import InputError
 from hptune.core.user_code import load_object
-from hptune.tasks.base import Study
-from hptune.tasks.metric_arguments import argument_roles, required_arguments, takes_targets_first
-from hptune.tasks.user_results import as_metrics
+from hptune.runners.loop.metric_arguments import argument_roles, required_arguments, takes_targets_first
+from hptune.runners.user_results import as_metrics
 
 Updates = Callable[[Any], Iterable[Sequence[Any]]]
 """Gives the outputs and targets to feed a metric object, batch by batch."""

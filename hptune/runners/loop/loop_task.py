@@ -16,19 +16,19 @@ import numpy as np
 import torch
 from torch import nn
 
+from hptune.auto.shortlist import Measurement
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings, arguments
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, CannotLoad, HptuneError, InputError
 from hptune.core.files import MANIFEST
 from hptune.core.outcomes import Scores
 from hptune.core.protocols import RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
-from hptune.tasks import pretrained
-from hptune.tasks.auto_model.shortlist import Measurement
-from hptune.tasks.base import Study
-from hptune.tasks.loop_run import LoopRun
-from hptune.tasks.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
+from hptune.models import pretrained
+from hptune.models.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
+from hptune.runners.loop.loop_run import LoopRun
 from hptune.training import large_models
 from hptune.training.adaptation import Adaptation, asked_for, freezes_layers
 from hptune.training.anatomy import transformers_in

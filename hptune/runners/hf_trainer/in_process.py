@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from hptune.tasks.hf_trainer.link import Link, TrainerFolder, TrainerReport, listening
+from hptune.runners.hf_trainer.link import Link, TrainerFolder, TrainerReport, listening
 
 T = TypeVar("T")
 

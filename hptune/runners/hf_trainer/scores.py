@@ -1,9 +1,9 @@
 """Finds the study's metric among those of a Trainer's evaluation."""
 
+from hptune.config.study import Study
 from hptune.core.errors import TrialFailed
 from hptune.core.metrics import Direction
-from hptune.tasks.base import Study
-from hptune.tasks.hf_trainer.link import TrainerReport
+from hptune.runners.hf_trainer.link import TrainerReport
 
 _PREFIX = "eval_"
 _TIMINGS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time")

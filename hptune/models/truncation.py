@@ -12,9 +12,9 @@ from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundE
 from tokenizers import Tokenizer
 
 from hptune.config.paths import model_folder
+from hptune.config.study import Study
 from hptune.data.dataset import Dataset
-from hptune.tasks.base import Study
-from hptune.tasks.hub_access import access_advice
+from hptune.models.hub_access import access_advice
 
 _MAX_ROWS = 20_000
 

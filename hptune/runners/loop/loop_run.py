@@ -7,9 +7,9 @@ from hptune.core.errors import CannotResume, CannotWrite, Diverged
 from hptune.core.events import Checkpoint, Evaluation, Finished, Step
 from hptune.core.files import ADAPTER_FOLDER
 from hptune.core.protocols import Artifacts
-from hptune.tasks import pretrained
-from hptune.tasks.lora_adapter import LoraAdapter
-from hptune.tasks.model_files import scale_adapter
+from hptune.models import pretrained
+from hptune.models.lora_adapter import LoraAdapter
+from hptune.models.model_files import scale_adapter
 from hptune.training.loop import Training
 
 

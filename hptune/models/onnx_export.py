@@ -14,7 +14,7 @@ from transformers import AutoModelForSequenceClassification, AutoModelForTokenCl
 
 from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
 from hptune.data.table import TEXT
-from hptune.tasks import pretrained
+from hptune.models import pretrained
 
 _TOLERANCE = 1e-3
 _FILE = "model.onnx"

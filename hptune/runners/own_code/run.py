@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter, CannotResume, TrialFailed
 from hptune.core.events import Checkpoint, Evaluation, Finished
 from hptune.core.files import STATE_FILE, copy_files
 from hptune.core.protocols import Artifacts, RunConfig
-from hptune.tasks.base import Study
-from hptune.tasks.hf_trainer.in_process import with_trainer_reports
-from hptune.tasks.hf_trainer.link import TrainerReport
-from hptune.tasks.hf_trainer.progress import STORED_FOLDER, TrainerProgress
-from hptune.tasks.own_code.final_files import Listing, keep_final_files, listing
-from hptune.tasks.own_code.resuming import RestoredFiles, RestoredState
-from hptune.tasks.user_results import as_metrics
+from hptune.runners.hf_trainer.in_process import with_trainer_reports
+from hptune.runners.hf_trainer.link import TrainerReport
+from hptune.runners.hf_trainer.progress import STORED_FOLDER, TrainerProgress
+from hptune.runners.own_code.final_files import Listing, keep_final_files, listing
+from hptune.runners.own_code.resuming import RestoredFiles, RestoredState
+from hptune.runners.user_results import as_metrics
 
 _MAX_INLINE_STATE = 32_000
 

@@ -6,12 +6,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from hptune.config.study import Study
 from hptune.core.errors import CannotResume, TrialFailed
-from hptune.tasks.base import Study
-from hptune.tasks.hf_trainer.checkpoints import link_model, model_files, relocate, step_of
-from hptune.tasks.hf_trainer.link import TrainerFolder, TrainerReport
-from hptune.tasks.hf_trainer.scores import require_one_training, study_metrics
-from hptune.tasks.user_results import as_metrics
+from hptune.runners.hf_trainer.checkpoints import link_model, model_files, relocate, step_of
+from hptune.runners.hf_trainer.link import TrainerFolder, TrainerReport
+from hptune.runners.hf_trainer.scores import require_one_training, study_metrics
+from hptune.runners.user_results import as_metrics
 
 STORED_FOLDER = "hptune-trainer"
 """Holds the Trainer's part of a stored checkpoint."""

@@ -7,7 +7,7 @@ from transformers import GenerationConfig
 
 from hptune.config.space import Settings, Space, arguments
 from hptune.core.errors import BadParameter, one_line, suggestion
-from hptune.tasks.text_generation.parameters import GENERATION_PARAMETERS
+from hptune.models.text_generation.parameters import GENERATION_PARAMETERS
 from hptune.training.evaluation_batches import in_batches
 
 SPARE_TOKENS = 8

@@ -18,7 +18,7 @@ from torch import nn
 
 from hptune.core.errors import CannotLoad, HptuneError
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_MARK, copy_files, is_adapter
-from hptune.tasks import pretrained
+from hptune.models import pretrained
 from hptune.training.adaptation import Adaptation
 from hptune.training.anatomy import all_layers
 from hptune.training.fastpath.patching import patch_attribute

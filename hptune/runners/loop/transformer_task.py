@@ -15,14 +15,14 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings
+from hptune.config.study import Study
 from hptune.core.errors import BadParameter
 from hptune.core.events import Projection
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
-from hptune.tasks import mean_pooling, pretrained
-from hptune.tasks.base import Study
-from hptune.tasks.loop_task import Check, LoopTask
-from hptune.tasks.lora_adapter import plain_model
+from hptune.models import mean_pooling, pretrained
+from hptune.models.lora_adapter import plain_model
+from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.training import batching
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.packing import without_padding

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from hptune.core.errors import BadParameter, InputError
 from hptune.data.model_inputs import SavedModel
-from hptune.tasks import pretrained
-from hptune.tasks.lora_adapter import plain_model
+from hptune.models import pretrained
+from hptune.models.lora_adapter import plain_model
 from hptune.training.fastpath.check import probe_problem
 from hptune.training.fastpath.packing import can_pack, without_padding
 from hptune.training.hardware import Hardware, reuse_freed_memory

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hptune.auto.shortlist import PROBE_ROWS, Measurement, Recipe, Shortlist
 from hptune.config.space import Settings
-from hptune.tasks.auto_model.shortlist import PROBE_ROWS, Measurement, Recipe, Shortlist
 
 NOMINAL_SECONDS = 1800.0
 """The time that a study without `search.timeout` is planned for. It is not enforced."""

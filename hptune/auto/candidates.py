@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from hptune.auto import base_models
+from hptune.auto.base_models import AUTO, BaseModel
+from hptune.auto.planning import by_model
 from hptune.config.paths import model_folder
 from hptune.config.schema import StudySpec
 from hptune.config.space import Space
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import Problem
 from hptune.data.language import guess_language
 from hptune.data.shapes import DataTraits
-from hptune.tasks.auto_model import base_models
-from hptune.tasks.auto_model.base_models import AUTO, BaseModel
-from hptune.tasks.auto_model.planning import by_model
-from hptune.tasks.base import Study, StudyData, TaskSpec
-from hptune.tasks.model_trust import KEY_FIX, why_untrusted
+from hptune.models.model_trust import KEY_FIX, why_untrusted
+from hptune.tasks.base import TaskSpec
 
 _LANGUAGE_SAMPLE = 500
 

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hptune.tasks.pretrained import init_linear
+from hptune.models.pretrained import init_linear
 from hptune.training.fastpath.patching import patch_attribute
 
 _GAIN = 256.0

@@ -15,8 +15,8 @@ from torch import nn
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
-from hptune.tasks.hub_access import access_advice
-from hptune.tasks.model_files import reset_tokenizer
+from hptune.models.hub_access import access_advice
+from hptune.models.model_files import reset_tokenizer
 from hptune.training.large_models import SharedModel
 from hptune.training.randomness import isolated
 

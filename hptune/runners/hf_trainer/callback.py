@@ -17,7 +17,7 @@ from transformers.trainer_callback import CallbackHandler, ExportableState
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, SaveStrategy
 
 from hptune.core.metrics import as_list
-from hptune.tasks.hf_trainer.link import Link, TrainerReport, find_link
+from hptune.runners.hf_trainer.link import Link, TrainerReport, find_link
 
 
 class TrainerCallback(transformers.TrainerCallback):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from hptune.config.space import Settings
 from hptune.config.space_parser import moves_a_bound
+from hptune.config.study import Study
 from hptune.search.history import History
 from hptune.search.records import TrialRecord
-from hptune.tasks.base import Study
 
 STARTING_POINT, FIRST_TRY = "starting point", "first try of its model"
 """The origins of trials. A starting point is a model before any training. A first try is never pruned."""

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from hptune.tasks.base import Study
-from hptune.tasks.hf_trainer.checkpoints import link_model, model_files
-from hptune.tasks.hf_trainer.link import Link, TrainerFolder, TrainerReport, listening
-from hptune.tasks.hf_trainer.scores import require_one_training, study_metrics
+from hptune.config.study import Study
+from hptune.runners.hf_trainer.checkpoints import link_model, model_files
+from hptune.runners.hf_trainer.link import Link, TrainerFolder, TrainerReport, listening
+from hptune.runners.hf_trainer.scores import require_one_training, study_metrics
 
 
 class TrainerPruned(BaseException):

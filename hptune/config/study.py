@@ -1,0 +1,75 @@
+"""A study, validated and with its defaults filled in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from hptune.config.space import Space
+from hptune.core.errors import BadParameter, Problem
+from hptune.core.metrics import Goals, Metric
+
+if TYPE_CHECKING:
+    from hptune.auto.shortlist import Recipe, Shortlist
+    from hptune.config.document import Document
+    from hptune.config.schema import StudySpec
+    from hptune.config.secrets import Secrets
+    from hptune.data.dataset import Dataset
+    from hptune.data.shapes import DataTraits
+    from hptune.tasks.base import TaskSpec
+
+StudyData: TypeAlias = "Dataset | None"
+"""None for a task that runs the user's own code, which must not pay for pyarrow."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """Everything that a study file decides. Its `secrets` hold the database's password."""
+
+    spec: StudySpec
+    document: Document
+    task: TaskSpec
+    space: Space
+    goals: Goals
+    params: dict[str, Any]
+    """The `params` section, with what the task recommends written out."""
+    secrets: Secrets
+    data: DataTraits | None = None
+    recipe: Recipe | None = None
+    """Set under `model: auto`."""
+    shortlist: Shortlist | None = None
+    older_revision: int | None = None
+    """Set for a stored study that began before the task's current revision."""
+
+    @property
+    def revision(self) -> int:
+        return self.older_revision or self.task.revision
+
+    @property
+    def awaits_screening(self) -> bool:
+        """Whether `model` is still `auto`, so that the study can be checked but not trained."""
+        return self.recipe is not None and self.shortlist is None
+
+    @property
+    def folder(self) -> Path:
+        return self.document.folder
+
+    @property
+    def metric(self) -> Metric:
+        """The main metric, which picks each trial's best evaluation and the study's best trial."""
+        return self.goals.metrics[0]
+
+    def compares_by(self, *names: str) -> str | None:
+        """The first of these built-in metrics that the study compares trials by, if any."""
+        return next((name for name in self.goals.names if name in names and name not in self.user_metrics), None)
+
+    @property
+    def user_metrics(self) -> dict[str, str]:
+        """The references of the user's metrics, by the names that they are recorded under."""
+        references = [*self.spec.extra_metrics, *(metric.function for metric in self.goals.metrics if metric.function)]
+        return {reference.rpartition(":")[2]: reference for reference in references}
+
+    def locate(self, problem: BadParameter) -> Problem:
+        place = self.document.place("params", problem.parameter)
+        return Problem(place, f"params.{problem.parameter} {problem.cause}", problem.fix)

@@ -1,0 +1,1 @@
+"""Loading, heads and probes, LoRA and ONNX: what knows no study."""

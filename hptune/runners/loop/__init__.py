@@ -1,0 +1,1 @@
+"""What the tasks that use hptune's training loop have in common."""
