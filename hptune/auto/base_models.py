@@ -9,8 +9,6 @@ from pathlib import Path
 
 from hptune.data.language import Language
 
-AUTO = "auto"
-_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?")
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,3 @@ def candidates(use: str, language: Language) -> list[BaseModel]:
     if language == "english":
         return [model for model in listed() if model in english or use in model.uses_in_english]
     return multilingual
-
-
-def known_prompts(name: str) -> dict[str, str]:
-    """The prompts of a model that was trained with them, but does not store them in its files."""
-    return {"query_prompt": "query: ", "document_prompt": "passage: "} if _E5.fullmatch(name) else {}

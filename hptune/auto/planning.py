@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hptune.auto.shortlist import PROBE_ROWS, Measurement, Recipe, Shortlist
-from hptune.config.space import Settings
+from hptune.auto.shortlist import PROBE_ROWS, Measurement, Shortlist
+from hptune.config.space import Settings, by_model
+from hptune.tasks.base import Recipe
 
 NOMINAL_SECONDS = 1800.0
 """The time that a study without `search.timeout` is planned for. It is not enforced."""
@@ -142,15 +143,3 @@ class Planner:
             first_tries={name: {"model": name, **first, "batch_size": size} for name, first in rates.items()},
             run_seconds={model.model: self._seconds(model, run) for model, run in runs.items()},
         )
-
-
-def by_model(values: Mapping[str, Settings]) -> dict[str, Any]:
-    """Each model's values, as `params` would say them."""
-    params: dict[str, Any] = {}
-    for name in dict.fromkeys(name for settings in values.values() for name in settings):
-        given = {model: settings[name] for model, settings in values.items() if name in settings}
-        if len(given) == len(values) and len(set(given.values())) == 1:
-            params[name] = next(iter(given.values()))
-        else:
-            params[name] = [{"value": value, "when": {"model": model}} for model, value in given.items()]
-    return params

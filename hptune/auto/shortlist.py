@@ -1,35 +1,14 @@
-"""What a task recommends under `model: auto`, and what screening makes of it."""
+"""What screening finds out about the base models, and the search space that it leads to."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from hptune.config.space import Settings
+from hptune.tasks.base import Recommendation
 
 PROBE_ROWS = 4096
 """A probe is fitted to at most this many training rows."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a task recommends before any model is known."""
-
-    use: str
-    """Selects the candidates from the list of base models."""
-    score_name: str
-    """What screening ranks them by."""
-    fixed: Mapping[str, Any]
-    searched: Mapping[str, Any]
-    """As `params` would say it. It applies only if the study file searches nothing."""
-    lr: float
-    """For AdamW on all the layers of a model that is 384 wide."""
-    min_epochs: int
-    searches_batch_size: bool = True
-
-
-def frozen_embeddings(given: Collection[str]) -> dict[str, bool]:
-    """The token table holds most of a small model's weights, and so of its checkpoints, and gains little."""
-    return {} if "freeze" in given or "adaptation" in given else {"freeze_embeddings": True}
 
 
 @dataclass(frozen=True)
@@ -69,8 +48,8 @@ class Shortlist:
     """Why each of the other candidates was not screened."""
 
     @property
-    def defaults(self) -> Settings:
-        return next(iter(self.first_tries.values()))
+    def recommendation(self) -> Recommendation:
+        return Recommendation(next(iter(self.first_tries.values())), self.searched, self.fixed)
 
     def summary(self) -> dict[str, Any]:
         """As `status --json` gives it."""

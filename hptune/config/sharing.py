@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from hptune.config.credentials import find_credentials, replace_credentials
 from hptune.config.document import VARIABLE, map_leaves, typed_value
@@ -12,16 +12,11 @@ from hptune.config.schema import command_words
 from hptune.config.secrets import Secrets, substituted, swapped
 from hptune.core.metrics import as_list
 
+if TYPE_CHECKING:
+    from hptune.storage.catalog import StudyRecord
+
 DIGEST = "salted digest "
 """Begins an identity's entry that stands for the values of variables."""
-
-
-class StoredStudy(Protocol):
-    @property
-    def definition(self) -> Mapping[str, Any]: ...
-
-    @property
-    def identity(self) -> Mapping[str, Any]: ...
 
 
 def with_variables(written: Any, other: Any) -> Iterator[tuple[str, Any]]:
@@ -52,7 +47,7 @@ class Shared:
         self, written: Mapping[str, Any], as_run: Mapping[str, Any], identity: Mapping[str, Any] | None = None
     ) -> None:
         self._as_run, self._read = as_run.get("params") or {}, dict(_values_read(written, as_run))
-        # The trials of an earlier version may quote values that by now only the study's identity holds.
+        # Trials may quote values that by now only the study's identity holds.
         entries = {f"params.{name}": value for name, value in (written.get("params") or {}).items()}
         earlier = _values_read(entries | {"command": command_words(written.get("command"))}, identity)
         stored = {name: text for name, text in (*earlier, *self._read.items()) if not text.startswith(("${", DIGEST))}
@@ -61,8 +56,8 @@ class Shared:
         self.values: dict[str, Any] = self._without_credentials(map_leaves(written, self._without_unused_defaults))
 
     @classmethod
-    def of(cls, study: StoredStudy) -> "Shared":
-        return cls(study.definition["values"], study.definition["as_run"], study.identity)
+    def of(cls, study: "StudyRecord") -> "Shared":
+        return cls(study.definition.values, study.definition.as_run, study.identity)
 
     def _without_unused_defaults(self, leaf: Any) -> Any:
         """A default that the study did not run with would train another model, unnoticed."""

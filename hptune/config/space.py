@@ -35,11 +35,11 @@ class Choices:
 
 @dataclass(frozen=True)
 class Range:
-    low: float
-    high: float
+    low: int | float
+    high: int | float
     integer: bool = False
     log: bool = False
-    step: float | None = None
+    step: int | float | None = None
 
     @property
     def finite(self) -> bool:
@@ -104,6 +104,18 @@ class Branch:
     @property
     def condition(self) -> str:
         return " and ".join(f"{name}={values}" for name, values in self.when.items())
+
+    @property
+    def label(self) -> str:
+        """It tells this branch from every other of its space."""
+        return f"{self.name} when {self.condition}" if self.when else self.name
+
+    def as_written(self) -> Any:
+        """As `params` would say it, without its condition and its default."""
+        if isinstance(domain := self.domain, Choices):
+            return {"choices": list(domain)} if self.searched else domain.fallback
+        options = {"log": domain.log, "step": domain.step}
+        return {"low": domain.low, "high": domain.high, **{key: value for key, value in options.items() if value}}
 
 
 @dataclass(frozen=True)
@@ -235,6 +247,18 @@ def arguments(settings: Mapping[str, Any], component: str) -> Settings:
     """The dotted arguments of a component, without the prefix."""
     prefix = f"{component}."
     return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+
+
+def by_model(values: Mapping[str, Settings]) -> dict[str, Any]:
+    """Each model's values, as `params` would say them."""
+    params: dict[str, Any] = {}
+    for name in dict.fromkeys(name for settings in values.values() for name in settings):
+        given = {model: settings[name] for model, settings in values.items() if name in settings}
+        if len(given) == len(values) and len(set(given.values())) == 1:
+            params[name] = next(iter(given.values()))
+        else:
+            params[name] = [{"value": value, "when": {"model": model}} for model, value in given.items()]
+    return params
 
 
 def match_spelling(value: Any, domain: Choices | Range) -> Any:

@@ -54,7 +54,7 @@ def parse_branches(params: Mapping[str, Any], declared: Mapping[str, Parameter],
     problems = ProblemList()
     for name, written in params.items():
         try:
-            branches[name] = _keyed([_branch(name, entry, declared) for entry in in_branch_order(written)])
+            branches[name] = keyed([_branch(name, entry, declared) for entry in in_branch_order(written)])
         except ValueError as error:
             problems.add([_located(name, BadValue(*error.args), place)])
     with problems.collecting():
@@ -67,7 +67,7 @@ def assemble_space(written: Branches, recommended: Mapping[str, Any], place: Pla
     """`recommended` fills in what `written` leaves out, and gives the defaults trial its values."""
     branches = dict(written)
     for name, value in recommended.items():
-        branches[name] = [_with_default(branch, value) for branch in written.get(name, [])]
+        branches[name] = [with_default(branch, value) for branch in written.get(name, [])]
         if all(branch.when for branch in branches[name]):
             branches[name].append(Branch(name, Choices((value,)), searched=False))
     for name in branches:
@@ -166,7 +166,7 @@ def _condition(when: Any, declared: Mapping[str, Parameter]) -> dict[str, Choice
     return {parent: _choices(as_list(values), converters[parent]) for parent, values in when.items()}
 
 
-def _keyed(branches: list[Branch]) -> list[Branch]:
+def keyed(branches: list[Branch]) -> list[Branch]:
     """Gives each branch of one parameter its name in Optuna."""
     if len(branches) == 1:
         return [replace(branches[0], key=branches[0].name)]
@@ -175,7 +175,7 @@ def _keyed(branches: list[Branch]) -> list[Branch]:
     return [replace(branch, key=f"{branch.name}[{branch.condition or 'otherwise'}]") for branch in branches]
 
 
-def _with_default(branch: Branch, value: Any) -> Branch:
+def with_default(branch: Branch, value: Any) -> Branch:
     value = match_spelling(value, branch.domain)
     if branch.searched and not branch.default and value in branch.domain:
         return replace(branch, default=(value,))

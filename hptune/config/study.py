@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from hptune.config.defaults import Defaults
+from hptune.config.paths import model_folder
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter, Problem
 from hptune.core.metrics import Goals, Metric
 
 if TYPE_CHECKING:
-    from hptune.auto.shortlist import Recipe, Shortlist
     from hptune.config.document import Document
     from hptune.config.schema import StudySpec
     from hptune.config.secrets import Secrets
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hptune.data.shapes import DataTraits
     from hptune.tasks.base import TaskSpec
 
+AUTO = "auto"
 StudyData: TypeAlias = "Dataset | None"
 """None for a task that runs the user's own code, which must not pay for pyarrow."""
 
@@ -32,24 +34,19 @@ class Study:
     task: TaskSpec
     space: Space
     goals: Goals
-    params: dict[str, Any]
-    """The `params` section, with what the task recommends written out."""
     secrets: Secrets
     data: DataTraits | None = None
-    recipe: Recipe | None = None
-    """Set under `model: auto`."""
-    shortlist: Shortlist | None = None
-    older_revision: int | None = None
-    """Set for a stored study that began before the task's current revision."""
-
-    @property
-    def revision(self) -> int:
-        return self.older_revision or self.task.revision
+    defaults: Defaults | None = None
+    """None for the user's own code."""
+    screening: dict[str, Any] | None = None
+    """What `auto/` found out about the base models."""
 
     @property
     def awaits_screening(self) -> bool:
         """Whether `model` is still `auto`, so that the study can be checked but not trained."""
-        return self.recipe is not None and self.shortlist is None
+        models = [branch.as_written() for branch in self.space.branches if branch.name == "model"]
+        # A folder named `auto` stays a folder.
+        return self.task.has_base_model and models == [AUTO] and not model_folder(AUTO, self.folder)
 
     @property
     def folder(self) -> Path:

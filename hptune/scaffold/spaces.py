@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hptune.auto.base_models import AUTO
+from hptune.auto.candidates import recipe_of
 from hptune.config.aliases import resolve_aliases
 from hptune.config.document import Document
 from hptune.config.schema import DEFAULT_TRIALS
@@ -23,52 +23,43 @@ def _build(values: Mapping[str, Any], data: DataTraits | None) -> Study:
     document = Document({"name": "study", **values}, Path.cwd(), origin="")
     spec, task, _ = parse_valid_keys(document, problems := ProblemList())
     problems.raise_if_any()
-    return build_study(spec, task, parse_params(spec, task, document), document, data, Secrets.of(document, ()))
+    return build_study(spec, task, document, data, Secrets.of(document, ()))
 
 
 def add_search(dataset: Dataset, draft: Draft, model: str | None) -> None:
-    """Writes out what the task recommends, beside any parameters that were carried over."""
-    data, task = dataset.traits, TASKS[draft.values["task"]]
-    if imported := "params" in draft.values:
-        draft.values["params"] = resolve_aliases(draft.values["params"], task.aliases)
-        drop_invalid_params(draft, draft.values, data)
-    else:
-        _add_starting_values(dataset, draft, model)
+    """Writes out the study's defaults, beside any parameters that were carried over."""
+    data, task, imported = dataset.traits, TASKS[draft.values["task"]], "params" in draft.values
+    draft.values["params"] = resolve_aliases(draft.values.get("params", {}), task.aliases)
+    drop_invalid_params(draft, draft.values, data)
     if model:
         draft.values["params"]["model"] = model
     study, carried = _build(draft.values, data), draft.values["params"]
-    shown = [name for name, parameter in study.task.parameters.items() if parameter.shown_by_init]
-    added = {name: study.params[name] for name in shown if name in study.params and name not in carried}
-    if study.recipe:
+    shown = [name for name, parameter in task.parameters.items() if parameter.shown_by_init]
+    names = [branch.name for branch in study.space.branches]
+    single = [branch for branch in study.space.branches if names.count(branch.name) == 1 and not branch.when]
+    chosen = {branch.name: branch.as_written() for branch in single if branch.name not in carried}
+    # What the data or the model called for is worth seeing too.
+    particular = [name for name in chosen if name not in shown and chosen[name] != task.parameters[name].default]
+    if study.awaits_screening:
         # The length of a run and the ranges follow from the models that screening picks.
-        added = {}
+        shown, particular = ["model"], [name for name in particular if name not in recipe_of(study).fixed]
         draft.comments["params", "model"] = "hptune screens base models, and sizes the search to them"
+    added = {name: chosen[name] for name in (*shown, *particular) if name in chosen}
     if imported:
-        draft.comments |= {("params", name): "hptune's default" for name in added}
+        draft.comments |= {("params", name): "hptune's default" for name in added if name != "model" or not study.awaits_screening}
         if "optimizer" in carried:
             draft.said.append("Note: `hptune check` looks the optimizers' names up in torch.")
         if searched := [branch.name for branch in study.space.searched if branch.name in added]:
             draft.said.append(f"Note: no range was carried over, so hptune's own are searched: {', '.join(searched)}.")
+    if "class_weights" in added:
+        common, count = next(iter((labels := dataset.balance("train")["labels"]).items()))
+        share = f"{count / sum(labels.values()):.0%} of the rows are {common}"
+        draft.said.append(f"Note: {share}, so accuracy would say little. The metric is macro_f1, with class weights.")
     params = {**added, **carried}
     draft.values["params"] = {name: params[name] for name in [*shown, *params] if name in params}
     draft.values |= {"metric": study.metric.name, "search": {"trials": DEFAULT_TRIALS}}
-    others = [name for name in study.task.metrics(data) if name not in (study.metric.name, *study.task.costs)]
+    others = [name for name in task.metrics(data) if name not in (study.metric.name, *task.costs)]
     draft.comments["metric",] = f"or {', '.join(others)}"
-
-
-def _add_starting_values(dataset: Dataset, draft: Draft, model: str | None) -> None:
-    task, labels = TASKS[draft.values["task"]], dataset.balance("train")["labels"] or {}
-    params, metric = task.for_new_study(list(labels.values()), dataset.shapes["train"])
-    if task.has_auto_model and model in (None, AUTO):
-        params = {"model": AUTO, **{name: value for name, value in params.items() if name != "head"}}
-    elif model:
-        params = task.for_chosen_model(params, model, dataset.shapes["train"])
-    draft.values["params"] = params
-    if metric and "metric" not in draft.values:
-        draft.values["metric"] = metric
-        common, count = next(iter(labels.items()))
-        share = f"{count / sum(labels.values()):.0%} of the rows are {common}"
-        draft.said.append(f"Note: {share}, so accuracy would say little. The metric is {metric}, with class weights.")
 
 
 def drop_invalid_params(draft: Draft, study: Mapping[str, Any], data: DataTraits | None) -> None:

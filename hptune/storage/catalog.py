@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from hptune.auto.shortlist import Shortlist
 from hptune.config.space import Settings, canonical_json
 from hptune.core.errors import InputError, suggestion
 from hptune.core.metrics import Goals, Metric, as_list
@@ -17,6 +16,7 @@ from hptune.search.records import State
 from hptune.storage import optuna_compat, presence, tables
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.code_changes import mark_outdated
+from hptune.storage.definition import Definition
 from hptune.storage.database import Database, Transaction
 from hptune.tasks.registry import TASKS
 
@@ -33,9 +33,9 @@ class StudyRecord:
     name: str
     optuna_id: int
     id: str
-    definition: dict[str, Any]
-    """The study file as last run, without its storage and with `${VAR}` left as written; `as_run` expands some."""
+    definition: Definition
     identity: dict[str, Any]
+    """What may not change once trials exist, by the study file's keys."""
     code: list[CodeVersion]
     budget: dict[str, float | None]
     outputs: list[str]
@@ -59,6 +59,10 @@ class StudyRecord:
     active_until: float
 
     @property
+    def task(self) -> str:
+        return self.identity["task"]
+
+    @property
     def goals(self) -> Goals:
         metrics = map(Metric, as_list(self.identity["metric"]), as_list(self.identity["direction"]))
         return Goals(tuple(metrics), self.identity["search.constraints"] or {})
@@ -71,10 +75,6 @@ class StudyRecord:
     def suggests_params(self) -> bool:
         """Whether its objective suggests its own parameters."""
         return self.identity["task"] in TASKS and TASKS[self.identity["task"]].suggests_params
-
-    @property
-    def shortlist(self) -> Shortlist | None:
-        return Shortlist(**self.definition["shortlist"]) if "shortlist" in self.definition else None
 
     def store(self, outputs: Iterable[str] = ()) -> ArtifactStore:
         """A study's files are in a folder named by its id, because the output may hold other things."""

@@ -1,11 +1,39 @@
-"""Upgrades the tables that an earlier release wrote. No other module knows an older format."""
+"""Upgrades what an earlier release stored. No other module knows an older format.
+
+Releases 1 and 2 both wrote tables of format 1. This module must not follow today's defaults, so it repeats the few
+facts of those releases that it needs.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy.schema import CreateColumn
 
+from hptune.config.defaults import Defaults
+from hptune.config.space import Branch, Choices, Range
+from hptune.config.space_parser import in_branch_order, keyed, moves_a_bound
 from hptune.core.errors import InputError
+from hptune.core.metrics import as_list
+from hptune.data.model_inputs import ModelInputs
+from hptune.data.stored_rows import StoredRows, StoredSplit
 from hptune.storage import presence, tables
 from hptune.storage.database import Database, Transaction
+from hptune.storage.definition import Definition
+from hptune.tasks.registry import TASKS, TRAINING_ONLY
+
+_REVISION = "the revision of the task in hptune"
+_IMPLIED = {
+    **{"adaptation": "full", "freeze": 0, "lr_layer_decay": 1.0, "gradual.share": 0.5, "adapters.size": 64},
+    **{"lora.r": 8, "lora.dropout": 0.0, "l1": 0.0, "l2": 0.0, "warmup_ratio": 0, "min_delta": 0.0},
+    **{"scheduler.cycles": 2, "scheduler.factor": 0.5, "scheduler.patience": 0, "scheduler.threshold": 0.0},
+    **{"head": "random", "label_smoothing": 0.0, "hard_negatives": 0},
+    **{"generation.batch_size": 64, "max_target_length": 512},
+}
 
 
 def upgrade(database: Database) -> None:
@@ -32,8 +60,101 @@ def _upgrade_rows(tx: Transaction) -> None:
     if tx.execute(tables.formats.select().with_for_update()).scalar_one() == tables.FORMAT:
         return
     studies = tables.studies
-    for study_id, code in tx.execute(sql.select(studies.c.id, studies.c.code)).all():
-        # Format 1 has only the digests of the files' bytes, as they last ran. All its trials count as of that code.
-        version = {"files": {name: [digest] for name, digest in code.items()}, "group": 0}
-        tx.execute(studies.update().where(studies.c.id == study_id).values(code=[version]))
+    old_definition = sql.type_coerce(studies.c.definition, sql.JSON).label("definition")
+    for row in tx.execute(sql.select(old_definition, *studies.c["id", "identity", "code", "outline"])).all():
+        identity = {key: value for key, value in row.identity.items() if key != _REVISION and not _split(key, value)}
+        # It has only the digests of the files' bytes, as they last ran. All its trials count as of that code.
+        code = [{"files": {name: [digest] for name, digest in row.code.items()}, "group": 0}]
+        definition = _definition(row.definition, row.identity, row.outline)
+        tx.execute(studies.update().where(studies.c.id == row.id).values(definition=definition, identity=identity, code=code))
     tx.execute(tables.formats.update().values(version=tables.FORMAT))
+
+
+def _split(key: str, entry: Any) -> StoredSplit | None:
+    match = key.startswith("data.") and re.fullmatch(r"(\d+) rows with digest (\w+)", str(entry))
+    return StoredSplit(int(match[1]), match[2]) if match else None
+
+
+def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dict[str, Any]]) -> Definition:
+    folder, task = old["folder"], TASKS.get(identity["task"])
+    # Release 1 did not store where its database was.
+    database_file = old.get("database", str(Path(folder, "runs/studies.db")))
+    definition = Definition(old["values"], old["as_run"], folder, old.get("folders", [folder]), database_file)
+    splits = {key.removeprefix("data."): split for key, entry in identity.items() if (split := _split(key, entry))}
+    if not splits:
+        return definition
+    data = old["as_run"]["data"] if isinstance(old["as_run"]["data"], dict) else {}
+    max_rows = data.get("max_rows") or {}
+    # Both releases read `text` from a file that has `messages` too, and release 1 had no conversations.
+    shapes = [old["inputs"]["shape"]] if "inputs" in old else ["texts", "prompts and completions"]
+    defaults = Defaults(
+        *_space(identity, old["as_run"].get("params") or {}, outline, old.get("shortlist")),
+        metric=as_list(identity["metric"])[0],
+        implied={name: value for name, value in _IMPLIED.items() if task is None or name in task.parameters},
+        unused_at_start=tuple(sorted(TRAINING_ONLY)) if "shortlist" in old else (),
+        errors_in_data_units=False,
+    )
+    return replace(
+        definition,
+        defaults=defaults,
+        rows=StoredRows(
+            splits,
+            shapes if identity["task"] == "causal_lm" else [],
+            data.get("seed", 0),
+            max_rows if isinstance(max_rows, dict) else {"train": max_rows},
+        ),
+        inputs=ModelInputs.from_json(old["inputs"]) if "inputs" in old else None,
+        screening=old.get("shortlist"),
+        baselines=old.get("baselines", {}),
+        validation_examples=old.get("validation_examples"),
+        # Tokenizing, chat templates, pooling and the matching of heads have been mended since.
+        scores_are_checked=not (task and task.has_base_model),
+    )
+
+
+def _space(
+    identity: dict[str, Any], params: Mapping[str, Any], outline: list[dict[str, Any]], shortlist: Any
+) -> tuple[tuple[Branch, ...], tuple[str, ...]]:
+    """The branches, and the labels of those that the file wrote. Format 1 has them only as its identity shows them."""
+    by_name: dict[str, list[Branch]] = {}
+    for branch in _branches(identity, outline):
+        by_name.setdefault(branch.name, []).append(branch)
+    branches, written = [], []
+    for name, stored in by_name.items():
+        is_written = name in params and not moves_a_bound(params[name]) and not (name == "model" and shortlist)
+        conditions = [set(entry.get("when") or ()) for entry in in_branch_order(params[name])] if is_written else []
+        # The recommended value stood in for the cases that a file's conditions left out. It has no key in Optuna.
+        stand_in = stored[-1:] if len(stored) > 1 and not (stored[-1].when or stored[-1].searched or set() in conditions) else []
+        for branch in keyed(stored[: len(stored) - len(stand_in)]):
+            # Beside the file's own rates, hptune added fixed ones for some optimizers.
+            if set(branch.when) in conditions and (branch.searched or name != "lr" or not branch.when):
+                written.append(branch.label)
+                branch = branch if branch.searched else replace(branch, domain=Choices(()))
+            branches.append(branch)
+        branches += stand_in
+    return tuple(branches), tuple(written)
+
+
+def _branches(identity: dict[str, Any], outline: list[dict[str, Any]]) -> Iterator[Branch]:
+    searched = {}
+    for entry in outline:
+        domain = Choices(tuple(entry["choices"])) if "choices" in entry else Range(**entry["range"])
+        when = {name: Choices(tuple(values)) for name, values in entry["when"].items()}
+        searched[(branch := Branch(entry["name"], domain, True, when)).label] = branch
+    for key, value in identity.items():
+        if not key.startswith("params.") or (key.endswith(" default") and key.removesuffix(" default") in identity):
+            continue
+        if branch := searched.get(label := key.removeprefix("params.")):
+            yield replace(branch, default=(identity[f"{key} default"],) if f"{key} default" in identity else ())
+        else:
+            name, _, condition = label.partition(" when ")
+            parts = (part.partition("=") for part in re.split(r" and (?=[\w.]+=)", condition) if part)
+            when = {parent: Choices(tuple(map(_value, shown.split(", ")))) for parent, _, shown in parts}
+            yield Branch(name, Choices((value,)), False, when)
+
+
+def _value(shown: str) -> Any:
+    try:
+        return json.loads(shown)
+    except ValueError:
+        return shown

@@ -3,8 +3,12 @@
 None has a foreign key into Optuna's tables, which would make deleting a study from the dashboard fail silently.
 """
 
+from typing import Any
+
 import sqlalchemy as sql
 from sqlalchemy import Boolean, Column, Double, Integer, String, Table, Text
+
+from hptune.storage.definition import Definition
 
 FORMAT = 2
 
@@ -12,13 +16,24 @@ metadata = sql.MetaData()
 _Id = String(32)
 _Json = sql.JSON(none_as_null=True)
 
+
+class _Definition(sql.TypeDecorator[Definition]):
+    impl, cache_ok = sql.JSON, True
+
+    def process_bind_param(self, value: Definition | None, dialect: sql.Dialect) -> Any:
+        return value and value.as_json()
+
+    def process_result_value(self, value: Any, dialect: sql.Dialect) -> Definition | None:
+        return value and Definition.from_json(value)
+
+
 formats = Table("hptune_format", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
 studies = Table(
     "hptune_studies",
     metadata,
     Column("id", _Id, primary_key=True),
-    Column("definition", _Json, nullable=False),
+    Column("definition", _Definition, nullable=False),
     Column("identity", _Json, nullable=False),
     Column("code", _Json, nullable=False),
     Column("budget", _Json, nullable=False),

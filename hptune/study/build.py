@@ -6,8 +6,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from hptune.auto.candidates import asks_for_auto, auto_problems, model_defaults
-from hptune.auto.shortlist import Shortlist
+from hptune.config.defaults import Defaults
 from hptune.config.document import Document
 from hptune.config.parameters import BadValue
 from hptune.config.paths import model_folder, names_model
@@ -22,7 +21,7 @@ from hptune.config.space_parser import (
     parse_branches,
     with_range_type,
 )
-from hptune.config.study import Study
+from hptune.config.study import AUTO, Study
 from hptune.core.errors import BadParameter, InputError, Problem, raise_problems, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
@@ -30,82 +29,39 @@ from hptune.data.shapes import DataTraits
 from hptune.models.model_trust import KEY_FIX, why_untrusted
 from hptune.study.learning_rates import rate_range, recommended_rate, with_rates
 from hptune.study.variables import with_hidden_params
-from hptune.tasks.base import TaskSpec
+from hptune.study.defaults import choose_defaults, written_params
+from hptune.tasks.base import Recommendation, TaskSpec
 from hptune.tasks.registry import TRAINING_ONLY
 from hptune.training.parameters import without_clashes
 
 
-def _written_params(spec: StudySpec, task: TaskSpec) -> dict[str, Any]:
-    """The entries of `params` that stand by themselves. A single bound needs the recommended range."""
-    params = spec.params or {}
-    if not task.uses_training_loop:
-        return params
-    return {
-        name: with_range_type(written, kind) if (kind := task.range_type(name, params)) else written
-        for name, written in params.items()
-        if not moves_a_bound(written)
-    }
-
-
 def parse_params(spec: StudySpec, task: TaskSpec, document: Document) -> Branches:
-    return parse_branches(_written_params(spec, task), task.parameters, partial(document.place, "params"))
+    return parse_branches(written_params(spec, task), task.parameters, partial(document.place, "params"))
 
 
 def build_study(
     spec: StudySpec,
     task: TaskSpec,
-    parsed: Branches,
     document: Document,
     data: DataTraits | None,
     secrets: Secrets,
-    shortlist: Shortlist | None = None,
-    adds_model_defaults: bool = True,
+    defaults: Defaults | Recommendation | None = None,
+    screening: dict[str, Any] | None = None,
 ) -> Study:
-    """Adds what the task recommends to the `parsed` parameters, and checks the result."""
-    goals = _goals(spec, task, data, document)
-    written = params = _written_params(spec, task)
-    recommended: dict[str, Any] = {}
-    place, recipe = partial(document.place, "params"), None
-
-    def assemble() -> Space:
-        added = {name: value for name, value in params.items() if name not in written or value != written[name]}
-        branches = parsed | parse_branches(added, task.parameters, place)
-        return assemble_space({name: branches[name] for name in params}, recommended, place)
-
-    if data:
-        # A run of no epochs has nothing to search.
-        searches = holds_search(written) or written.get("epochs") == 0
-        searched = {} if searches else task.recommended_space(goals.names)
-        recommended = task.recommended(data)
-        if task.has_auto_model and asks_for_auto(spec, document.folder):
-            recipe = task.recipe(data, goals, written.keys())
-            params = {**(shortlist or recipe).fixed, **written}
-        if shortlist:
-            params["model"] = shortlist.fixed["model"]
-            searched = {} if searches else shortlist.searched
-            recommended |= shortlist.defaults
-        params = {**without_clashes(searched, params), **params}
-        params |= {name: space for name, space in searched.items() if shortlist and name not in written}
-        recommended = without_clashes(recommended, params)
-        space = assemble()
-        if not (shortlist and "lr" in shortlist.searched):
-            recommended["lr"] = recommended_rate(task, space.defaults())
-        if searches:
-            params = {**params, "lr": with_rates(task, params, space)}
-        else:
-            params = {"lr": rate_range(recommended["lr"]), **params}
-        for name, bound in (spec.params or {}).items():
-            if moves_a_bound(bound):
-                is_range = isinstance(params.get(name), dict) and "low" in params[name]
-                params[name] = params[name] | bound if is_range and not searches else bound
-        if adds_model_defaults:
-            params = params | model_defaults(task, space, data, written)
-    space = assemble()
-    if shortlist:
-        space = replace(space, unused_at_start=TRAINING_ONLY)
-    study = Study(spec, document, task, space, goals, {**recommended, **params}, secrets, data, recipe, shortlist)
-    bad = [problem for metric in goals.metrics for problem in task.problems(space, data, metric)] if data else []
-    problems = [*map(study.locate, [*bad, *_space_problems(study)]), *auto_problems(study)]
+    """Fills in a stored study's `defaults`, or else chooses them, and checks the result."""
+    parsed, place = parse_params(spec, task, document), partial(document.place, "params")
+    goals = _goals(spec, task, data, document, defaults.metric if isinstance(defaults, Defaults) else None)
+    if data is None:
+        study = Study(spec, document, task, assemble_space(parsed, {}, place), goals, secrets)
+    else:
+        if not isinstance(defaults, Defaults):
+            defaults = choose_defaults(spec, task, parsed, document, data, goals, defaults)
+        if screening and [branch.as_written() for branch in parsed.get("model", ())] == [AUTO]:
+            del parsed["model"]
+        space = defaults.space(parsed, spec.params or {}, task.parameters, place)
+        study = Study(spec, document, task, space, goals, secrets, data, defaults, screening)
+    bad = [problem for metric in goals.metrics for problem in task.problems(study.space, data, metric)] if data else []
+    problems = [*map(study.locate, [*bad, *_space_problems(study)]), *_candidate_problems(study)]
     if not (study.awaits_screening or task.suggests_params):
         problems += _try_first_problems(study)
     if data:
@@ -114,11 +70,22 @@ def build_study(
     return with_hidden_params(study)
 
 
-def rebuild(study: Study, shortlist: Shortlist | None, adds_model_defaults: bool = True) -> Study:
-    spec, task, document = study.spec, study.task, study.document
-    parsed = parse_params(spec, task, document)
-    rebuilt = build_study(spec, task, parsed, document, study.data, study.secrets, shortlist, adds_model_defaults)
-    return replace(rebuilt, older_revision=study.older_revision)
+def with_defaults(study: Study, defaults: Defaults | Recommendation | None, screening: dict[str, Any] | None) -> Study:
+    return build_study(study.spec, study.task, study.document, study.data, study.secrets, defaults, screening)
+
+
+def _candidate_problems(study: Study) -> Iterator[Problem]:
+    models, place = study.spec.search.models, study.document.place
+    if study.awaits_screening and not study.task.recipe:
+        cause = f"params.model cannot be auto for the {study.task.name} task."
+        yield Problem(place("params", "model"), cause, "Name a model, or remove it to use the default.")
+    elif models and not (study.awaits_screening or study.screening):
+        cause = "search.models lists the candidates of `model: auto`, which this study does not use."
+        yield Problem(place("search", "models"), cause, "Set params.model to auto, or remove the list.")
+    for name in models:
+        if (folder := model_folder(name, study.folder)) and not folder.is_dir():
+            cause = f"search.models names the folder {folder}, which does not exist."
+            yield Problem(place("search", "models"), cause, "Check the path.")
 
 
 def _clashing_metrics(study: Study, data: DataTraits) -> Iterator[Problem]:
@@ -129,8 +96,8 @@ def _clashing_metrics(study: Study, data: DataTraits) -> Iterator[Problem]:
         taken.add(name)
 
 
-def _goals(spec: StudySpec, task: TaskSpec, data: DataTraits | None, document: Document) -> Goals:
-    names: list[Any] = spec.metric or [None]
+def _goals(spec: StudySpec, task: TaskSpec, data: DataTraits | None, document: Document, default: str | None) -> Goals:
+    names: list[Any] = spec.metric or [default]
     if task.suggests_params and not spec.metric and len(spec.direction) > 1:
         names = [f"value_{index}" for index in range(len(spec.direction))]
     place = document.place("metric")

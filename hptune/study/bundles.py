@@ -22,7 +22,6 @@ from hptune.storage import catalog
 from hptune.storage.artifacts import ArtifactStore, new_key
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
-from hptune.study.build import rebuild
 from hptune.study.projects import DEFAULT_STORAGE, stored_document
 from hptune.study.variables import for_workers
 
@@ -68,10 +67,8 @@ class Bundle:
         if spec.data:
             locations = spec.data.model_dump(include={"train", "validation", "test", "beir"}, exclude_none=True)
             self.changes["data"] = {key: self._add_data(location) for key, location in locations.items()}
-        # Workers take what `model: auto` and a known base model add from the stored study.
+        # Workers take the defaults from the stored study.
         params = spec.params or {}
-        if not study.recipe:
-            params = rebuild(study, None, adds_model_defaults=False).params
         self.changes["params"] = {name: self._add_parameter(name, value) for name, value in params.items()}
         self._add_parameter("model", spec.search.models, searched=True)
 

@@ -13,6 +13,8 @@ from hptune.config.space import Branch, Range, canonical_json
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.core.user_code import source_file
+from hptune.config.schema import StudySpec
+from hptune.data.stored_rows import StoredRows
 from hptune.storage.catalog import StudyRecord
 from hptune.study.variables import for_comparison
 
@@ -21,11 +23,19 @@ Identity = dict[str, Any]
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".json", ".txt", ".model")
 
 
-def identity(study: Study, data: StudyData) -> Identity:
-    """Everything that may not change once trials exist."""
-    spec, splits = study.spec, data.summary if data else {}
+def task_name(spec: StudySpec, folder: Path) -> str:
+    return _path_independent("task", spec.task, folder)
+
+
+def split_digests(rows: StoredRows | None) -> Identity:
+    return {f"data.{name}": f"{split.rows} rows with digest {split.digest}" for name, split in rows.splits.items()} if rows else {}
+
+
+def identity(study: Study) -> Identity:
+    """Everything that may not change once trials exist, beside the rows."""
+    spec = study.spec
     values: Identity = {
-        "task": _path_independent("task", spec.task, study.folder),
+        "task": task_name(spec, study.folder),
         "objective": _path_independent("objective", spec.objective, study.folder),
         "command": spec.command and [Path(word).name if is_code(word, study.folder) else word for word in spec.command],
         **study.goals.written(),
@@ -35,13 +45,12 @@ def identity(study: Study, data: StudyData) -> Identity:
         "search.sampler": spec.search.sampler.model_dump(),
         "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
         "data.score_range": spec.data and spec.data.score_range,
-        **{f"data.{name}": f"{split['rows']} rows with digest {split['digest']}" for name, split in splits.items()},
         **study.task.extra_identity(study),
     }
     if spec.search.models:
         values["search.models"] = spec.search.models
     for branch in study.space.branches:
-        key = _key(branch)
+        key = f"params.{branch.label}"
         values[key] = _values(branch, study)
         if branch.default:
             values[f"{key} default"] = branch.default[0]
@@ -50,17 +59,26 @@ def identity(study: Study, data: StudyData) -> Identity:
 
 def refuse_changes(stored: StudyRecord, study: Study, data: StudyData, current: Identity | None = None) -> None:
     """`current` saves computing the study's identity again."""
-    differences = _differences(*for_comparison(study, stored.identity, current or identity(study, data)), study)
+    before, now = for_comparison(study, stored.identity, current or identity(study))
+    before, now = before | split_digests(stored.definition.rows), now | split_digests(data and data.stored_rows)
+    differences = list(_differences(before, now, study))
+    if data and data.has_grown:
+        differences.append("data has rows that were added since")
     if changes := "".join(f"  {line}\n" for line in differences):
         cause = f"{study.document.origin} differs from the study {stored.name} that is stored"
         fix = "Undo the change, give it another `name`, or run with --fresh to set the old study aside."
         raise InputError(f"{cause}, so their trials cannot be compared:\n{changes}", fix)
 
 
+def has_other_params(stored: StudyRecord, study: Study) -> bool:
+    differences = _differences(*for_comparison(study, stored.identity, identity(study)), study)
+    return any(line.startswith(("params.", "search.models")) for line in differences)
+
+
 def _differences(stored: Identity, current: Identity, study: Study) -> Iterator[str]:
     ignored = set()
     for branch in study.space.searched:
-        key = f"{_key(branch)} default"
+        key = f"params.{branch.label} default"
         # New bounds may exclude the old default, or include the recommended value.
         if isinstance(branch.domain, Range) and stored.get(key) not in branch.domain:
             ignored.add(key)
@@ -70,10 +88,6 @@ def _differences(stored: Identity, current: Identity, study: Study) -> Iterator[
             continue
         if canonical_json(stored.get(key)) != canonical_json(current.get(key)):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(current, key)}"
-
-
-def _key(branch: Branch) -> str:
-    return f"params.{branch.name}" + (f" when {branch.condition}" if branch.when else "")
 
 
 def _values(branch: Branch, study: Study) -> Any:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hptune.auto.base_models import AUTO
-from hptune.config.study import Study, StudyData
+from hptune.config.study import AUTO, Study, StudyData
 from hptune.core.errors import BadParameter, InputError, brief
 
 # A study of the user's own code must not pay for pyarrow or tokenizers.
@@ -23,13 +22,13 @@ _MAX_UNKNOWN_SHARE = 0.1
 
 def model_notices(study: Study, data: StudyData) -> Iterator[str]:
     """Raises InputError if a text has a token that the model has no embedding for."""
-    if data is None or not study.task.has_base_model or (study.recipe and study.space.defaults()["model"] == AUTO):
+    if data is None or not study.task.has_base_model or study.awaits_screening:
         return
     from hptune.models.truncation import TokenCounter
 
     texts = _sample(data)
     # The built-in candidates all read English, and a large tokenizer takes a second to load.
-    if study.recipe and not study.spec.search.models and sum(map(str.isascii, texts)) > 0.9 * len(texts):
+    if study.screening and not study.spec.search.models and sum(map(str.isascii, texts)) > 0.9 * len(texts):
         return
     cases = (case for case in study.space.cases("model", "pretrained") if not study.task.trains_from_scratch(case))
     for model in dict.fromkeys(case["model"] for case in cases):
@@ -88,5 +87,5 @@ def _unknown(counter: TokenCounter, study: Study, model: str, texts: list[str]) 
         return None
     cause = f"names {model}, whose tokenizer turns {lost / total:.0%} of the training text into unknown tokens."
     fix = "The model cannot learn from those. Choose a multilingual model, or one for this language"
-    suggests_auto = study.task.has_auto_model and not study.recipe
+    suggests_auto = study.task.recipe and not study.screening
     return BadParameter("model", cause, f"{fix}, or write `model: {AUTO}`." if suggests_auto else f"{fix}.")

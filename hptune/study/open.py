@@ -3,6 +3,8 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,11 +22,10 @@ from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study import projects
-from hptune.study.build import build_study, parse_params, rebuild
+from hptune.study.build import build_study, parse_params
 from hptune.study.bundles import unpack
-from hptune.study.identity import identity, refuse_changes
+from hptune.study.identity import refuse_changes, split_digests, task_name
 from hptune.study.validate import apply_changes, parse_valid_keys
-from hptune.tasks.base import REVISION
 from hptune.tracking.tensorboard_logs import check_tensorboard
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -34,18 +35,24 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 _STUDY_FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def open_study(document: Document, passwords: Iterable[str] = ()) -> tuple[Study, StudyData]:
-    """Runs every check that needs no torch, and reports all the problems together. `passwords` are the database's."""
+def open_study(
+    document: Document, passwords: Iterable[str] = (), stored: StudyRecord | None = None
+) -> tuple[Study, StudyData]:
+    """Runs every check that needs no torch, and reports all the problems together. `passwords` are the database's.
+
+    A `stored` study keeps the rows and the defaults that it began with.
+    """
     secrets = Secrets.of(document, passwords)
     try:
-        return _checked(document, secrets)
+        return _checked(document, secrets, stored)
     except HptuneError as error:
         raise error.edited(secrets.scrub) from error.__cause__
 
 
-def _checked(document: Document, secrets: Secrets) -> tuple[Study, StudyData]:
+def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -> tuple[Study, StudyData]:
     problems, parsed, data, study = ProblemList(), None, None, None
     spec, task, invalid_keys = parse_valid_keys(document, problems)
+    definition = stored.definition if stored and stored.task == task_name(spec, document.folder) else None
     with problems.collecting():
         parsed = parse_params(spec, task, document)
     with problems.collecting():
@@ -53,10 +60,14 @@ def _checked(document: Document, secrets: Secrets) -> tuple[Study, StudyData]:
             check_tensorboard()
     with problems.collecting():
         if spec.data and task.uses_training_loop:
-            data = task.read_data(spec.data, document)
+            data = task.read_data(spec.data, document, definition and definition.rows)
         has_input = data or not task.uses_training_loop
         if has_input and parsed is not None and not invalid_keys & {"metric", "direction", "params"}:
-            study = build_study(spec, task, parsed, document, data.traits if data else None, secrets)
+            build = partial(build_study, spec, task, document, data.traits if data else None, secrets)
+            # Stored defaults may not fit an edited file, which `refuse_changes` explains better.
+            with suppress(InputError):
+                study = build(definition.defaults, definition.screening) if definition else None
+            study = study or build()
     problems.add(method_problems(spec, document, study.space if study else None))
     problems.raise_if_any()
     assert study
@@ -67,30 +78,9 @@ def open_bundle(
     record: StudyRecord, store: ArtifactStore, folder: Path, passwords: Iterable[str]
 ) -> tuple[Study, StudyData]:
     """Opens a submitted study on a worker that lacks its files, which are copied into `folder`."""
-    study, data = open_study(unpack(record, store, folder), passwords)
-    study = as_stored(study, record)
+    study, data = open_study(unpack(record, store, folder), passwords, record)
     refuse_changes(record, study, data)
     return study, data
-
-
-def with_stored_revision(study: Study, record: StudyRecord | None) -> Study:
-    revision = record.identity.get(REVISION, 1) if record and record.identity["task"] == study.task.name else None
-    return replace(study, older_revision=revision) if revision and revision < study.revision else study
-
-
-def as_stored(study: Study, record: StudyRecord | None) -> Study:
-    """A stored study keeps the shortlist, the defaults and the revision of its task that it began with."""
-    study = with_stored_revision(study, record)
-    if record is None or not study.task.has_auto_model:
-        return study
-    if study.recipe and record.shortlist:
-        return rebuild(study, record.shortlist)
-    stored_names = {key.removeprefix("params.").partition(" ")[0] for key in record.identity}
-    stored_models = str([value for key, value in record.identity.items() if key.startswith("params.model")])
-    added = study.params.keys() - (study.spec.params or {}).keys()
-    if added <= stored_names or not all(case["model"] in stored_models for case in study.space.cases("model")):
-        return study
-    return rebuild(study, None, adds_model_defaults=False)
 
 
 def default_storage(flag: str | None = None, folder: Path | None = None) -> str:
@@ -151,12 +141,13 @@ class Target:
         apply_changes(document, [change for change in self.changes if change[0] not in ("storage", "folder")])
         self.document = document
 
-    def open(self) -> tuple[Study, StudyData]:
+    def open(self, record: StudyRecord | None = None) -> tuple[Study, StudyData]:
+        """With its `record`, the study keeps the rows and the defaults that it began with."""
         if self.stored and self.stored.bundle and not self.document.folder.is_dir():
             self.unpacked = tempfile.TemporaryDirectory(prefix="hptune-")
             self._use(unpack(self.stored, self.store(self.stored), Path(self.unpacked.name)))
         with self.document.using_objects():
-            return open_study(self.document, urls.passwords(urls.parse_url(self.storage)))
+            return open_study(self.document, urls.passwords(urls.parse_url(self.storage)), record)
 
     def notices(self, data: StudyData) -> list[str]:
         """What to say before training: which code runs, if the user may expect other code, and the data's notices."""
@@ -171,6 +162,14 @@ class Target:
     def database(self) -> Database:
         return Database(self.storage)
 
+    def find(self, on_connect: Callable[[Database], None] = lambda _: None) -> StudyRecord | None:
+        """The stored study, if there is one."""
+        with self.database() as database:
+            on_connect(database)
+            if record := catalog.find(database, self.name):
+                self.refuse_other_project(record, database)
+            return record
+
     def record(self, database: Database) -> StudyRecord:
         record = catalog.get(database, self.name)
         self.refuse_other_project(record, database)
@@ -184,11 +183,11 @@ class Target:
             raise projects.another_project(record, self.document, f"code ({', '.join(names)})")
         if not named_files(self.document) and projects.names_other_data(record, self.document):
             try:
-                current = identity(*self.open())
+                _, data = self.open(record)
             except InputError:
                 # A study can be looked at from a machine that lacks its data.
                 return
-            if current.get("data.train") != record.identity.get("data.train"):
+            if split_digests(data and data.stored_rows).get("data.train") != split_digests(record.definition.rows).get("data.train"):
                 raise projects.another_project(record, self.document, "data")
 
     def output(self) -> str:

@@ -14,25 +14,13 @@ from hptune.study.code import code_digests
 DEFAULT_STORAGE = "runs/studies.db"
 
 
-def location_record(folder: Path, database_file: Path | None, stored: StudyRecord | None) -> dict[str, Any]:
-    """The part of a study's stored definition that says where it has run."""
-    folders = dict.fromkeys([*(_folders(stored) if stored else []), str(folder)])
-    return {"folder": str(folder), "folders": list(folders), "database": database_file and str(database_file)}
-
-
-def _folders(record: StudyRecord) -> list[str]:
-    return record.definition.get("folders", [record.definition["folder"]])
-
-
 def _document(record: StudyRecord, folder: Path | None = None) -> Document:
-    return stored_document(record, record.definition["values"], folder or Path(record.definition["folder"]))
+    return stored_document(record, record.definition.values, folder or Path(record.definition.folder))
 
 
 def _moved_folder(record: StudyRecord, database_file: Path | None) -> Path | None:
     """Where the project is now, if its SQLite file lay inside it and the two were moved or copied together."""
-    folder = Path(record.definition["folder"])
-    # Release 1 did not store the file's place.
-    original_file = record.definition.get("database", folder / DEFAULT_STORAGE)
+    folder, original_file = Path(record.definition.folder), record.definition.database_file
     if not (database_file and original_file and Path(original_file).is_relative_to(folder)):
         return None
     inside = Path(original_file).relative_to(folder).parts
@@ -58,7 +46,7 @@ def project_document(record: StudyRecord, database_file: Path | None) -> Documen
 
 
 def is_new_folder(record: StudyRecord, document: Document, database_file: Path | None) -> bool:
-    known = [*map(Path, _folders(record)), _moved_folder(record, database_file)]
+    known = [*map(Path, record.definition.folders), _moved_folder(record, database_file)]
     return document.folder.resolve() not in [folder.resolve() for folder in known if folder]
 
 
@@ -78,7 +66,7 @@ def names_other_data(record: StudyRecord, document: Document) -> bool:
 
 
 def another_project(record: StudyRecord, document: Document, difference: str) -> InputError:
-    folder, command = record.definition["folder"], f"hptune run {record.name} --set folder={document.folder}"
+    folder, command = record.definition.folder, f"hptune run {record.name} --set folder={document.folder}"
     cause = f"the name {record.name} belongs to a study from another folder, {folder}, with other {difference}."
     fix = "Give this study another `name` or another storage."
     if document.objects:

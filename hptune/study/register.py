@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hptune.config.study import Study, StudyData
@@ -13,6 +14,7 @@ from hptune.storage import catalog
 from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
+from hptune.storage.definition import Definition
 from hptune.study import projects
 from hptune.study.baselines import baselines
 from hptune.study.code import code_digests, scored_code
@@ -33,19 +35,11 @@ def register(
     fresh: bool,
     tracker: Tracker,
     keep_scores: bool = False,
+    spent_seconds: float = 0.0,
 ) -> StudyRecord:
-    """`inspect` runs the checks that need the libraries: for a new or outdated study, and for new `params`."""
-    current, code, scored = identity(study, data), code_digests(study.document), scored_code(study)
-    definition = json.loads(json.dumps({"values": study.document.values, "as_run": as_run(study)}))
-    if study.shortlist:
-        definition["shortlist"] = asdict(study.shortlist)
-    if simple_models := baselines(study):
-        definition["baselines"] = {study.secrets.hide(baseline.key): baseline.subject for baseline in simple_models}
-    if data and study.spec.data and study.task.predictor:
-        definition["inputs"] = asdict(ModelInputs.of(study.task.name, study.spec.data, data))
-    # A score on running text is a mean over its tokens, of which a few rows hold many.
-    if data and data.shapes["validation"].source != "text":
-        definition["validation_examples"] = data.examples("validation")
+    """`inspect` runs the checks that need the libraries. It is called for a new study, and for new `params`."""
+    current, code, scored = identity(study), code_digests(study.document), scored_code(study)
+    definition = _definition(study, data, database.file)
     check_output(target.output())
     stored = catalog.find(database, study.spec.name)
     joined = None if fresh else stored
@@ -53,9 +47,8 @@ def register(
         target.refuse_other_project(joined, database)
         refuse_changes(joined, study, data, current)
         if code and not target.stored and projects.is_new_folder(joined, study.document, database.file):
-            tracker.notice(f"This continues the study {joined.name} that last ran in {joined.definition['folder']}.")
-    is_new = not joined or joined.definition["values"].get("params") != definition["values"].get("params")
-    if is_new or study.older_revision:
+            tracker.notice(f"This continues the study {joined.name} that last ran in {joined.definition.folder}.")
+    if not joined or joined.definition.values.get("params") != definition.values.get("params"):
         tracker.activity("Checking the study")
         inspect()
     warm_start = borrowed(database, study, joined.warm_start if joined else {})
@@ -66,12 +59,9 @@ def register(
             refuse_changes(stored, study, data, current)
             if projects.other_code(stored, study.document):
                 target.refuse_other_project(stored, database)
-        here = definition | projects.location_record(study.folder, database.file, stored)
-        # Screening is a part of the study's time.
-        screening = min(study.shortlist.seconds, (study.spec.search.timeout or math.inf) / 2) if study.shortlist else 0
         return {
-            **({} if stored else {"active_seconds": screening}),
-            "definition": stored.definition if stored and target.unpacked else here,
+            **({} if stored else {"active_seconds": spent_seconds}),
+            "definition": _rejoined(stored.definition, definition, target) if stored else definition,
             "identity": stored.identity if stored else with_digests(study, current),
             "code": with_version(stored.code if stored else [], code, scored, keep_scores),
             "budget": study.spec.search.model_dump(include={"trials", "total_epochs", "timeout"}),
@@ -94,3 +84,29 @@ def register(
             fix = "If the edit changes no score, run with --keep-scores."
             tracker.notice(f"{names} changed since this study last ran. {effect} {fix}")
     return record
+
+
+def _definition(study: Study, data: StudyData, database_file: Path | None) -> Definition:
+    values, stored_values = json.loads(json.dumps([study.document.values, as_run(study)]))
+    folder = str(study.folder)
+    definition = Definition(values, stored_values, folder, [folder], database_file and str(database_file))
+    if not (data and study.spec.data):
+        return definition
+    return replace(
+        definition,
+        defaults=study.defaults,
+        rows=data.stored_rows,
+        inputs=ModelInputs.of(study.task.name, study.spec.data, data) if study.task.predictor else None,
+        screening=study.screening,
+        baselines={study.secrets.hide(baseline.key): baseline.subject for baseline in baselines(study)},
+        # A score on running text is a mean over its tokens, of which a few rows hold many.
+        validation_examples=None if data.shapes["validation"].source == "text" else data.examples("validation"),
+    )
+
+
+def _rejoined(stored: Definition, current: Definition, target: Target) -> Definition:
+    """A run from a bundle's temporary copy leaves no trace of that place."""
+    if target.unpacked:
+        return stored
+    folders = list(dict.fromkeys([*stored.folders, current.folder]))
+    return replace(current, folders=folders, defaults=stored.defaults, scores_are_checked=stored.scores_are_checked)

@@ -49,7 +49,7 @@ def parse_valid_keys(document: Document, problems: ProblemList) -> tuple[StudySp
     if not task:
         raise problems.error()
     spec = spec or StudySpec.model_validate({"name": "study", **{k: v for k, v in values.items() if k not in invalid}})
-    problems.add([*_input_problems(spec, task, document, invalid), *task.input_problems(spec, document)])
+    problems.add(_input_problems(spec, task, document, invalid))
     if task.uses_training_loop and spec.params:
         problems.add(_unknown_parameter(key, task, document) for key in spec.params if not task.takes(key))
         spec.params = {key: written for key, written in spec.params.items() if task.takes(key)}
@@ -82,7 +82,7 @@ def _input_problems(spec: StudySpec, task: TaskSpec, document: Document, invalid
     for key in unused:
         if getattr(spec, key) != StudySpec.model_fields[key].default:
             yield Problem(document.place(key), f"{key} has no effect on the {task.name} task.", "Remove it.")
-    if spec.tracking.embeddings and not task.can_embed:
+    if spec.tracking.embeddings and not (task.uses_training_loop and task.name in TASKS):
         place = document.place("tracking", "tensorboard")
         yield Problem(place, "hptune cannot embed with your own code.", "Remove embeddings.")
     for reference in spec.extra_metrics:

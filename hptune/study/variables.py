@@ -123,7 +123,7 @@ def for_comparison(
         if is_digest := str(entry).startswith(DIGEST):
             same = _digest(study, current.get(key), entry.split()[-2]) == entry
         else:
-            # Earlier versions hid other variables than this one does.
+            # An entry that is stored by value may hold a variable's text where today's holds its name.
             old, new = (map_leaves(substituted(value, os.environ), str) for value in (entry, current.get(key)))
             same = VARIABLE.search(str([entry, current.get(key)])) is not None and old == new
         if same or canonical_json(entry) == canonical_json(current.get(key)):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hptune.auto.shortlist import Recipe
 from hptune.config.parameters import BadValue, Parameter
 from hptune.config.space import Branch, Choices, Settings, Space
 from hptune.core.errors import BadParameter, Problem, suggestion
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from hptune.config.document import Document
     from hptune.config.schema import DataSpec, StudySpec
     from hptune.config.study import Study
+    from hptune.data.stored_rows import StoredRows
     from hptune.data.dataset import Dataset
     from hptune.data.model_inputs import ModelInputs
     from hptune.models.truncation import ModelFiles, TokenCounter
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 Problems = Iterator[BadParameter]
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
 
-REVISION = "the revision of the task in hptune"
 LOOP_COMPONENTS = ("optimizer", "scheduler", "regularizer")
 _OTHER_METRIC_NAMES = {
     **dict.fromkeys(("total_parameters", "parameter_count"), "parameters"),
@@ -37,6 +36,60 @@ _OTHER_METRIC_NAMES = {
     **dict.fromkeys(("f1", "f1_macro"), "macro_f1"),
     **dict.fromkeys(("mcc", "matthews_correlation"), "matthews"),
 }
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    values: Settings
+    """For the parameters that the study file leaves out, and for the defaults trial."""
+    searched: dict[str, Any]
+    """As `params` would say it. It applies only if the study file searches nothing."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """As `params` would say it, for the parameters that one value cannot describe."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a task recommends under `model: auto`, before any model is known."""
+
+    use: str
+    """Selects the candidates from the list of base models."""
+    score_name: str
+    """What screening ranks them by."""
+    fixed: Mapping[str, Any]
+    searched: Mapping[str, Any]
+    lr: float
+    """For AdamW on all the layers of a model that is 384 wide."""
+    min_epochs: int
+    searches_batch_size: bool = True
+
+
+def frozen_embeddings(given: Collection[str]) -> dict[str, bool]:
+    """The token table holds most of a small model's weights, and so of its checkpoints, and gains little."""
+    return {} if "freeze" in given or "adaptation" in given else {"freeze_embeddings": True}
+
+
+class TokenLimits:
+    """How a task's length limits cut its texts, for `check` to count them."""
+
+    splits_long_rows = False
+    """Whether a row that exceeds `max_length` is read in windows, and not cut."""
+
+    def apply(self, settings: Settings, shape: Shape) -> bool:
+        return True
+
+    def lengths(self, counter: TokenCounter, texts: Mapping[str, list[Any]]) -> TokenLengths:
+        """The untruncated lengths of the texts, which are given by role, under the parameter that limits them."""
+        columns = list(texts.values())
+        if len(columns) == 1:
+            return {"max_length": counter.lengths(columns[0])}
+        lengths = counter.lengths(list(zip(*columns, strict=True)))
+        # A tokenizer that puts nothing between the texts of a pair is given an end token there.
+        return {"max_length": lengths if counter.tokenizer.num_special_tokens_to_add(True) else lengths + 1}
+
+    def of_model(self, counter: TokenCounter) -> int:
+        """The limit when neither the study nor the parameter gives one."""
+        return counter.model_limit()
 
 
 @dataclass(frozen=True)
@@ -52,27 +105,24 @@ class TaskSpec:
     """Parameters whose dotted arguments are checked against the library, in the training child."""
     formats: tuple[str, ...] = ("hf",)
     """What `export --format` may be."""
-    has_base_model: bool = False
-    """Whether `params.model` names a pretrained model."""
-    has_auto_model: bool = False
-    """Whether `params.model` may be `auto`."""
-    has_init: bool = False
-    """Whether `hptune init --task` takes it."""
+    predictor: str | None = None
+    """For a task on a pretrained model: the `module:Class` that runs a saved one."""
+    recipe: Callable[[DataTraits, Goals, Collection[str]], Recipe] | None = None
+    """For a task that has `model: auto`. It is given the names of the parameters that the study file writes."""
+    token_limits: TokenLimits = field(default_factory=TokenLimits)
     demo: str | None = None
     """The module whose `data_files()` returns the demo's files by name. The study file `demo.yaml` is beside it."""
-    predictor: str | None = None
-    """The `module:Class` that runs a saved model for `predict`."""
-    predicts_vectors: bool = False
-    can_embed: bool = True
-    """Whether it can give TensorBoard embeddings."""
-    splits_long_rows: bool = False
-    """Whether a row that exceeds `max_length` is read in windows, and not cut."""
+    has_init: bool = False
+    """Whether `hptune init --task` takes it."""
     suggests_params: bool = False
     """Whether the user's code suggests its own parameters as it runs, so that `params` holds no search space."""
     costs: tuple[str, ...] = tuple(COSTS)
     """The metrics that do not measure quality, and so cannot pick a trial's best epoch."""
-    revision: int = 1
-    """Goes up when the task starts to give other scores for the same study file. A stored study keeps its own."""
+
+    @property
+    def has_base_model(self) -> bool:
+        """Whether `params.model` names a pretrained model."""
+        return self.predictor is not None
 
     @property
     def uses_training_loop(self) -> bool:
@@ -91,38 +141,27 @@ class TaskSpec:
         """Whether the name is a declared parameter, or a dotted argument of a component."""
         return name in self.parameters or ("." in name and name.partition(".")[0] in self.components)
 
-    def read_data(self, spec: DataSpec, document: Document) -> Dataset:
+    def read_data(self, spec: DataSpec, document: Document, stored: StoredRows | None = None) -> Dataset:
         from hptune.data.loading import load_dataset
 
         # One process loads all the splits, so that a loader which caches its random split stays consistent.
         loaders = [str(source) for source in (spec.train, spec.validation, spec.test) if is_reference(source)]
-        return call_isolated(loaders, document.folder, load_dataset, spec, self.shapes, document)
+        return call_isolated(loaders, document.folder, load_dataset, spec, self.shapes, document, stored)
 
-    def recommended(self, data: DataTraits) -> dict[str, Any]:
-        """The value of each parameter that the study file leaves out."""
-        return {name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None}
-
-    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
-        """What to search beside `lr`, as `params` would say it, when the study file searches nothing."""
-        size = self.parameters["batch_size"].default
+    def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
+        """For a new study whose file has these `params`. A range for `lr` is added unless it has one."""
+        values = {name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None}
+        size = values["batch_size"]
         sizes = sorted({max(1, size // 2), size, size * 2})
-        return {"warmup_ratio": {"low": 0, "high": 0.3}, "batch_size": {"choices": sizes}}
+        return Recommendation(values, {"warmup_ratio": {"low": 0, "high": 0.3}, "batch_size": {"choices": sizes}})
 
-    def recipe(self, data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
-        """For `model: auto`. `given` names the parameters that the study file writes."""
-        raise NotImplementedError
-
-    def model_defaults(self, model: str, data: DataTraits) -> dict[str, Any]:
-        """The values that this base model is known to need."""
+    def model_defaults(self, settings: Settings, data: DataTraits, folder: Path) -> Settings:
+        """The values that the base model of these settings needs."""
         return {}
 
-    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
-        """The parameters that `init` adds, and a metric to replace the main one. `counts` are the classes' sizes."""
-        return {}, None
-
-    def for_chosen_model(self, params: dict[str, Any], model: str, shape: Shape) -> dict[str, Any]:
-        """The parameters of `for_new_study`, adjusted to the model that `init --model` names."""
-        return params
+    def switched_off(self, settings: Settings) -> Settings:
+        """The values that turn off what may be recommended, for a study file that must train as these settings did."""
+        return {}
 
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         """What an evaluation records on this data. The main metric comes first."""
@@ -168,10 +207,6 @@ class TaskSpec:
         component, dot, _ = branch.name.partition(".")
         return bool(dot) and component in self.components and component != "scheduler"
 
-    def input_problems(self, spec: StudySpec, document: Document) -> Iterable[Problem]:
-        """Checks the study file's keys, before any data is read."""
-        return ()
-
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         """Checks the search space against the data and one of the study's metrics."""
         yield from loop_problems(space)
@@ -183,28 +218,7 @@ class TaskSpec:
 
     def extra_identity(self, study: Study) -> dict[str, Any]:
         """What else may not change once trials exist, beside the study file, the data and the model's weights."""
-        return {REVISION: study.revision} if study.revision > 1 else {}
-
-    def truncates(self, settings: Settings, shape: Shape) -> bool:
-        """Whether long texts are truncated, so that `check` should count them."""
-        return "max_length" in self.parameters
-
-    def token_lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
-        """The untruncated lengths of the texts, which are given by role, under the parameter that limits them."""
-        columns = list(texts.values())
-        if len(columns) == 1:
-            return {"max_length": counter.lengths(columns[0])}
-        lengths = counter.lengths(list(zip(*columns, strict=True)))
-        # A tokenizer that puts nothing between the texts of a pair is given an end token there.
-        return {"max_length": lengths if counter.tokenizer.num_special_tokens_to_add(True) else lengths + 1}
-
-    def model_notices(self, files: ModelFiles, settings: Settings, shape: Shape) -> list[str]:
-        """What `check` has to say about the default model's files."""
-        return []
-
-    def default_limit(self, counter: TokenCounter, parameter: str) -> int:
-        """The length limit when the study does not set this parameter."""
-        return self.parameters[parameter].implied or counter.model_limit()
+        return {}
 
 
 def scale_problems(space: Space, names: Collection[str], metric: str, instead: str | None) -> Problems:

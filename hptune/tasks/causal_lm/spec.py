@@ -1,6 +1,7 @@
 """The columns, parameters and metrics of the causal_lm task."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ from hptune.models.text_generation.parameters import (
     postprocess_problems,
 )
 from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
+from hptune.core.metrics import Goals
+from hptune.tasks.base import Recommendation, TokenLimits
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
@@ -36,14 +39,7 @@ PRESETS = {
     "gpt2": {"n_layer": 12, "n_head": 12, "n_embd": 768},
 }
 """The sizes and their names are minGPT's."""
-_INSTRUCTION_TUNING = {
-    "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "chat_template": True,
-    "adaptation": "lora",
-    "lora.r": {"choices": [8, 16, 32]},
-    "epochs": 2,
-    "lr": {"low": 1e-4, "high": 2e-3, "log": True},
-}
+_INSTRUCTION_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def from_scratch(settings: Mapping[str, Any]) -> bool:
@@ -68,23 +64,32 @@ def unused_template_notice(settings: Mapping[str, Any], shape: Shape) -> list[st
 
 
 class CausalLM(TaskSpec):
-    def recommended(self, data: DataTraits) -> dict[str, Any]:
-        return super().recommended(data) | ({"chat_template": True} if "messages" in data.shape.texts else {})
+    def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
+        recommended = super().recommend(data, goals, written)
+        if "messages" in data.shape.texts:
+            recommended.values["chat_template"] = True
+        if is_running_text(data.shape) or "pretrained" in written or from_scratch(written):
+            return recommended
+        recommended.values["model"] = _INSTRUCTION_MODEL
+        # A rate or frozen layers that the file gives are meant for training the model's own weights.
+        if written.keys() & {"adaptation", "freeze", "lr"} or not isinstance(written.get("model", ""), str):
+            return recommended
+        searched = {"lora.r": {"choices": [8, 16, 32]}, "lr": {"low": 1e-4, "high": 2e-3, "log": True}}
+        return Recommendation(recommended.values | {"adaptation": "lora", "epochs": 2}, searched)
 
-    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
-        return {} if is_running_text(shape) else dict(_INSTRUCTION_TUNING), None
-
-    def for_chosen_model(self, params: dict[str, Any], model: str, shape: Shape) -> dict[str, Any]:
+    def model_defaults(self, settings: Settings, data: DataTraits, folder: Path) -> Settings:
         from hptune.models.truncation import ModelFiles
 
-        if from_scratch({"model": model}):
+        if "source" not in data.shape.texts or from_scratch(settings):
             return {}
-        try:
-            lacks_template = "source" in shape.texts and not ModelFiles(model, Path.cwd()).has_chat_template()
-        except Exception:
-            # The Hub is out of reach. `check` and `run` refuse a model without a template, and say what to do.
-            lacks_template = False
-        return {name: value for name, value in params.items() if not (lacks_template and name == "chat_template")}
+        # If the model's files are out of reach, loading it says why.
+        with suppress(Exception):
+            if settings["model"] == _INSTRUCTION_MODEL or ModelFiles(settings["model"], folder).has_chat_template():
+                return {"chat_template": True}
+        return {}
+
+    def switched_off(self, settings: Settings) -> Settings:
+        return {"chat_template": False}
 
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         text_metrics = () if is_running_text(data.held_out) else TEXT_METRICS
@@ -134,12 +139,12 @@ class CausalLM(TaskSpec):
                 yield study.locate(BadParameter(name, cause, "Use a metric such as chrf, or remove it."))
 
     def extra_identity(self, study: Study) -> dict[str, Any]:
-        """The digest of a model's folder leaves out its chat template, which release 1 did not read."""
+        """The digest of a model's folder leaves out its chat template."""
         cases = [case for case in study.space.cases("model", "tokenizer", "chat_template") if case.get("chat_template")]
         folders = [model_folder(case.get("tokenizer") or case["model"], study.folder) for case in cases]
         files = [file for folder in folders if folder for file in folder.glob("chat_template.jinja")]
         digests = sorted({xxhash.xxh3_64_hexdigest(file.read_bytes()) for file in files})
-        return super().extra_identity(study) | ({"the digest of the chat template": digests} if digests else {})
+        return {"the digest of the chat template": digests} if digests else {}
 
     def prediction_roles(self, inputs: "ModelInputs") -> list[tuple[str, ...]]:
         """A chat model answers a conversation, or a single message."""
@@ -150,18 +155,16 @@ class CausalLM(TaskSpec):
     def trains_from_scratch(self, settings: Settings) -> bool:
         return from_scratch(settings)
 
-    def truncates(self, settings: Settings, shape: Shape) -> bool:
+
+class _PromptLimits(TokenLimits):
+    def apply(self, settings: Settings, shape: Shape) -> bool:
         # Running text is split into blocks, which loses nothing.
         return not (is_running_text(shape) or from_scratch(settings))
 
-    def token_lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
+    def lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
         from hptune.tasks.causal_lm.lengths import row_lengths
 
         return {"max_length": row_lengths(counter, texts)}
-
-    def model_notices(self, files: "ModelFiles", settings: Settings, shape: Shape) -> list[str]:
-        notices = unused_template_notice(settings, shape)
-        return notices if notices and files.has_chat_template() else []
 
 
 CAUSAL_LM = CausalLM(
@@ -183,7 +186,8 @@ CAUSAL_LM = CausalLM(
         "model": replace(
             MODEL,
             default="distilbert/distilgpt2",
-            help=f"A name on the Hub, a folder, or a size to train from scratch: {', '.join(PRESETS)}.",
+            help=f"A name on the Hub, a folder, or a size to train from scratch: {', '.join(PRESETS)}. "
+            f"For prompts and conversations the default is {_INSTRUCTION_MODEL}.",
         ),
         "pretrained": Parameter(bool, changes_tokens=True, help="False trains `model` from random weights."),
         "chat_template": Parameter(
@@ -191,7 +195,7 @@ CAUSAL_LM = CausalLM(
             changes_tokens=True,
             needs_libraries=True,
             help="True trains sources and targets as user and assistant turns, through the model's chat template. "
-            "Conversations always are.",
+            "Conversations always are. By default true for a model that has one.",
         ),
         **LOOP_PARAMETERS,
         "lr": LOOP_PARAMETERS["lr"].with_default(5e-5),
@@ -199,9 +203,8 @@ CAUSAL_LM = CausalLM(
         **GENERATION_PARAMETERS,
         **TRANSFORMER_PARAMETERS,
     },
-    has_base_model=True,
+    token_limits=_PromptLimits(),
     demo="hptune.tasks.causal_lm.demo",
     has_init=True,
     components=(*LOOP_COMPONENTS, "model", "generation"),
-    revision=3,
 )

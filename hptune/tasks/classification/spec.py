@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from hptune.auto.shortlist import Recipe, frozen_embeddings
+from hptune.config.study import AUTO
+from hptune.tasks.base import Recipe, Recommendation, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, one_of, only_when
 from hptune.config.space import Settings, Space
 from hptune.core.errors import BadParameter, brief, suggestion
@@ -61,38 +62,51 @@ def _class_weights(value: Any) -> Any:
     raise BadValue(f"should be balanced, null, or weights above 0 as `{{value: {{spam: 3}}}}`, not {brief(value)}.")
 
 
+def is_imbalanced(data: DataTraits) -> bool:
+    """Whether one class is so common that accuracy would say little."""
+    if data.shape.target != "label" or data.shape.labels != "class" or len(data.class_sizes) < 2:
+        return False
+    largest, *others = sorted(data.class_sizes, reverse=True)
+    return largest >= max(sum(others), _HEAVY_IMBALANCE * sum(others) / len(others))
+
+
+def _uses_loss(goals: Goals, given: Collection[str]) -> bool:
+    return any(name.endswith("loss") for name in goals.names) or any(name.startswith("loss") for name in given)
+
+
+def _recipe(data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
+    use = "texts" if len(data.shape.texts) == 1 else "pairs"
+    if goals.metrics[0].name in RANKING_METRICS:
+        use = "ranking"
+    fixed: dict[str, Any] = {"head": "probe", **frozen_embeddings(given)}
+    # Smoothing would change what `loss` means.
+    if data.classes and data.shape.labels == "class" and not _uses_loss(goals, given):
+        fixed["label_smoothing"] = 0.1
+    return Recipe(use, "R² of a linear probe", fixed, {}, lr=1e-4, min_epochs=3)
+
+
 class Classification(TaskSpec):
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         if data.shape.target == "score":
             return {"spearman": "maximize", "pearson": "maximize", **dict.fromkeys(("mse", "mae", "loss"), "minimize")}
         names = ["macro_f1", "micro_f1", "accuracy"]
         if data.shape.labels == "class":
-            names = ["accuracy", "macro_f1", "matthews"]
+            names = ["macro_f1", "accuracy", "matthews"] if is_imbalanced(data) else ["accuracy", "macro_f1", "matthews"]
             if yes_or_no(data.classes):
                 names.append("average_precision")
                 if len(data.shape.texts) == 2:
                     names += RANKING_METRICS
         return {**dict.fromkeys(names, "maximize"), "loss": "minimize"}
 
-    def recipe(self, data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
-        use = "texts" if len(data.shape.texts) == 1 else "pairs"
-        if goals.metrics[0].name in RANKING_METRICS:
-            use = "ranking"
-        fixed: dict[str, Any] = {"head": "probe", **frozen_embeddings(given)}
-        # Smoothing would change what `loss` means.
-        uses_loss = "loss" in goals.names or any(name.startswith("loss") for name in given)
-        if data.classes and data.shape.labels == "class" and not uses_loss:
-            fixed["label_smoothing"] = 0.1
-        return Recipe(use, "R² of a linear probe", fixed, {}, lr=1e-4, min_epochs=3)
+    def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
+        recommended = super().recommend(data, goals, written)
+        # Weights would lower the accuracy, and change what `loss` means.
+        if is_imbalanced(data) and goals.metrics[0].name == "macro_f1" and not _uses_loss(goals, written):
+            recommended.values["class_weights"] = "balanced"
+        return recommended
 
-    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
-        params = {"head": "probe"} if "head" in self.parameters else {}
-        if shape.labels != "class" or len(counts) < 2:
-            return params, None
-        others = sum(counts[1:])
-        if counts[0] >= max(others, _HEAVY_IMBALANCE * others / len(counts[1:])):
-            return {**params, "class_weights": "balanced"}, "macro_f1"
-        return params, None
+    def switched_off(self, settings: Settings) -> Settings:
+        return {name: value for name, value in {"head": "random", "class_weights": None}.items() if self.takes(name)}
 
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
@@ -128,7 +142,9 @@ def _loss_problems(settings: Settings, data: DataTraits) -> Problems:
 HEAD_PARAMETERS = {
     "head": one_of(
         ("random", "probe"),
+        default="probe",
         implied="random",
+        shown_by_init=True,
         help="How a new head starts. `probe` fits it to the frozen model's features, and corrects a pretrained head.",
     ),
     "pooling": one_of(
@@ -138,7 +154,7 @@ HEAD_PARAMETERS = {
     ),
 }
 _PARAMETERS = {
-    "model": MODEL.with_default("distilbert/distilbert-base-uncased"),
+    "model": MODEL.with_default(AUTO),
     "loss": Parameter(
         str,
         spell=_spell_loss,
@@ -171,11 +187,9 @@ CLASSIFICATION = Classification(
     predictor="hptune.tasks.classification.predictor:ClassificationPredictor",
     shapes=_SHAPES,
     parameters=_PARAMETERS,
-    has_base_model=True,
-    has_auto_model=True,
+    recipe=_recipe,
     demo="hptune.tasks.classification.demo",
     has_init=True,
     components=(*LOOP_COMPONENTS, "loss"),
     formats=("hf", "onnx"),
-    revision=2,
 )

@@ -71,5 +71,4 @@ COMMAND = Command(
     input="command",
     parameters={"epochs": _EPOCHS},
     has_init=True,
-    can_embed=False,
 )

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hptune.auto.base_models import known_prompts
-from hptune.auto.shortlist import Recipe, frozen_embeddings
+from hptune.config.study import AUTO
+from hptune.tasks.base import Recipe, Recommendation, TokenLimits, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, only_when
 from hptune.config.space import Branch, Settings, Space
 from hptune.core.errors import BadParameter, brief
@@ -30,36 +31,44 @@ METRICS = {
     CLASSES: ("triplet_accuracy",),
 }
 """What every evaluation records for each shape of data; the main metric comes first."""
+_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?")
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _PROMPT_NAMES = {"anchor": ("query",), "positive": _DOCUMENT_PROMPTS, "negative": _DOCUMENT_PROMPTS}
 
 
+def _recipe(data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
+    shape, compares_loss = data.shape.name, "loss" in goals.names
+    searched = {}
+    has_unit_scores = data.scores is not None and 0 <= data.scores[0] <= data.scores[1] <= 1
+    if has_unit_scores and not compares_loss and not any(name.startswith("loss") for name in given):
+        searched["loss"] = {"choices": ["CosineSimilarityLoss", "CoSENTLoss"], "default": "CosineSimilarityLoss"}
+    use = "retrieval" if shape in (PAIRS, TRIPLETS) else "similarity"
+    score_name, fixed = f"untuned {METRICS[shape][0]}", frozen_embeddings(given)
+    return Recipe(use, score_name, fixed, searched, lr=5e-5, min_epochs=2, searches_batch_size=not compares_loss)
+
+
+def known_prompts(model: str) -> dict[str, str]:
+    """The prompts of a model that was trained with them, but does not store them in its files."""
+    return {"query_prompt": "query: ", "document_prompt": "passage: "} if _E5.fullmatch(model) else {}
+
+
 class Embedding(TaskSpec):
-    def recommended(self, data: DataTraits) -> dict[str, Any]:
-        return {**super().recommended(data), "loss": losses.RECOMMENDED[data.shape.name]}
-
-    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
-        space = super().recommended_space(metrics)
-        if "loss" in metrics:
+    def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
+        recommended = super().recommend(data, goals, written)
+        recommended.values["loss"] = losses.RECOMMENDED[data.shape.name]
+        if "loss" in goals.names:
             # It would change the scale of the validation loss.
-            del space["batch_size"]
-        return space
+            del recommended.searched["batch_size"]
+        return recommended
 
-    def recipe(self, data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
-        shape, compares_loss = data.shape.name, "loss" in goals.names
-        searched = {}
-        has_unit_scores = data.scores is not None and 0 <= data.scores[0] <= data.scores[1] <= 1
-        if has_unit_scores and not compares_loss and not any(name.startswith("loss") for name in given):
-            searched["loss"] = {"choices": ["CosineSimilarityLoss", "CoSENTLoss"], "default": "CosineSimilarityLoss"}
-        use = "retrieval" if shape in (PAIRS, TRIPLETS) else "similarity"
-        score_name, fixed = f"untuned {METRICS[shape][0]}", frozen_embeddings(given)
-        return Recipe(use, score_name, fixed, searched, lr=5e-5, min_epochs=2, searches_batch_size=not compares_loss)
-
-    def model_defaults(self, model: str, data: DataTraits) -> dict[str, Any]:
-        prompts = known_prompts(model)
+    def model_defaults(self, settings: Settings, data: DataTraits, folder: Path) -> Settings:
+        prompts = known_prompts(settings["model"])
         if not _has_documents(data):
             prompts.pop("document_prompt", None)
         return prompts
+
+    def switched_off(self, settings: Settings) -> Settings:
+        return dict.fromkeys(known_prompts(settings["model"]), "")
 
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         recorded: dict[str, Direction] = dict.fromkeys(METRICS[data.held_out.name], "maximize")
@@ -102,7 +111,9 @@ class Embedding(TaskSpec):
                     names.append("batch_size")
                 yield from scale_problems(space, names, "loss", METRICS[shape][0])
 
-    def token_lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
+
+class _PromptedLimits(TokenLimits):
+    def lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
         config = counter.config("config_sentence_transformers.json")
         prompts, prompted = config.get("prompts") or {}, list[str]()
         for role, column in texts.items():
@@ -111,7 +122,7 @@ class Embedding(TaskSpec):
             prompted += [prompt + text for text in column]
         return {"max_length": counter.lengths(prompted)}
 
-    def default_limit(self, counter: "TokenCounter", parameter: str) -> int:
+    def of_model(self, counter: "TokenCounter") -> int:
         return counter.model_limit(counter.config("sentence_bert_config.json").get("max_seq_length"))
 
 
@@ -182,7 +193,6 @@ EMBEDDING = Embedding(
     name="embedding",
     implementation="hptune.tasks.embedding.task:EmbeddingTask",
     predictor="hptune.tasks.embedding.predictor:EmbeddingPredictor",
-    predicts_vectors=True,
     shapes=(
         Shape(SCORED, ("text", "text_pair"), "score", compared=True),
         Shape(SCORED, ("anchor", "positive"), "score", compared=True),
@@ -193,7 +203,7 @@ EMBEDDING = Embedding(
         Shape(CLASSES, ("text",), "label", compared=True),
     ),
     parameters={
-        "model": MODEL.with_default("sentence-transformers/all-MiniLM-L6-v2"),
+        "model": MODEL.with_default(AUTO),
         "loss": Parameter(
             str,
             spell=losses.spell,
@@ -222,12 +232,11 @@ EMBEDDING = Embedding(
         ),
         **TRANSFORMER_PARAMETERS,
     },
-    has_base_model=True,
-    has_auto_model=True,
+    recipe=_recipe,
+    token_limits=_PromptedLimits(),
     demo="hptune.tasks.embedding.demo",
     has_init=True,
     costs=(*COSTS, "embedding_size"),
     components=(*LOOP_COMPONENTS, "loss"),
     formats=("hf", "onnx"),
-    revision=2,
 )

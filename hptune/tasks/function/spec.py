@@ -8,5 +8,4 @@ FUNCTION = TaskSpec(
     implementation="hptune.tasks.function.runner:FunctionTask",
     input="objective",
     parameters=COMMAND.parameters,
-    can_embed=False,
 )

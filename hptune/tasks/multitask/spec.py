@@ -6,9 +6,9 @@ from typing import Any
 from hptune.config.parameters import Parameter
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter
-from hptune.core.metrics import Direction, Metric
+from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits
-from hptune.tasks.base import Problems
+from hptune.tasks.base import Problems, Recommendation
 from hptune.tasks.classification.spec import CLASSIFICATION, HEAD_PARAMETERS, Classification
 from hptune.training.parameters import MODEL
 
@@ -22,9 +22,11 @@ class Multitask(Classification):
         is_loss = metric.name in ("loss", "classification_loss", "lm_loss")
         return super().has_majority_baseline(data, metric) and not is_loss
 
-    def recommended_space(self, metrics: Collection[str]) -> dict[str, Any]:
-        space = super().recommended_space(metrics)
-        return space if "loss" in metrics else {**space, "lm_weight": {"low": 0.02, "high": 2, "log": True}}
+    def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
+        recommended = super().recommend(data, goals, written)
+        if "loss" not in goals.names:
+            recommended.searched["lm_weight"] = {"low": 0.02, "high": 2, "log": True}
+        return recommended
 
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
@@ -49,10 +51,8 @@ MULTITASK = Multitask(
             float, 0.5, low=0, training_only=True, shown_by_init=True, help="The weight of the language-model loss."
         ),
     },
-    has_base_model=True,
     demo="hptune.tasks.multitask.demo",
     has_init=True,
     components=CLASSIFICATION.components,
     formats=CLASSIFICATION.formats,
-    revision=CLASSIFICATION.revision,
 )

@@ -42,6 +42,5 @@ OPTUNA = Optuna(
     input="objective",
     parameters=COMMAND.parameters,
     has_init=True,
-    can_embed=False,
     suggests_params=True,
 )

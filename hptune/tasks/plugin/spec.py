@@ -63,6 +63,5 @@ def describe_plugin(reference: str, folder: Path) -> Plugin:
         shapes=(Shape(f"rows of {', '.join(columns)}", tuple(role for role in columns if role != target), target),),
         parameters=parameters,
         components=LOOP_COMPONENTS,
-        can_embed=False,
         declared=dict(metrics),
     )

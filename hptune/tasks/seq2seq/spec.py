@@ -14,7 +14,7 @@ from hptune.models.text_generation.parameters import (
     is_real_valued,
     postprocess_problems,
 )
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
+from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths, TokenLimits
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, token_limit
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ class Seq2Seq(TaskSpec):
     def range_type(self, name: str, params: Mapping[str, Any]) -> str | None:
         return "float" if is_real_valued(name) else super().range_type(name, params)
 
-    def token_lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
+
+class _SourceAndTargetLimits(TokenLimits):
+    def lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
         return {"max_length": counter.lengths(texts["source"]), "max_target_length": counter.lengths(texts["target"])}
 
 
@@ -64,7 +66,7 @@ SEQ2SEQ = Seq2Seq(
         ),
         **TRANSFORMER_PARAMETERS,
     },
-    has_base_model=True,
+    token_limits=_SourceAndTargetLimits(),
     demo="hptune.tasks.seq2seq.demo",
     has_init=True,
     components=(*LOOP_COMPONENTS, "generation"),

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hptune.auto.shortlist import Recipe, frozen_embeddings
+from hptune.tasks.base import Recipe, TokenLimits, frozen_embeddings
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _ENTITY_METRICS = ("entity_f1", "entity_precision", "entity_recall")
 
 
+def _recipe(data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
+    return Recipe("tags", "R² of a linear probe", {"head": "probe", **frozen_embeddings(given)}, {}, 1e-4, min_epochs=3)
+
+
 class TokenClassification(Classification):
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         names = _ENTITY_METRICS if TagSet(data.classes).marks_entities else ()
@@ -32,13 +36,6 @@ class TokenClassification(Classification):
 
     def has_majority_baseline(self, data: DataTraits | None, metric: Metric) -> bool:
         return True
-
-    def recipe(self, data: DataTraits, goals: Goals, given: Collection[str]) -> Recipe:
-        fixed = {"head": "probe", **frozen_embeddings(given)}
-        return Recipe("tags", "R² of a linear probe", fixed, {}, lr=1e-4, min_epochs=3)
-
-    def for_new_study(self, counts: Sequence[int], shape: Shape) -> tuple[dict[str, Any], str | None]:
-        return {"head": "probe"}, None
 
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
@@ -50,7 +47,11 @@ class TokenClassification(Classification):
     def prediction_roles(self, inputs: ModelInputs) -> list[tuple[str, ...]]:
         return [("tokens",), ("text",)]
 
-    def token_lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
+
+class _WindowLimits(TokenLimits):
+    splits_long_rows = True
+
+    def lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
         text.add_prefix_space(counter.tokenizer)
         return {"max_length": counter.lengths([" ".join(json.loads(cell)) for cell in texts["tokens"]])}
 
@@ -64,18 +65,15 @@ TOKEN_CLASSIFICATION = TokenClassification(
     shapes=(Shape("tagged sentences", ("tokens",), "tags"),),
     parameters={
         **_PARAMETERS,
-        "model": MODEL.with_default("distilbert/distilroberta-base"),
         "max_length": replace(
             _PARAMETERS["max_length"],
             help="A sentence with more tokens is split into overlapping windows. By default the model's limit.",
         ),
     },
-    has_base_model=True,
-    has_auto_model=True,
+    recipe=_recipe,
+    token_limits=_WindowLimits(),
     demo="hptune.tasks.token_classification.demo",
     has_init=True,
-    splits_long_rows=True,
     components=CLASSIFICATION.components,
     formats=CLASSIFICATION.formats,
-    revision=2,
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from hptune.config.parameters import Parameter, code
 from hptune.config.space import Space
-from hptune.core.errors import BadParameter, Problem
+from hptune.core.errors import BadParameter, InputError
 from hptune.core.isolation import call_in_new_process
 from hptune.core.metrics import Direction, Metric
 from hptune.core.user_code import load_object
@@ -18,6 +18,7 @@ from hptune.training.parameters import LOOP_PARAMETERS, MODEL
 if TYPE_CHECKING:
     from hptune.config.document import Document
     from hptune.config.schema import DataSpec, StudySpec
+    from hptune.data.stored_rows import StoredRows
     from hptune.data.dataset import Dataset
 
 EXAMPLES = Shape("your own examples", ("example",), source="code")
@@ -35,18 +36,16 @@ def _fingerprints(spec: DataSpec, document: Document) -> dict[str, list[str]]:
 
 
 class Torch(TaskSpec):
-    def read_data(self, spec: DataSpec, document: Document) -> Dataset:
+    def read_data(self, spec: DataSpec, document: Document, stored: StoredRows | None = None) -> Dataset:
         from hptune.data.dataset import listed_dataset
 
+        if spec.beir:
+            raise InputError("the torch task needs `train: FILE.py:FUNCTION`.", place=document.place("data", "beir"))
         fingerprints = call_in_new_process(str(spec.train), _fingerprints, spec, document)
-        return listed_dataset(spec, EXAMPLES, fingerprints, document)
+        return listed_dataset(spec, EXAMPLES, fingerprints, document, stored)
 
     def metrics(self, data: DataTraits) -> Mapping[str, Direction]:
         return {"loss": "minimize", "accuracy": "maximize"}
-
-    def input_problems(self, spec: StudySpec, document: Document) -> Iterator[Problem]:
-        if spec.data and spec.data.beir:
-            yield Problem(document.place("data", "beir"), "the torch task needs `train: FILE.py:FUNCTION`.")
 
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)

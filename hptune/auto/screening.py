@@ -1,36 +1,37 @@
 """Resolves `model: auto`: scores the candidates on a sample of the training rows, and shortlists a few."""
 
+import json
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 
 from hptune.auto.base_models import BaseModel
-from hptune.auto.candidates import candidates
+from hptune.auto.candidates import candidates, recipe_of
 from hptune.auto.planning import NOMINAL_SECONDS, Planner, Workload
 from hptune.auto.shortlist import Measurement
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, Problem
 from hptune.core.protocols import RunConfig
 from hptune.models.hub_access import REACH_THE_HUB
-from hptune.study.build import rebuild
+from hptune.study.build import with_defaults
 from hptune.study.learning_rates import uses_default_rate
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
-from hptune.worker.child_process import Child
-from hptune.worker.messages import NotDownloaded, Screen, UnusableModel
+from hptune.worker.messages import NotDownloaded, UnusableModel
 
 _SHARE_OF_BUDGET, _MAX_SECONDS, _SECONDS_WITHOUT_TIMEOUT = 0.06, 120.0, 20.0
 _MAX_LOADING_SECONDS = 4.0
 """A model that takes longer to load is being downloaded, which the study's time limit does not pay for."""
 _PILOT_ROWS, _MIN_ROWS, _MAX_ROWS = 32, 192, 1024
 
+Measure = Callable[[RunConfig, int], Measurement]
+"""Scores and times a model on this many training rows, in the training child."""
 
-def screened(study: Study, data: StudyData, child: Child, tracker: Tracker, workers: int = 1) -> Study:
-    """The study with its shortlist, which the child is then given too."""
-    if not study.awaits_screening:
-        return study
-    assert data and study.recipe
+
+def screened(study: Study, data: StudyData, measure: Measure, tracker: Tracker, workers: int = 1) -> Study:
+    """The study with its shortlist of base models, and a search space that is sized to them."""
+    assert data
     search, defaults = study.spec.search, study.space.defaults()
     workload = Workload(
         train_rows=len(data.splits["train"]),
@@ -41,9 +42,9 @@ def screened(study: Study, data: StudyData, child: Child, tracker: Tracker, work
         max_epochs=search.total_epochs or math.inf,
         given={name: defaults[name] for name in study.spec.params or {} if name in defaults},
     )
-    planner = Planner(study.recipe, workload)
+    planner = Planner(recipe_of(study), workload)
     allowance = min(_SHARE_OF_BUDGET * workload.seconds, _MAX_SECONDS) if search.timeout else _SECONDS_WITHOUT_TIMEOUT
-    screening = _Screening(study, child, tracker, allowance)
+    screening = _Screening(study, measure, tracker, allowance)
     measured = list(screening.measure(candidates(study, data), workload.train_rows, planner))
     if not measured:
         raise screening.nothing_usable()
@@ -53,14 +54,12 @@ def screened(study: Study, data: StudyData, child: Child, tracker: Tracker, work
     shortlist = replace(shortlist, skipped=skipped)
     for line in formatting.ranking(shortlist.summary()):
         tracker.report(line)
-    study = rebuild(study, shortlist)
-    child.reopen(study)
-    return study
+    return with_defaults(study, shortlist.recommendation, json.loads(json.dumps(asdict(shortlist))))
 
 
 class _Screening:
-    def __init__(self, study: Study, child: Child, tracker: Tracker, allowance: float) -> None:
-        self._study, self._child, self._tracker, self._allowance = study, child, tracker, allowance
+    def __init__(self, study: Study, measure: Measure, tracker: Tracker, allowance: float) -> None:
+        self._study, self._measure, self._tracker, self._allowance = study, measure, tracker, allowance
         self.rows, self.seconds, self.loading_seconds = 0, 0.0, 0.0
         self.skipped: dict[str, HptuneError] = {}
 
@@ -99,10 +98,11 @@ class _Screening:
         study, name = self._study, candidate.name
         assert study.data
         self._tracker.activity(f"Screening {name}")
-        settings = {**study.task.model_defaults(name, study.data), **study.space.defaults(), "model": name}
+        settings = {**study.space.defaults(), "model": name}
+        settings = study.task.model_defaults(settings, study.data, study.folder) | settings
         start = time.monotonic()
         try:
-            measurement: Measurement = self._child.ask(Screen(RunConfig(settings, study.spec.search.seed), rows))
+            measurement = self._measure(RunConfig(settings, study.spec.search.seed), rows)
         except InputError:
             raise
         except HptuneError as error:
