@@ -29,7 +29,7 @@ from hptune.tasks.registry import TASKS, TRAINING_ONLY
 _REVISION = "the revision of the task in hptune"
 _IMPLIED = {
     **{"adaptation": "full", "freeze": 0, "lr_layer_decay": 1.0, "gradual.share": 0.5, "adapters.size": 64},
-    **{"lora.r": 8, "lora.dropout": 0.0, "l1": 0.0, "l2": 0.0, "warmup_ratio": 0, "min_delta": 0.0},
+    **{"lora.r": 8, "lora.dropout": 0.0, "l1": 0.0, "l2": 0.0, "warmup_ratio": 0, "tolerance": 0.0},
     **{"scheduler.cycles": 2, "scheduler.factor": 0.5, "scheduler.patience": 0, "scheduler.threshold": 0.0},
     **{"head": "random", "label_smoothing": 0.0, "hard_negatives": 0},
     **{"generation.batch_size": 64, "max_target_length": 512},
@@ -84,7 +84,8 @@ def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dic
     if not splits:
         return definition
     data = old["as_run"]["data"] if isinstance(old["as_run"]["data"], dict) else {}
-    max_rows = data.get("max_rows") or {}
+    limits = {split: int(limit) for split, limit in (data.get("max_rows") or {}).items() if str(limit).isdecimal()}
+    seed = int(data["seed"]) if str(data.get("seed")).isdecimal() else 0
     # Both releases read `text` from a file that has `messages` too, and release 1 had no conversations.
     shapes = [old["inputs"]["shape"]] if "inputs" in old else ["texts", "prompts and completions"]
     defaults = Defaults(
@@ -97,12 +98,7 @@ def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dic
     return replace(
         definition,
         defaults=defaults,
-        rows=StoredRows(
-            splits,
-            shapes if identity["task"] == "causal_lm" else [],
-            data.get("seed", 0),
-            max_rows if isinstance(max_rows, dict) else {"train": max_rows},
-        ),
+        rows=StoredRows(splits, shapes if identity["task"] == "causal_lm" else [], seed, limits),
         inputs=ModelInputs.from_json(old["inputs"]) if "inputs" in old else None,
         screening=old.get("shortlist"),
         baselines=old.get("baselines", {}),
