@@ -1,9 +1,8 @@
 """A study's rows by split, and the checks of the splits against each other."""
 
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +14,10 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, Problem, raise_problems, shortened
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
+from hptune.data.selection import ALSO_RELEVANT, digest, select
 from hptune.data.shapes import DataTraits, Shape
-from hptune.data.splits import hold_out, sample, shared_rows
+from hptune.data.splits import sample, shared_rows
+from hptune.data.stored_rows import StoredRows, StoredSplit
 from hptune.data.table import LINE, TEXT, Layout
 from hptune.data.tags import sort_tags
 
@@ -51,6 +52,10 @@ class Dataset:
     layout: Layout = "table"
     width: int = 0
     """The training file's layout, and how many columns it has."""
+    stored_rows: StoredRows = field(default_factory=lambda: StoredRows({}))
+    """What a study stores, to be given these rows again."""
+    has_grown: bool = False
+    """Whether these are a stored study's rows, without others that have been appended to its files since."""
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
@@ -88,26 +93,6 @@ class Dataset:
         origins = dict.fromkeys(names, self.origins["train"])
         return Dataset(dict.fromkeys(names, rows), dict.fromkeys(names, shape), origins, score_range=self.score_range)
 
-    def before_growth(self, summary: Mapping[str, Mapping[str, Any]], spec: DataSpec) -> "Dataset":
-        """Each split as it was when it had this summary, if rows have only been appended to its file since."""
-        files = [[split] for split in self.splits]
-        if self.files.get("validation") == self.files.get("train") and not spec.validation:
-            files = [["train", "validation"], *files[2:]]
-        data = self
-        for names in files:
-            if not all(n in summary and n in self.lines for n in names) or all(
-                summary[name] == self.summary[name] for name in names
-            ):
-                continue
-            rows = pa.concat_tables(self.splits[n].append_column(LINE, pa.array(self.lines[n])) for n in names)
-            rows = rows.sort_by(LINE).slice(0, sum(summary[name]["rows"] for name in names))
-            parts = hold_out(rows, self.shapes["train"], spec.seed) if len(names) > 1 else [rows]
-            splits = {name: part.drop_columns(LINE) for name, part in zip(names, parts, strict=True)}
-            if all(digest(splits[name]) == summary[name]["digest"] for name in names):
-                lines = {name: part[LINE].to_numpy() for name, part in zip(names, parts, strict=True)}
-                data = replace(data, splits=data.splits | splits, lines=data.lines | lines)
-        return data
-
     @property
     def traits(self) -> DataTraits:
         scores = self.scores("train") if self.shapes["train"].target == "score" else None
@@ -122,28 +107,18 @@ class Dataset:
             return sort_tags(class_counts(self.splits["train"], shape))
         return sort_classes(class_counts(self.splits["train"], shape)) if shape.classed else ()
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, dict[str, Any]]:
-        tables = {**self.splits, "corpus": self.corpus, "also_relevant": self.also_relevant}
-        return {name: {"rows": len(rows), "digest": digest(rows)} for name, rows in tables.items() if rows is not None}
+        return {name: {"rows": split.rows, "digest": split.digest} for name, split in self.stored_rows.splits.items()}
 
 
-def digest(rows: pa.Table) -> str:
-    """Covers the parsed values and their roles, so that the same data saved in two ways gives the same digest."""
-    total = hashlib.sha256()
-    for name in rows.column_names:
-        column = rows[name].combine_chunks()
-        total.update(name.encode())
-        if pa.types.is_large_string(column.type):
-            offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset : column.offset + len(column) + 1]
-            total.update(np.diff(offsets).astype("<i8").tobytes())
-            total.update(memoryview(column.buffers()[2])[offsets[0] : offsets[-1]])
-        else:
-            total.update(column.to_numpy().astype("<f8").tobytes())
-    return total.hexdigest()[:32]
-
-
-def listed_dataset(spec: DataSpec, shape: Shape, examples: Mapping[str, list[str]], document: Document) -> Dataset:
+def listed_dataset(
+    spec: DataSpec,
+    shape: Shape,
+    examples: Mapping[str, list[str]],
+    document: Document,
+    stored: StoredRows | None = None,
+) -> Dataset:
     """A stand-in for a user's own data sets, which holds each example's fingerprint and position."""
     for key in sorted(spec.model_dump(exclude_defaults=True).keys() - {*SPLITS, "max_rows", "seed"}):
         raise key_error(document, key, f"data.{key} has no effect on your own data sets.", "Remove it.")
@@ -151,14 +126,14 @@ def listed_dataset(spec: DataSpec, shape: Shape, examples: Mapping[str, list[str
     for split, fingerprints in examples.items():
         rows = pa.table({"example": pa.array(fingerprints, TEXT), "position": np.arange(len(fingerprints))})
         data.splits[split], data.shapes[split], data.origins[split] = rows, shape, getattr(spec, split)
-    return split_and_check(data, spec, document)
+    return split_and_check(data, spec, document, stored)
 
 
 def key_error(document: Document, key: str, cause: str, fix: str) -> InputError:
     return InputError(cause, fix, place=document.place("data", key))
 
 
-def split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Dataset:
+def split_and_check(data: Dataset, spec: DataSpec, document: Document, stored: StoredRows | None) -> Dataset:
     if spec.score_range and not any(shape.target == "score" for shape in data.shapes.values()):
         raise key_error(document, "score_range", "no column has the role score.", "Remove score_range.")
     if "test" in spec.max_rows and "test" not in data.splits:
@@ -168,23 +143,34 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document) -> Datase
     if held_out := "validation" not in data.splits:
         data.shapes["validation"], data.files["validation"] = shape, data.files.get("train", "")
         data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
-        data.splits["train"], data.splits["validation"] = hold_out(data.splits["train"], shape, spec.seed)
-    full, data.splits = data.splits, {}
-    for split in filter(full.__contains__, SPLITS):
-        by_query = "query_id" in full[split].column_names and split != "train"
-        data.splits[split] = sample(full[split], data.shapes[split], spec.max_rows.get(split), spec.seed, by_query)
-        if LINE in data.splits[split].column_names:
-            data.lines[split] = data.splits[split][LINE].to_numpy()
-            data.splits[split] = data.splits[split].drop_columns(LINE)
+    _choose_rows(data, spec, stored)
     raise_problems(filter(None, (_unusable(data, split, held_out and split == "validation") for split in data.splits)))
-    if len(full["train"]) > len(data.splits["train"]) and shape.compared and not shape.target:
-        data.also_relevant = _left_out_pairs(full["train"], data.splits["train"], shape)
     if (shape.classed and not shape.compared) or shape.target == "tags":
         for name in list(data.splits)[1:]:
             data.notices += unseen_classes(data.splits[name], data.shapes[name], data.classes, data.origins[name])
     data.overlaps = list(_overlaps(data))
     data.notices = [*map(_shorten, data.notices), *data.overlaps]
     return data
+
+
+def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> None:
+    """Replaces the rows of each source with those of its splits."""
+    sources, data.splits, records = data.splits, {}, dict[str, StoredSplit]()
+    for source in filter(sources.__contains__, SPLITS):
+        names = SPLITS[:2] if source == "train" and "validation" not in sources else (source,)
+        selection = select(sources[source], names, data.shapes[source], spec, stored)
+        data.splits |= selection.splits
+        records |= selection.stored
+        data.has_grown |= selection.source_rows < len(sources[source])
+    data.also_relevant = data.splits.pop(ALSO_RELEVANT, None)
+    for split, rows in data.splits.items():
+        if LINE in rows.column_names:
+            data.lines[split], data.splits[split] = rows[LINE].to_numpy(), rows.drop_columns(LINE)
+    if data.corpus is not None:
+        records["corpus"] = StoredSplit(len(data.corpus), digest(data.corpus))
+    shapes = list(dict.fromkeys(shape.name for shape in data.shapes.values()))
+    records = {name: records[name] for name in (*SPLITS, "corpus", ALSO_RELEVANT) if name in records}
+    data.stored_rows = StoredRows(records, shapes, spec.seed, {str(n): limit for n, limit in spec.max_rows.items()})
 
 
 def _shorten(notice: Problem | str) -> Problem | str:
@@ -206,14 +192,6 @@ def _overlaps(data: Dataset) -> Iterator[str]:
         elif data.shapes[first] == shape and (shared := shared_rows(data.splits[first], rows, shape)):
             count = f"{shared:,} of the {len(rows):,} {second} rows {'is' if shared == 1 else 'are'}"
             yield f"{count} also in the {first} split, so the {second} scores are optimistic."
-
-
-def _left_out_pairs(full: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table | None:
-    roles = ["anchor", "positive"]
-    texts = pa.concat_arrays([sampled[role].combine_chunks() for role in shape.texts])
-    pairs = full.select(roles).filter(pc.and_(pc.is_in(full["anchor"], texts), pc.is_in(full["positive"], texts)))
-    left_out = pairs.join(sampled.select(roles), roles, join_type="left anti")
-    return left_out.sort_by([(role, "ascending") for role in roles]) if len(left_out) else None
 
 
 def _unusable(data: Dataset, split: str, held_out: bool) -> Problem | None:

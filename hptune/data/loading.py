@@ -14,9 +14,10 @@ from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
 from hptune.data.label_checks import check_classes
 from hptune.data.labels import holds_sets
 from hptune.data.readers import read_table
-from hptune.data.roles import assign_roles, check_unused_columns, column_name_test, column_names
+from hptune.data.roles import NoRoles, assign_roles, check_unused_columns, column_name_test, column_names
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
+from hptune.data.stored_rows import StoredRows
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import TEMPLATE_COLUMN, add_filled_template, placeholders
 
@@ -26,7 +27,10 @@ _LIST_COLUMNS = {
 }
 
 
-def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> Dataset:
+def load_dataset(
+    spec: DataSpec, shapes: Sequence[Shape], document: Document, stored: StoredRows | None = None
+) -> Dataset:
+    """With a study's `stored` rows, each source that still holds them gives exactly those."""
     data, problems = Dataset(score_range=spec.score_range), ProblemList()
     if spec.train:
         _check_keys(spec, shapes, document)
@@ -39,11 +43,11 @@ def load_dataset(spec: DataSpec, shapes: Sequence[Shape], document: Document) ->
     for split in sources:
         if split not in beir_folders:
             with problems.collecting():
-                _add_split(data, split, spec, shapes, document.folder)
+                _add_split(data, split, spec, shapes, document.folder, stored.shapes if stored else [])
     problems.raise_if_any()
     if spec.beir or beir_folders:
         _add_beir(data, beir_folders, spec, shapes, document)
-    return split_and_check(data, spec, document)
+    return split_and_check(data, spec, document, stored)
 
 
 def _add_beir(
@@ -146,13 +150,15 @@ def given_columns(table: Table, spec: DataSpec, made_by_template: str | None) ->
     return given
 
 
-def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path) -> None:
+def _add_split(
+    data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, preferred: Sequence[str]
+) -> None:
     several_labels = "train" in data.shapes and data.shapes["train"].labels == "set"
     table = read_split(spec, split, folder, layouts_for(shapes), several_labels)
     if table.layout == "prose":
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
-        shape, positions = _roles(data, table, spec, shapes)
+        shape, positions = _roles(data, table, spec, shapes, preferred)
     data.splits[split] = parse_rows(table, shape, positions, spec)
     data.shapes[split], data.origins[split], data.files[split] = shape, table.origin, table.origin
     if split == "train":
@@ -169,7 +175,10 @@ def _add_split(data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Sha
         data.notices += row_notices(table, shape, positions, shapes)
 
 
-def _roles(data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
+def _roles(
+    data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape], preferred: Sequence[str]
+) -> tuple[Shape, dict[str, int]]:
+    """`preferred` names the shapes that a stored study read."""
     given = given_columns(table, spec, made := template_role(shapes))
     parts = alpaca_source(table) if made == "source" and "source" not in spec.columns else None
     if parts and given.keys() <= {"target"} and given.get("target") not in parts:
@@ -177,7 +186,11 @@ def _roles(data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape])
     candidates = [shape for shape in shapes if shape.matched_by_columns]
     ruled_out = spec.columns.keys() - given.keys()
     allowed = [shape for shape in candidates if ruled_out.isdisjoint(shape.roles)]
-    shape, positions = assign_roles(table, given, allowed or candidates)
+    stored_roles = {shape.roles for shape in shapes if shape.name in preferred}
+    try:
+        shape, positions = assign_roles(table, given, [shape for shape in allowed if shape.roles in stored_roles])
+    except NoRoles:
+        shape, positions = assign_roles(table, given, allowed or candidates)
     if "label" not in spec.columns:
         check_unused_columns(table, shape, positions)
     multi_label = next((other for other in shapes if other.labels == "set" and other.roles == shape.roles), None)

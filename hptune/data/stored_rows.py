@@ -1,0 +1,24 @@
+"""Which rows a study read. It is stored with the study, and loads without pyarrow or numpy."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class StoredSplit:
+    rows: int
+    digest: str
+    source_rows: int | None = None
+    """How many rows its source had. None if the record does not say which of them the split holds."""
+    mask: str | None = None
+    """A bit for each of the source's rows, compressed. None if the split holds all that no other split holds."""
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    splits: dict[str, StoredSplit]
+    """Also `corpus` and `also_relevant`, where the data has them."""
+    shapes: list[str] = field(default_factory=list)
+    """The names of the shapes to read its files as, where their columns allow others too. Empty for any."""
+    seed: int = 0
+    max_rows: dict[str, int] = field(default_factory=dict)
+    """`data.seed` and `data.max_rows`, as they were when the rows were chosen."""
