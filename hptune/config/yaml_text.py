@@ -2,12 +2,12 @@
 
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError, events
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.reader import ReaderError
 
 from hptune.core.errors import InputError, Problem, raise_problems
 
@@ -26,6 +26,10 @@ _AS_TYPED = ("name", "command")
 class _Constructor(SafeConstructor):
     """Leaves dates as the text that was typed."""
 
+    def construct_scalar(self, node: Any) -> Any:
+        # JSON writes an emoji as a surrogate pair.
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
 
 _Constructor.add_constructor(f"{_TAG}timestamp", SafeConstructor.construct_yaml_str)
 _Constructor.add_constructor(f"{_TAG}value", SafeConstructor.construct_yaml_str)
@@ -37,28 +41,20 @@ def _yaml() -> YAML:
     return yaml
 
 
-def read_file(path: Path, what: str) -> str:
+def read_file(path: Path, what: str) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(LARGEST_FILE + 1)
-        if len(raw) > LARGEST_FILE:
-            cause = f"it is over {LARGEST_FILE >> 10} KiB, too large for {what}."
-            raise InputError(cause, "Check the path.", place=str(path))
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {what}: {error.strerror}.", "Check the path.", place=str(path)) from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError("this is not UTF-8 text.", "Save the file as UTF-8.", place=f"{path}:{line}") from None
+    if len(raw) > LARGEST_FILE:
+        cause = f"it is over {LARGEST_FILE >> 10} KiB, too large for {what}."
+        raise InputError(cause, "Check the path.", place=str(path))
+    return raw
 
 
-def parse(text: str, origin: str) -> tuple[Any, dict[Key, int]]:
+def parse(text: str | bytes, origin: str) -> tuple[Any, dict[Key, int]]:
     """The value, and the line of each key in it."""
-    text = re.sub(r"\r\n?", "\n", text)
-    with suppress(ValueError, RecursionError):
-        json.loads(text)
-        # JSON may be indented with tabs, and writes an emoji as a surrogate pair.
-        text = re.sub(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w", _join_surrogates, text.replace("\t", " "))
     yaml, lines = _yaml(), dict[Key, int]()
     try:
         _check_size(text, origin)
@@ -84,12 +80,7 @@ def inline(value: Any) -> str:
     return '"' + "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped) + '"'
 
 
-def _join_surrogates(match: re.Match[str]) -> str:
-    letter = json.loads(f'"{match[0]}"')
-    return f"\\U{ord(letter):08x}"
-
-
-def _check_size(text: str, origin: str) -> None:
+def _check_size(text: str | bytes, origin: str) -> None:
     """Reads only the parser's events, so that a file is refused before anything large is built."""
     count = 0
     anchors: dict[str, tuple[int, int]] = {}  # The size and the height of each anchored value.
@@ -142,17 +133,18 @@ def _walk(node: Any, key: Key, lines: dict[Key, int], origin: str) -> list[Probl
     return problems
 
 
-def _explained(error: Exception, text: str, origin: str) -> InputError:
+def _explained(error: Exception, text: str | bytes, origin: str) -> InputError:
     # The library's own message quotes the line, which may hold a password.
-    place = origin
-    if mark := getattr(error, "problem_mark", None):
-        line = mark.line
-    else:
-        line = text.count("\n", 0, error.position) if hasattr(error, "position") else None
-    if line is not None:
-        place = f"{origin}:{line + 1}"
-        if "\t" in text.split("\n")[min(line, text.count("\n"))]:
-            return InputError("not valid YAML: this line has a tab.", "Replace it with spaces.", place=place)
-    problem = str(getattr(error, "problem", None) or "a character or a value cannot be read")
+    if isinstance(error, ReaderError):
+        if isinstance(text, bytes) and error.encoding != "unicode":
+            line = text.count(b"\n", 0, error.position) + 1
+            return InputError("this is not UTF-8 text.", "Save the file as UTF-8.", place=f"{origin}:{line}")
+        line = (text if isinstance(text, str) else text.decode(errors="replace")).count("\n", 0, error.position) + 1
+        return InputError("not valid YAML: it has a control character.", "Remove it.", place=f"{origin}:{line}")
+    mark = getattr(error, "problem_mark", None)
+    place = f"{origin}:{mark.line + 1}" if mark else origin
+    problem = str(getattr(error, "problem", None) or "a value cannot be read")
+    if "'\\t'" in problem:
+        return InputError("not valid YAML: this line has a tab.", "Replace it with spaces.", place=place)
     fix = "Indent with spaces, and quote text that holds `: `, `#` or brackets."
     return InputError(f"not valid YAML: {problem.partition(' with value')[0]}.", fix, place=place)

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from hptune.core.errors import InputError, Problem
+from hptune.core.errors import InputError, Problem, brief
 from hptune.data.decoding import iter_lines
 from hptune.data.nested import Number
 from hptune.data.table import TOO_DEEP, Table
 
-_NOT_SPACE = re.compile(r"\S|\Z")
-_AFTER_ITEM = re.compile(r"\s*(,|\]\s*\Z|\Z)")
+_NOT_SPACE = re.compile(r"\S")
 
 
 class _RepeatedKey(ValueError):
@@ -22,7 +21,8 @@ class _RepeatedKey(ValueError):
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(result := dict(pairs)) < len(pairs):
-        raise _RepeatedKey(next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1))
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise _RepeatedKey(f"an object has the key {key} twice, the second time with {brief(result[key])}.")
     return result
 
 
@@ -32,19 +32,18 @@ _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, object_pairs_h
 
 def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
     from_records = partial(Table.from_records, origin=origin, keeps_originals=keeps_originals)
-    if re.match(r"\s*\[\s*[{\[\]]", text):
-        return from_records(_values(text, origin, in_array=True), has_lines=True)
-    if keeps_originals and re.fullmatch(r'\s*\[\s*"[^\n]*\]\s*|\s*\[\s*\n\s*"(?s:.*)', text):
-        # One array of texts.
-        return from_records(((line, [value]) for line, value in _values(text, origin, in_array=True)), has_lines=True)
-    first = re.match(r"\s*(.*)\s*", text)
-    assert first
-    first_line = first[1].rstrip()
-    if first.end() < len(text) and first_line != "{" and not first_line.endswith(("[", ",")):
+    is_array_of_texts = keeps_originals and re.fullmatch(r'\s*\[\s*"[^\n]*\]\s*|\s*\[\s*\n\s*"(?s:.*)', text)
+    is_array = is_array_of_texts or re.match(r"\s*\[\s*[{\[\]]", text)
+    # One object that is spread over lines begins with a line that is left open.
+    if not is_array and re.match(r"\s*+(?!\{[^\S\n]*\n).*[^\s\[,][^\S\n]*\n\s*\S", text):
         return from_records(_json_lines(text), has_lines=True)
-    values = list(_values(text, origin, in_array=False))
-    if len(values) == 1 and isinstance(values[0][1], dict) and (rows := _rows_inside(values[0][1], origin)) is not None:
-        return from_records(enumerate(rows, 1))
+    match values := list(_values(text, origin)):
+        case [(_, list(rows))] if is_array:
+            return from_records(enumerate(([row] for row in rows) if is_array_of_texts else rows, 1))
+        case [(_, dict(root))] if (inside := _rows_inside(root, origin)) is not None:
+            return from_records(enumerate(inside, 1))
+        case [_, (line, _), *_] if is_array:
+            raise InputError("more follows the array.", "Put all rows in one array.", place=f"{origin}:{line}")
     return from_records(values, has_lines=True)
 
 
@@ -57,28 +56,21 @@ def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
                 yield number, _problem("", error, "Put one whole object on each line.")
 
 
-def _values(text: str, origin: str, in_array: bool) -> Iterator[tuple[int, Any]]:
-    """The items of one array, or values that follow each other, each with the line where it begins."""
-    offset = text.index("[") + 1 if in_array else 0
-    line, counted, closed = 1, 0, in_array and text[offset:].strip() == "]"
+def _values(text: str, origin: str) -> Iterator[tuple[int, Any]]:
+    """Values that follow each other, as jq prints them, each with the line where it begins."""
+    line, counted, offset = 1, 0, 0
     try:
-        while not closed and (start := _NOT_SPACE.search(text, offset)) and start[0]:
+        while start := _NOT_SPACE.search(text, offset):
             line, counted = line + text.count("\n", counted, start.start()), start.start()
             value, offset = _DECODER.raw_decode(text, start.start())
             yield line, value
-            if in_array:
-                if not (after := _AFTER_ITEM.match(text, offset)):
-                    raise json.JSONDecodeError("Expecting a comma, or the end of the file", text, offset)
-                offset, closed = after.end(), "]" in after[1]
-        if in_array and not closed:
-            raise json.JSONDecodeError("The file ends before its array does", text, len(text))
     except (ValueError, RecursionError) as error:
         raise InputError.of([_problem(f"{origin}:{getattr(error, 'lineno', line)}", error, "Fix this line.")]) from None
 
 
 def _problem(place: str, error: Exception, fix: str) -> Problem:
     if isinstance(error, _RepeatedKey):
-        return Problem(place, f"an object has the key {error} twice.", "Keep one.")
+        return Problem(place, str(error), "Keep one.")
     if isinstance(error, RecursionError):
         return TOO_DEEP._replace(place=place)
     return Problem(place, f"not valid JSON: {getattr(error, 'msg', error)}.", fix)

@@ -56,7 +56,7 @@ def test_a_file_with_too_few_accents_to_tell_shows_how_it_was_read_and_the_key_s
     assert read(encoding="cp1252").splits["train"]["text"][0].as_py() == f"a {word} b"
 
 
-@pytest.mark.parametrize("text", ["a\x1b[0m\x01\x02", "<meta charset=koi8-r> é", "+ZeVnLIqe-"])
+@pytest.mark.parametrize("text", ["<meta charset=koi8-r> é", "+ZeVnLIqe-"])
 def test_utf8_that_looks_like_something_else_stays_utf8(text):
     rows = save("d.csv", [text], "utf-8")
     assert read().splits["train"]["text"].to_pylist() == rows
@@ -64,17 +64,31 @@ def test_utf8_that_looks_like_something_else_stays_utf8(text):
 
 @pytest.mark.parametrize("language", ["cp1251", "cp1250", "cp1252", "gb18030"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_utf8_with_a_damaged_byte_is_refused_with_its_line(language, encoding):
+def test_utf8_with_a_damaged_byte_shows_how_it_was_read_and_the_key_finds_the_byte(language, encoding):
     save("d.csv", TEXTS[language], encoding)
     Path("d.csv").write_bytes(Path("d.csv").read_bytes().replace(b' 7"', b' \xe9"'))
+    Path("d.csv").write_bytes(Path("d.csv").read_bytes().replace(b"text,", b"id,text,").replace(b'\n"', b'\n1,"'))
+    assert "not UTF-8, so the file is read as" in read().notices[0].cause
     with pytest.raises(InputError, match=r"d\.csv:9: these bytes are not valid text in utf-8"):
+        read(encoding="utf-8")
+
+
+def test_text_that_is_full_of_control_characters_needs_its_encoding_named():
+    rows = save("d.csv", ["a\x01\x02"], "utf-8")
+    with pytest.raises(InputError, match=r"d\.csv: it holds NUL or control bytes.*`encoding: NAME`"):
         read()
+    assert read(encoding="utf-8").splits["train"]["text"].to_pylist() == rows
 
 
-def test_a_named_encoding_is_used_and_leaves_a_utf8_split_alone():
-    rows = save("d.csv", RUSSIAN, "mac-cyrillic")
-    save("dev.csv", RUSSIAN, "utf-8")
-    data = read(validation="dev.csv", encoding="mac-cyrillic")
+def test_utf16_is_not_read_in_a_code_page_that_is_named_for_another_file():
+    save("d.csv", RUSSIAN, "utf-16")
+    with pytest.raises(InputError, match=r"d\.csv:1: read as cp1251, it holds a NUL byte"):
+        read(encoding="cp1251")
+
+
+def test_a_named_encoding_is_used_even_for_bytes_that_are_valid_utf8():
+    rows = save("d.csv", ["Ã©tÃ© Ã\xa0 la plage"], "cp1252")
+    data = read(encoding="cp1252")
     assert [split["text"].to_pylist() for split in data.splits.values()] == [rows, rows]
 
 

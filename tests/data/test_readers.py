@@ -268,8 +268,22 @@ FAULTY = {
     "d.csv": (table(ROWS * 2) + "a,,1\nshort\na,b,many\n", [10, 11, 12]),
     "d.tsv": (table(ROWS[:2] * 3, delimiter="\t") + "a\t \t1\nshort\na\tb\tmany\n", [8, 9, 10]),
     "d.jsonl": ("\n".join([*GOOD, '{"text": "a"}', "{cut", GOOD[0][:-1] + ', "text": "b"}']), [7, 8, 9]),
-    "d.json": ("[\n" + ",\n".join([*GOOD, '{"text": "a"}', "7", "[]"]) + "\n]", [8, 9, 10]),
+    "d.json": ("[\n" + ",\n".join([*GOOD, '{"text": "a"}', "7", "[]"]) + "\n]", [" row 7", " row 8", " row 9"]),
 }
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('[\n{"text": "a"}\n{"text": "b"}\n]', "d.json:3: not valid JSON: Expecting ','"),
+        ('[\n{"text": "a"},\n{"text": "b', "d.json:3: not valid JSON: Unterminated string"),
+        ('[{"text": "a"}]\n[{"text": "b"}]', "d.json:2: more follows the array"),
+        ('[\n{"text": "a", "text": "b"}]', "the key text twice, the second time with 'b'"),
+    ],
+)
+def test_a_broken_json_array_is_refused_with_its_place(text, expected):
+    with pytest.raises(InputError, match=expected):
+        read(text, "d.json")
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -277,7 +291,7 @@ def test_faulty_rows_are_reported_together_or_skipped_and_counted(name):
     content, lines = FAULTY[name]
     with pytest.raises(InputError, match="skip_bad_rows") as caught:
         read(content, name)
-    assert [line.split(": ")[0] for line in str(caught.value).splitlines()[:3]] == [f"{name}:{n}" for n in lines]
+    assert [problem.place for problem in caught.value.problems[:3]] == [f"{name}:{n}" for n in lines]
     data = read(content, name, skip_bad_rows=True)
     assert data.splits["train"].to_pylist() == (ROWS[:2] * 3 if name == "d.tsv" else ROWS * 2)
     assert data.skipped == {"train": 3, "validation": 3}
