@@ -1,6 +1,8 @@
 """The study file that `init` is about to write."""
 
+import re
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 from hptune.config.yaml_text import inline
@@ -30,6 +32,13 @@ class Draft:
     """The lines that tell the user what was inferred."""
     not_carried: list[str] = field(default_factory=list)
     """What another tool's search had that this study lacks, or has in another form."""
+
+    def name_after(self, source: str) -> None:
+        """`source` is a file's path, or anything else that ends in a name."""
+        stem = re.split(r"[/\\]", source.rstrip("/\\"))[-1].partition(".")[0]
+        words = re.findall(r"[^\W_]+", stem[:40]) or ["study"]
+        self.values["name"] = "-".join([*words, token_hex(2)])
+        self.comments["name",] = "its results are kept under this name"
 
     def text(self, heading: str) -> str:
         blocks = [[f"# {heading}"]]

@@ -33,6 +33,7 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     except InputError as error:
         raise InputError.of(problem.with_flags() for problem in error.problems) from None
     draft.values |= {"task": task, "data": keys}
+    draft.name_after(keys.get("beir") or data.origins["train"])
     shape = data.shapes["train"].name
     draft.comments["task",] = f"the data holds {shape}"
     draft.comments["data", "validation"] = "chooses the best trial"

@@ -22,6 +22,7 @@ _UNPACKED = "**"
 
 def carry_search(script: Script, name: str, draft: Draft) -> None:
     """Leaves `direction` as None if it cannot be read: a guess could make the worst trial win."""
+    draft.name_after(script.shown_as)
     _Carrier(script, name, draft).carry()
 
 

@@ -36,6 +36,8 @@ def carry_sweep(config: Mapping[str, Any], draft: Draft) -> None:
         draft.values["name"] = re.sub(r"[/\\\x00-\x1f]", "-", title)[:200]
         if draft.values["name"] != title:
             draft.not_carried.append(f"name: it is {draft.values['name']}, to suit a folder.")
+    else:
+        draft.name_after(str(config.get("program") or "sweep"))
     for name, written in flatten(config["parameters"]):
         notes: list[str] = []
         try:
