@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from hptune.config.paths import local_path
 from hptune.core.errors import Problem, raise_problems
-from hptune.data.cells import is_blank, parse_scores, reject_long
+from hptune.data.cells import is_blank, reject_long
+from hptune.data.numbers import parse_scores
 from hptune.data.readers import read_table
 from hptune.data.table import LINE, TEXT, ReadOptions, Table
 

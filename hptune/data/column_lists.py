@@ -1,16 +1,25 @@
 """A role that `data.columns` gives several columns: 0/1 labels, positives, negatives, or the parts of a text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hptune.core.errors import InputError, brief
-from hptune.data.cells import as_binary
-from hptune.data.roles import positions_of
+from hptune.data.column_names import position_of, positions_of
+from hptune.data.numbers import as_binary
 from hptune.data.table import TEXT_LISTS, Table
-from hptune.data.triplets import texts_in
+from hptune.data.triplets import DOCUMENT_ROLES, texts_in
 
 _JOINED_ROLES = ("text", "text_pair", "anchor", "source", "target")
+
+
+def locate_columns(table: Table, columns: Mapping[str, Any], key: str) -> dict[str, int]:
+    """The position of each role that has a column, or several. `key` is where the user names them, before the role."""
+    return {
+        role: add_combined(table, role, names) if isinstance(names, list) else position_of(table, key + role, names)
+        for role, names in columns.items()
+        if names is not None
+    }
 
 
 def add_combined(table: Table, role: str, names: Sequence[int | str]) -> int:
@@ -36,7 +45,7 @@ def add_combined(table: Table, role: str, names: Sequence[int | str]) -> int:
 
     if role == "label":
         column = table.map_rows(flagged, *positions, plain=True, into=TEXT_LISTS)
-    elif role in ("positive", "negative"):
+    elif role in DOCUMENT_ROLES:
         column = table.map_rows(listed, *positions, into=TEXT_LISTS)
     elif role in _JOINED_ROLES:
         column = table.map_rows(joined, *positions, plain=True)

@@ -1,4 +1,4 @@
-"""Chat rows. A conversation is kept as a JSON list of turns, each with a `role` and its `content`.
+"""The column type of chat rows: a list of turns, each with a `role` and its `content`.
 
 An assistant's turn may also have `reasoning_content`.
 """
@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from hptune.core.errors import InputError, brief
+from hptune.data.cells import Column, ColumnType
 from hptune.data.nested import parse_written_out
-from hptune.data.table import Table
+from hptune.data.table import TEXT, Table
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _ROLES = {
@@ -22,20 +23,59 @@ _ROLES = {
 _FORMAT = 'Write it as [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}].'
 
 
-def conversations(table: Table, position: int) -> pa.Array:
+class _TurnsScalar(pa.ExtensionScalar):
+    def as_py(self, **_: Any) -> list[dict[str, str]]:
+        return json.loads(self.value.as_py() or "[]")
+
+
+class _Turns(pa.ExtensionType):
+    """Kept as JSON, because a struct would give every turn every key, and chat templates test for keys."""
+
+    def __init__(self) -> None:
+        super().__init__(TEXT, "hptune.turns")
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, *_: Any) -> "_Turns":
+        return cls()
+
+    def __arrow_ext_scalar_class__(self) -> type:
+        return _TurnsScalar
+
+
+_TURNS = _Turns()
+
+
+class Conversations(ColumnType):
     """Reads `messages` with role and content, and ShareGPT's turns with from and value."""
-    return table.map_rows(lambda cell: json.dumps(_answered(_turns(cell)), ensure_ascii=False), position)
+
+    role, names = "messages", ("conversations", "conversation", "turns", "chat", "dialog", "dialogue")
+
+    def detect(self, table: Table, position: int) -> bool:
+        cells = (parse_written_out(cell) if isinstance(cell, str) else cell for cell in table.sample(position)[:20])
+        turns = (turn for cell in cells if isinstance(cell, list) for turn in cell)
+        return any(isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in turns)
+
+    def read(self, column: Column) -> pa.Array:
+        return _TURNS.wrap_array(column.table.map_rows(_answered, column.position))
+
+    def parse_new(self, column: Column) -> pa.Array:
+        return _TURNS.wrap_array(column.table.map_rows(_prompt, column.position))
+
+    def written(self, values: pa.Array) -> pa.Array:
+        return values.storage
+
+    def show(self, value: Any) -> str:
+        return " ".join(turn["content"] for turn in value)
 
 
-def prompts(table: Table, position: int) -> pa.Array:
-    """Each conversation up to its last user turn, which is to be answered. It is blank if there is none."""
-
-    def prompt(cell: Any) -> str:
-        turns = _turns(cell) if cell else []
-        asked = [number for number, turn in enumerate(turns, 1) if turn["role"] == "user"]
-        return json.dumps(turns[: asked[-1]], ensure_ascii=False) if asked else ""
-
-    return table.map_rows(prompt, position)
+def _prompt(cell: Any) -> str:
+    """A conversation up to its last user turn, which is to be answered. It is blank if there is none."""
+    turns = _turns(cell) if cell else []
+    asked = [number for number, turn in enumerate(turns, 1) if turn["role"] == "user"]
+    return json.dumps(turns[: asked[-1]], ensure_ascii=False) if asked else ""
 
 
 def _turns(cell: Any) -> list[dict[str, str]]:
@@ -45,11 +85,12 @@ def _turns(cell: Any) -> list[dict[str, str]]:
     return [_turn(turn, number) for number, turn in enumerate(written, 1)]
 
 
-def _answered(turns: list[dict[str, str]]) -> list[dict[str, str]]:
+def _answered(cell: Any) -> str:
+    turns = _turns(cell)
     roles = [turn["role"] for turn in turns]
     if "user" not in roles or "assistant" not in roles[roles.index("user") :]:
         raise InputError("no assistant turn follows a user turn, so there is nothing to learn.", "Add the answer.")
-    return turns
+    return json.dumps(turns, ensure_ascii=False)
 
 
 def _turn(turn: Mapping[str, Any], number: int) -> dict[str, str]:

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, Problem, raise_problems, shortened
+from hptune.data.column_types import column_type, written
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.selection import ALSO_RELEVANT, digest, select
 from hptune.data.shapes import DataTraits, Shape
 from hptune.data.splits import sample, shared_rows
 from hptune.data.stored_rows import StoredRows, StoredSplit
-from hptune.data.table import LINE, TEXT, Layout
+from hptune.data.table import LINE, TEXT, Layout, spread
 from hptune.data.tags import sort_tags
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -61,6 +62,16 @@ class Dataset:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
         low, high = self.score_range or (0, 1)
         return (self.splits[split]["score"].to_numpy() - low) / (high - low)
+
+    def written(self, split: str, rows: slice | np.ndarray) -> pa.Table:
+        """Some of a split's rows, with lists and conversations as JSON."""
+        table = self.splits[split]
+        return written(table[rows] if isinstance(rows, slice) else table.take(rows), self.shapes[split])
+
+    def sample_texts(self, count: int) -> list[list[str]]:
+        """For each role of a text, its words in rows from all over the training split."""
+        shape, rows = self.shapes["train"], self.splits["train"].take(spread(len(self.splits["train"]), count))
+        return [list(map(column_type(role, shape).show, rows[role].to_pylist())) for role in shape.texts]
 
     def balance(self, split: str) -> dict[str, Any]:
         """A split's `labels` with their counts, most common first, and the spread of its `scores`."""
@@ -214,7 +225,8 @@ def _unusable(data: Dataset, split: str, held_out: bool) -> Problem | None:
         if len(tags := class_counts(rows, shape)) < 2:
             return Problem(origin, f"every token's tag is {next(iter(tags))}, so there is nothing to find.", *fixes)
     elif shape.target:
-        counts, first = pc.value_counts(rows[shape.target]).field("counts").to_numpy(), rows[shape.target][0]
+        targets = written(rows.select([shape.target]), shape)[0]
+        counts, first = pc.value_counts(targets).field("counts").to_numpy(), targets[0]
         if len(counts) < 2:
             fixes = ["Give labelled rows."] if first.as_py() in (-1, "-1") else fixes
             return Problem(origin, f"every row's {shape.target} is {first}, so nothing tells rows apart.", *fixes)

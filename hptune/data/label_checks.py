@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hptune.core.errors import Problem, brief
-from hptune.data.roles import columns_flag
+from hptune.data.column_names import columns_flag
 from hptune.data.table import MAX_SHOWN, Table
 from hptune.data.tags import are_entity_tags
 

@@ -1,48 +1,71 @@
-"""Class labels. The labels of a multi-label row are kept as a sorted JSON list."""
+"""The column types of one class for each row, and of a sorted list of classes."""
 
-import ast
-import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, brief
+from hptune.data.cells import Column, ColumnType, Lists
+from hptune.data.nested import parse_written_out
 from hptune.data.shapes import Shape
-from hptune.data.table import CHUNK, MAX_SHOWN, TEXT, Table
-from hptune.data.tags import tag_counts
+from hptune.data.table import MAX_SHOWN, TEXT_LISTS, Table, python_cells
 
-_MAX_LIST_LENGTH = 100_000
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
-def _parse_list(cell: str) -> list[str] | None:
-    """The items of a list that a program wrote into one cell, in JSON or Python syntax."""
-    cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
+class Labels(ColumnType):
+    role = "label"
+
+
+class LabelSets(Lists):
+    """Reads lists, lists written out, and labels between separators."""
+
+    role = "label"
+
+    def plays(self, role: str, shape: Shape) -> bool:
+        return role == self.role and shape.labels == "set"
+
+    def detect(self, table: Table, position: int) -> bool:
+        if table.holds_lists(position):
+            return True
+        cells = pc.unique(table.text(position)).to_pylist()
+        return any(_listed(cell) is not None for cell in cells) or _all_bracketed(cells)
+
+    def read(self, column: Column) -> pa.Array:
+        table, position, separator = column.table, column.position, column.label_separator
+        distinct, indices = distinct_cells(table.cells(position, plain=not table.holds_lists(position)))
+        if table.holds_lists(position):
+            lists = [_listed(cell, table.class_names.get(position)) for cell in distinct]
+        else:
+            lists = [cell.split(separator) if separator else _listed(cell) for cell in distinct]
+            if None in lists and _all_bracketed(distinct):
+                lists = [cell.strip()[1:-1].split(",") for cell in distinct]
+        not_list = np.array([items is None for items in lists], bool)[indices]
+        fix = 'Write it as ["a", "b"], or as [] for none.'
+        table.reject(not_list, "the label is not a list, as those of other rows are.", fix)
+        sets = [[item.strip() for item in items or () if item.strip()] for items in lists]
+        sizes = {len(items) for items, parsed in zip(sets, lists, strict=True) if parsed is not None}
+        are_vectors = len(sizes) == 1 and min(sizes) > 1
+        if are_vectors and all(item.lower() in _FLAGS for items in sets for item in items):
+            sets = [[str(index) for index, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
+        elif are_vectors and all(re.fullmatch(r"[01](\.\d*)?([eE]-\d+)?", item) for items in sets for item in items):
+            fix = "Give each row its classes, or 0/1 flags."
+            raise InputError("the labels are probabilities.", fix, place=table.place(0))
+        return pa.array([sorted(set(items)) for items in sets], TEXT_LISTS).take(indices)
+
+
+def _listed(cell: Any, names: list[str] | None = None) -> list[str] | None:
+    """The labels in a list, or in one written out. `names` are what their numbers stand for."""
+    items = parse_written_out(cell) if isinstance(cell, str) else cell
+    if not isinstance(items, list | tuple | set) or not all(isinstance(item, str | int | float) for item in items):
         return None
-    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
-    spaced = re.sub(r"""(?<=['"\d.])\s+(?=['"\d])""", ", ", cell) if "," not in cell else cell
-    # Python's parser takes far too much memory for a long text. Thousands of label columns make long JSON lists.
-    for parse, text in ((json.loads, cell), (ast.literal_eval, spaced if len(cell) <= _MAX_LIST_LENGTH else "")):
-        try:
-            items = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(items, list | tuple | set) and all(isinstance(item, str | int | float) for item in items):
-            return list(map(str, items))
-    return None
-
-
-def holds_sets(table: Table, position: int) -> bool:
-    if table.holds_lists(position):
-        return True
-    cells = pc.unique(table.text(position)).to_pylist()
-    return any(_parse_list(cell) is not None for cell in cells) or _all_bracketed(cells)
+    return [names[item] if names else str(item) for item in items]
 
 
 def _all_bracketed(cells: list[str]) -> bool:
@@ -50,53 +73,18 @@ def _all_bracketed(cells: list[str]) -> bool:
     return all(re.fullmatch(r"\s*\[.*\]\s*", cell) for cell in cells) and any("," in cell for cell in cells)
 
 
-def label_sets(table: Table, position: int, separator: str | None) -> pa.Array:
-    """A column of lists, of lists written out, or of labels between separators."""
-    cells = _label_cells(table, position).dictionary_encode()
-    distinct = cells.dictionary.to_pylist()
-    separated = separator and not table.holds_lists(position)
-    lists = [cell.split(separator) if separated else _parse_list(cell) for cell in distinct]
-    if None in lists and _all_bracketed(distinct):
-        lists = [cell.strip()[1:-1].split(",") for cell in distinct]
-    not_list = np.array([items is None for items in lists], bool)[cells.indices.to_numpy()]
-    fix = 'Write it as ["a", "b"], or as [] for none.'
-    table.reject(not_list, "the label is not a list, as those of other rows are.", fix)
-    sets = [[item.strip() for item in items or () if item.strip()] for items in lists]
-    sizes = {len(items) for items, parsed in zip(sets, lists, strict=True) if parsed is not None}
-    are_vectors = len(sizes) == 1 and min(sizes) > 1
-    if are_vectors and all(item.lower() in _FLAGS for items in sets for item in items):
-        sets = [[str(index) for index, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
-    elif are_vectors and all(re.fullmatch(r"[01](\.\d*)?([eE]-\d+)?", item) for items in sets for item in items):
-        fix = "Give each row its classes, or 0/1 flags."
-        raise InputError("the labels are probabilities.", fix, place=table.place(0))
-    return pa.array(map(_as_json, sets), TEXT).take(cells.indices)
-
-
-def _label_cells(table: Table, position: int) -> pa.Array:
-    """A column as text, with real lists written out."""
-    column, names = table.columns[position], table.class_names.get(position)
-    if not table.holds_lists(position):
-        return table.text(position)
-    rows = (items for start in range(0, len(column), CHUNK) for items in column[start : start + CHUNK].to_pylist())
-    written = (
-        "" if items is None or None in items else json.dumps([names[item] if names else str(item) for item in items])
-        for items in rows
-    )
-    return pa.array(written, TEXT, size=len(column))
-
-
-def _as_json(labels: Iterable[str]) -> str:
-    return json.dumps(sorted(set(labels)), ensure_ascii=False)
+def distinct_cells(cells: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+    """Each different cell once, and each row's index among them. Arrow cannot do this for lists."""
+    found: dict[Any, int] = {}
+    indices = np.fromiter((found.setdefault(tuple(c) if isinstance(c, list) else c, len(found)) for c in cells), int)
+    return list(found), indices
 
 
 def class_counts(rows: pa.Table, shape: Shape) -> Counter[str]:
-    if shape.target == "tags":
-        return tag_counts(rows)
-    counts: Counter[str] = Counter()
-    for entry in pc.value_counts(rows["label"]).to_pylist():
-        labels = json.loads(entry["values"]) if shape.labels == "set" else [entry["values"]]
-        counts.update(dict.fromkeys(labels, entry["counts"]))
-    return counts
+    """Of the labels, or of the tags."""
+    column = rows[shape.target]
+    counts = pc.value_counts(pc.list_flatten(column) if column.type == TEXT_LISTS else column)
+    return Counter({entry["values"]: entry["counts"] for entry in counts.to_pylist()})
 
 
 def sort_classes(classes: Iterable[str]) -> tuple[str, ...]:
@@ -116,16 +104,14 @@ def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> l
     for label, _ in counts.most_common():
         spellings.setdefault(_normalize(label), label.strip())
     merged = {label: spellings[_normalize(label)] for label in counts}
+    if not (changed := [f"{brief(label)} as {brief(to)}" for label, to in merged.items() if label != to]):
+        return []
     for name, rows in with_classes.items():
-        cells = rows["label"].combine_chunks().dictionary_encode()
-        spelled = [
-            _as_json(map(merged.__getitem__, json.loads(cell))) if shapes[name].labels == "set" else merged[cell]
-            for cell in cells.dictionary.to_pylist()
-        ]
-        labels = pa.array(spelled, TEXT).take(cells.indices)
+        distinct, indices = distinct_cells(python_cells(rows["label"]))
+        spelled = [merged[cell] if isinstance(cell, str) else sorted({merged[n] for n in cell}) for cell in distinct]
+        labels = pa.array(spelled, rows["label"].type).take(indices)
         splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
-    changed = [f"{brief(label)} as {brief(to)}" for label, to in merged.items() if label != to]
-    return [f"Labels that differ only in spelling are merged: {', '.join(changed[:MAX_SHOWN])}."] if changed else []
+    return [f"Labels that differ only in spelling are merged: {', '.join(changed[:MAX_SHOWN])}."]
 
 
 def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin: str) -> list[str]:

@@ -8,23 +8,19 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, Problem, ProblemList, raise_problems, suggestion
 from hptune.data.beir import is_beir, read_beir
-from hptune.data.cells import parse_rows
-from hptune.data.column_lists import add_combined, alpaca_source
+from hptune.data.column_lists import add_combined, alpaca_source, locate_columns
+from hptune.data.column_names import column_names
+from hptune.data.column_types import header_names, parse_rows
 from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
 from hptune.data.label_checks import check_classes
-from hptune.data.labels import holds_sets
+from hptune.data.labels import LabelSets
 from hptune.data.readers import read_table
-from hptune.data.roles import NoRoles, assign_roles, check_unused_columns, column_name_test, column_names
+from hptune.data.roles import NoRoles, assign_roles, check_unused_columns, column_name_test
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
 from hptune.data.stored_rows import StoredRows
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import TEMPLATE_COLUMN, add_filled_template, placeholders
-
-_LIST_COLUMNS = {
-    "conll": ("tokens", "words", "word", "ner_tags", "tag"),
-    "prose": ("messages", "conversations", "conversation"),
-}
 
 
 def load_dataset(
@@ -113,17 +109,19 @@ def layouts_for(shapes: Sequence[Shape]) -> tuple[Layout, ...]:
 
 
 def read_split(
-    spec: DataSpec, split: Split, folder: Path, layouts: tuple[Layout, ...], several_labels: bool = False
+    spec: DataSpec,
+    split: Split,
+    folder: Path,
+    shapes: Sequence[Shape],
+    layouts: tuple[Layout, ...],
+    several_labels: bool = False,
 ) -> Table:
     """A split's cells. If the study file speaks of columns or a header, a text file has columns."""
-    # Only for the tasks that read them, so that for any other a first row with one of these words stays a row.
-    list_names = [name for layout in layouts for name in _LIST_COLUMNS.get(layout, ())]
     if spec.template or spec.header is not None or spec.named_columns:
         layouts = tuple(layout for layout in layouts if layout in ("table", "conll")) or ("table",)
     named = [name for name in (*spec.named_columns, *placeholders(spec.template or "")) if isinstance(name, str)]
-    named += list_names
     options = ReadOptions(
-        is_column_name=column_name_test(named),
+        is_column_name=column_name_test([*named, *header_names(shapes)]),
         split=split,
         header=spec.header,
         sheet=spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet,
@@ -138,23 +136,11 @@ def read_split(
     return table
 
 
-def given_columns(table: Table, spec: DataSpec, made_by_template: str | None) -> dict[str, int | str]:
-    """The column of each role that the study file settles. A template or a list of columns adds one to the table."""
-    given = {
-        role: add_combined(table, role, names) if isinstance(names, list) else names
-        for role, names in spec.columns.items()
-        if names is not None
-    }
-    if spec.template and made_by_template:
-        given[made_by_template] = add_filled_template(table, spec.template)
-    return given
-
-
 def _add_split(
     data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, preferred: Sequence[str]
 ) -> None:
     several_labels = "train" in data.shapes and data.shapes["train"].labels == "set"
-    table = read_split(spec, split, folder, layouts_for(shapes), several_labels)
+    table = read_split(spec, split, folder, shapes, layouts_for(shapes), several_labels)
     if table.layout == "prose":
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
@@ -179,9 +165,11 @@ def _roles(
     data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape], preferred: Sequence[str]
 ) -> tuple[Shape, dict[str, int]]:
     """`preferred` names the shapes that a stored study read."""
-    given = given_columns(table, spec, made := template_role(shapes))
+    given, made = locate_columns(table, spec.columns, "data.columns."), template_role(shapes)
+    if spec.template and made:
+        given[made] = add_filled_template(table, spec.template)
     parts = alpaca_source(table) if made == "source" and "source" not in spec.columns else None
-    if parts and given.keys() <= {"target"} and given.get("target") not in parts:
+    if parts and given.keys() <= {"target"} and spec.columns.get("target") not in parts:
         given["source"] = add_combined(table, "source", parts)
     candidates = [shape for shape in shapes if shape.matched_by_columns]
     ruled_out = spec.columns.keys() - given.keys()
@@ -194,7 +182,7 @@ def _roles(
     if "label" not in spec.columns:
         check_unused_columns(table, shape, positions)
     multi_label = next((other for other in shapes if other.labels == "set" and other.roles == shape.roles), None)
-    if multi_label and (spec.label_separator or holds_sets(table, positions["label"])):
+    if multi_label and (spec.label_separator or LabelSets().detect(table, positions["label"])):
         return multi_label, positions
     if multi_label:
         data.notices += check_classes(table, positions["label"], declared="label" in spec.columns)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hptune.core.errors import InputError
+from hptune.data.shapes import Shape
 
 if TYPE_CHECKING:
     from hptune.config.schema import DataSpec
@@ -22,7 +23,7 @@ _FORMAT = 1
 class ModelInputs:
     task: str
     shape: str
-    """The name of the training data's shape. Empty if an export of release 1 does not tell its texts' roles."""
+    """The name of the training data's shape. Empty if the model's folder does not tell its texts' roles."""
     texts: list[str]
     """The roles of its texts."""
     target: str | None = None
@@ -35,6 +36,10 @@ class ModelInputs:
     """How many columns the training file has. With 0, positions refer to the new rows."""
     layout: str = "table"
     chat_template: bool = False
+
+    @property
+    def as_shape(self) -> Shape:
+        return Shape(self.shape, tuple(self.texts), self.target)
 
     @classmethod
     def of(cls, task: str, spec: "DataSpec", data: "Dataset") -> "ModelInputs":

@@ -15,7 +15,8 @@ MAX_DEPTH = 100
 """Far below Python's recursion limit, which whatever reads or writes a cell would otherwise reach."""
 _MAX_WRITTEN_OUT_LENGTH = 1_000_000
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-\d.][-+\d.eE]*+""")
+"""A quoted text or a number."""
 
 
 class Number(str):
@@ -32,16 +33,17 @@ def is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
 
 
 def parse_written_out(cell: str) -> Any:
-    """The list or the dict that a program wrote into one cell, as JSON, Python or numpy does. Otherwise None."""
+    """The list, dict, tuple or set that a program wrote into one cell, as JSON, Python or numpy does, or else None."""
     cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
+    if cell[:1] + cell[-1:] not in ("[]", "{}", "()") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
         return None
     # numpy prints an array without commas, and Python would join its neighbouring strings into one.
-    is_numpy = cell[0] == "[" and re.fullmatch(r"[\s\d.-]*", _QUOTED.sub("", cell[1:-1])) is not None
-    python = f"[{','.join(re.findall(rf'{_QUOTED.pattern}|[-0-9.]+', cell))}]" if is_numpy else cell
+    is_numpy = not _ITEM.sub("", cell[1:-1]).strip()
+    python = f"{cell[0]}{','.join(_ITEM.findall(cell))}{cell[-1]}" if is_numpy else cell
     for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
         with warnings.catch_warnings(action="ignore"), suppress(*_NOT_A_LITERAL):
-            return parsed if isinstance(parsed := parse(text), list | dict) and not is_too_deep(parsed) else None
+            parsed = parse(text)
+            return parsed if isinstance(parsed, list | dict | tuple | set) and not is_too_deep(parsed) else None
     return None
 
 

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
-from hptune.data.column_lists import add_combined
+from hptune.data.cells import Texts
+from hptune.data.column_lists import add_combined, locate_columns
+from hptune.data.column_names import plain_name, position_of
+from hptune.data.column_types import column_type
 from hptune.data.model_inputs import ModelInputs
-from hptune.data.roles import NoRoles, assign_roles, plain_name, position_of, unused_columns
+from hptune.data.roles import NoRoles, assign_roles, unused_columns
 from hptune.data.row_checks import holds_sentences
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
@@ -25,10 +28,8 @@ class Found(NamedTuple):
 
 def find_columns(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given: Mapping[str, Any]) -> Found:
     """By the user's flags, then as in the study, then by the columns' names. `choices` are the usable sets of roles."""
-    width, fixed = len(table.columns), dict[str, int]()
-    for role, names in given.items():
-        is_list = isinstance(names, list)
-        fixed[role] = add_combined(table, role, names) if is_list else position_of(table, f"--columns {role}", names)
+    width = len(table.columns)
+    fixed = locate_columns(table, given, "--columns ")
     if complete := [roles for roles in choices if set(roles) == fixed.keys()]:
         return Found(_templated(table, inputs, {role: fixed[role] for role in complete[0]}))
     single = [roles[0] for roles in choices if len(roles) == 1]
@@ -42,9 +43,10 @@ def find_columns(table: Table, inputs: ModelInputs, choices: Sequence[Roles], gi
             continue
         return Found(positions if table.parts else _templated(table, inputs, positions))
     if width == 1 and single:
-        is_list = table.holds_lists(0) or table.holds_objects(0)
         named = [role for role in single if table.names and inputs.columns.get(role) == table.names[0]]
-        suitable = [role for role in single if (role in ("tokens", "messages")) == is_list]
+        suitable = [
+            role for role in single if isinstance(column_type(role, inputs.as_shape), Texts) != table.is_nested(0)
+        ]
         return Found(_templated(table, inputs, {(named or suitable or single)[0]: 0}), is_only_column=not named)
     if not (table.names or table.has_lines or fixed) and width == len(choices[0]):
         # Tuples from Python.

@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, raise_problems, suggestion
 from hptune.core.metrics import as_list
-from hptune.data.cells import is_blank, reject_long
-from hptune.data.conversations import prompts
+from hptune.data.cells import Column, is_blank, reject_long
+from hptune.data.column_names import column_names
+from hptune.data.column_types import NAMED_TYPES, column_type, header_names, written
 from hptune.data.loaders import read_in_memory
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.new_columns import Roles, find_columns
 from hptune.data.readers import read_table
-from hptune.data.roles import column_name_test, column_names
+from hptune.data.roles import column_name_test
 from hptune.data.table import Layout, ReadOptions, Table
-from hptune.data.tags import token_lists
 from hptune.data.templates import placeholders
-
-_LIST_COLUMNS = ("tokens", "words", "messages", "conversations")
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class NewRows:
     """By role."""
     blank: np.ndarray
     """True for a row that lacks a text."""
+    sizes: np.ndarray
+    """The bytes of each row's texts."""
     is_only_column: bool
     """Whether nothing names the text's column, which was taken because there is no other."""
     columns: dict[str, Any]
@@ -46,9 +47,8 @@ def read_new_table(location: str, inputs: ModelInputs, given: Mapping[str, Any],
     # Naming column 0 does not say that a file has columns.
     if options.get("header") is None and all(name == 0 for name in given.values()):
         layouts += ["fasttext", "lines"]
-    reading = ReadOptions(
-        column_name_test([*names, *_LIST_COLUMNS]), layouts=tuple(layouts), keeps_rows=True, **options
-    )
+    names += [*header_names([inputs.as_shape]), *(kind.role for kind in NAMED_TYPES)]
+    reading = ReadOptions(column_name_test(names), layouts=tuple(layouts), keeps_rows=True, **options)
     table = read_table(location, Path.cwd(), reading)
     if (table.layout, inputs.layout) != ("lines", "labelled lines"):
         return table
@@ -82,24 +82,20 @@ def new_rows(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given:
         raise table.no_rows_error()
     originals = table.originals or list(table.columns)
     positions, is_only_column = find_columns(table, inputs, choices, given)
-    texts = {role: _texts(table, role, position) for role, position in positions.items()}
+    shape = inputs.as_shape
+    texts = pa.table({role: column_type(role, shape).parse_new(Column(table, role, positions)) for role in positions})
+    plain = written(texts, shape)
+    for role in positions:
+        reject_long(table, plain[role], f"the {role}")
     raise_problems(table.problems())
-    blank = np.any([_is_blank(table, texts[role], position) for role, position in positions.items()], axis=0)
+    blank = np.any([_is_blank(table, plain[role], position) for role, position in positions.items()], axis=0)
+    sizes = np.sum([pc.binary_length(column).to_numpy() for column in plain.columns], axis=0)
     roles_by_position = {position: role for role, position in positions.items()}
     names = table.names or [roles_by_position.get(n, f"column_{n}") for n in range(len(originals))]
     original = pa.Table.from_arrays(originals, names[: len(originals)])
     notices = [str(notice if isinstance(notice, str) else notice.with_flags()) for notice in table.notices]
     columns = {role: column_names(table, position) for role, position in positions.items()}
-    return NewRows(original, pa.table(texts), blank, is_only_column, columns, notices)
-
-
-def _texts(table: Table, role: str, position: int) -> pa.Array:
-    if role == "messages":
-        return prompts(table, position)
-    if role == "tokens":
-        return token_lists(table, position)
-    reject_long(table, column := table.text(position), f"the {role}")
-    return column
+    return NewRows(original, texts, blank, sizes, is_only_column, columns, notices)
 
 
 def _is_blank(table: Table, texts: pa.Array, position: int) -> np.ndarray:

@@ -1,16 +1,13 @@
 """Finds which column plays which role."""
 
 import re
-import shlex
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import pyarrow.compute as pc
 
-from hptune.config.yaml_text import inline
-from hptune.core.errors import InputError, suggestion
-from hptune.core.metrics import as_list
+from hptune.core.errors import InputError
+from hptune.data.column_names import columns_flag, columns_key, is_index, plain_name
+from hptune.data.column_types import NAMED_TYPES
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
 
@@ -25,13 +22,9 @@ _USUAL_NAMES = {
     "source": "input prompt instruction question src article document text",
     "target": "output completion response answer tgt summary translation",
 }
-_LIST_NAMES = {
-    "messages": "conversations conversation turns chat dialog dialogue",
-    "tokens": "words token word",
-    "tags": "nertags ner labels nerlabels tag",
-}
 _FIRST_OF_PAIR = "sentence1 sentencea sent1 text1 texta premise question1"
 _KNOWN_NAMES = set(" ".join([*_USUAL_NAMES.values(), _FIRST_OF_PAIR, *_USUAL_NAMES]).replace("_", "").split())
+_NAMES = {role: names.split() for role, names in _USUAL_NAMES.items()} | {kind.role: kind.names for kind in NAMED_TYPES}
 _MAX_NAME_LENGTH = 1000
 _NO, _YES, _GRADES = {"0", "0.0", "false", "no"}, {"1", "1.0", "true", "yes"}, set("2345")
 
@@ -40,22 +33,12 @@ class NoRoles(InputError):
     """The columns' names fit no shape."""
 
 
-def plain_name(name: object) -> str:
-    """A column's name in lower case, without spaces or punctuation."""
-    return re.sub(r"[\W_]", "", str(name).lower())
-
-
 def is_named_for(role: str, name: object) -> bool:
-    return plain_name(name) in (plain_name(role), *(_USUAL_NAMES | _LIST_NAMES)[role].split())
+    return plain_name(name) in (plain_name(role), *_NAMES.get(role, ()))
 
 
 def is_first_of_pair(name: object) -> bool:
     return plain_name(name) in _FIRST_OF_PAIR.split()
-
-
-def is_index(name: object) -> bool:
-    """Whether a column has the name that pandas gives its index."""
-    return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", str(name)) is not None
 
 
 def column_name_test(given: Iterable[str]) -> Callable[[str], bool]:
@@ -69,29 +52,8 @@ def column_name_test(given: Iterable[str]) -> Callable[[str], bool]:
     return is_column_name
 
 
-def column_names(table: Table, position: int) -> str | int | list[str | int]:
-    """What `data.columns` calls a column: several names if it combines several columns."""
-    parts = table.parts.get(position)
-    return list(map(table.name, parts)) if parts else table.name(position)
-
-
-def _names_by_role(table: Table, positions: Mapping[str, int | list[int]]) -> dict[str, Any]:
-    return {r: [*map(table.name, n)] if isinstance(n, list) else column_names(table, n) for r, n in positions.items()}
-
-
-def columns_key(table: Table, positions: Mapping[str, int | list[int]]) -> str:
-    return f"`columns: {inline(_names_by_role(table, positions))}`"
-
-
-def columns_flag(table: Table, positions: Mapping[str, int | list[int]]) -> str:
-    """A role that has several columns is repeated."""
-    pairs = (f"{role}={name}" for role, names in _names_by_role(table, positions).items() for name in as_list(names))
-    return "--columns " + shlex.quote(",".join(pairs))
-
-
-def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
-    """The data's shape and each role's position. Roles that `given` leaves out are found by the columns' names."""
-    fixed = {role: position_of(table, f"data.columns.{role}", name) for role, name in given.items()}
+def assign_roles(table: Table, fixed: Mapping[str, int], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
+    """The data's shape and each role's position. Roles that `fixed` leaves out are found by the columns' names."""
     if len(set(fixed.values())) < len(fixed):
         raise table.error("data.columns gives one column two roles.", "Give each role its own column.")
     for shape in shapes:
@@ -99,11 +61,8 @@ def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[
             return shape, {role: fixed[role] for role in shape.roles}
 
     if matches := [(shape, positions) for shape in shapes if (positions := _match(table, shape, fixed))]:
-        max_roles = max(len(positions) for _, positions in matches)
-        widest = [(shape, positions) for shape, positions in matches if len(positions) == max_roles]
-        if len(widest) > 1:
-            # A file of conversations often has them written out as `text` too. Release 1 read that column.
-            widest = [(shape, positions) for shape, positions in widest if "messages" not in positions]
+        ranks = [(len(positions), _confirmed_by_cells(table, positions)) for _, positions in matches]
+        widest = [match for match, rank in zip(matches, ranks, strict=True) if rank == max(ranks)]
         if len(widest) > 1:
             raise _ambiguous(table, [positions for _, positions in widest])
         return widest[0]
@@ -114,8 +73,13 @@ def assign_roles(table: Table, given: Mapping[str, int | str], shapes: Sequence[
     raise NoRoles(f"cannot tell the columns' roles: {header}.", fix, place=table.origin, flag_fix=flag_fix)
 
 
+def _confirmed_by_cells(table: Table, positions: Mapping[str, int]) -> int:
+    """Above 0 if cells show the type that their role calls for, such as turns, and below 0 if they do not."""
+    return sum(1 if kind.detect(table, positions[kind.role]) else -1 for kind in NAMED_TYPES if kind.role in positions)
+
+
 def unused_columns(table: Table, positions: Mapping[str, int]) -> list[int]:
-    used = {*positions.values(), *table.parts, *(part for parts in table.parts.values() for part in parts)}
+    used = {*positions.values(), *table.parts, *table.combined}
     return [position for position in range(len(table.columns)) if position not in used]
 
 
@@ -144,33 +108,6 @@ def _ambiguous(table: Table, options: Sequence[Mapping[str, int]]) -> InputError
     return table.error("the columns can be read in several ways.", f"Under `data`, add {keys}.", f"Add {flags}.")
 
 
-def position_of(table: Table, key: str, name: int | str) -> int:
-    """The column that a key of the study file names."""
-    return positions_of(table, key, [name])[0]
-
-
-def positions_of(table: Table, key: str, names: Iterable[int | str]) -> list[int]:
-    exact, plain = defaultdict(list), defaultdict(list)
-    for position, other in enumerate(table.names or ()):
-        exact[other].append(position)
-        plain[plain_name(other)].append(position)
-
-    def find(name: int | str) -> int:
-        if isinstance(name, int):
-            if not 0 <= name <= (last := len(table.columns) - 1):
-                raise table.error(f"{key} is {name}, but the columns are numbered 0 to {last}.", "Use one of those.")
-            return name
-        if table.names is None:
-            raise table.error(f"it has no header to find {name} in.", f"Give {key} a position from 0.")
-        if not (found := exact[name] or plain[plain_name(name)]):
-            raise table.error(f"no column is named {name} ({key}).", suggestion(name, table.names))
-        if len(found) > 1:
-            raise table.error(f"two columns are named {name}.", f"Give {key} a position from 0.")
-        return found[0]
-
-    return list(map(find, names))
-
-
 def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, int] | None:
     """The position of each of the shape's roles, or None if a role has no column."""
     if not set(fixed) <= set(shape.roles):
@@ -179,9 +116,9 @@ def _match(table: Table, shape: Shape, fixed: Mapping[str, int]) -> dict[str, in
     candidates = {}
     for role in shape.roles:
         opens_pair = role == "text" and "text_pair" in shape.roles
-        usual = _FIRST_OF_PAIR if opens_pair else (_USUAL_NAMES | _LIST_NAMES).get(role, "")
+        usual = _FIRST_OF_PAIR.split() if opens_pair else _NAMES.get(role, ())
         exact = [fixed[role]] if role in fixed else [n for n, name in free.items() if name == plain_name(role)]
-        candidates[role] = exact or [n for n, name in free.items() if name in usual.split()]
+        candidates[role] = exact or [n for n, name in free.items() if name in usual]
     if not all(candidates.values()):
         return None
     for role, found in candidates.items():

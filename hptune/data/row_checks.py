@@ -3,15 +3,15 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-
-from hptune.core.errors import InputError, Problem, brief
-from hptune.data.cells import as_binary, as_number
+from hptune.core.errors import Problem, brief
+from hptune.data.cells import Texts
+from hptune.data.column_names import columns_flag, columns_key, is_index
+from hptune.data.column_types import column_type
 from hptune.data.label_checks import id_list_example, separator_fixes
 from hptune.data.nested import parse_written_out
-from hptune.data.roles import columns_flag, columns_key, is_index, unused_columns
+from hptune.data.numbers import as_binary, as_number
+from hptune.data.roles import unused_columns
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
 
@@ -20,7 +20,6 @@ MEDIA_SUFFIXES = {
     "audio": "wav mp3 flac ogg m4a opus aac",
     "video": "mp4 avi mov mkv webm",
 }
-_SAMPLE_CELLS = 200
 _TOTAL = re.compile(r"\W*((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|average|mean|итого|всего|合计|合計)\W*")
 _NUMBERED_NEGATIVE = re.compile(r"(hard[\W_]?)?neg(ative)?[\W_]?\d+", re.IGNORECASE)
 
@@ -29,8 +28,7 @@ def row_notices(
     table: Table, shape: Shape, positions: Mapping[str, int], shapes: Sequence[Shape]
 ) -> Iterator[Problem | str]:
     """`shapes` are all that the task takes."""
-    for role in (role for role in shape.texts if role not in ("messages", "tokens")):
-        yield from filter(None, [not_prose(table, role, positions[role])])
+    yield from filter(None, (not_prose(table, shape, role, positions[role]) for role in shape.texts))
     if shape.target == "score" and (example := id_list_example(table, positions["score"])):
         cause = f"{brief(example)} is read as the number {example.replace(',', '.')}."
         key_fix = f"{separator_fixes(',')[0]} Then give the column the role label."
@@ -55,33 +53,25 @@ def media_kind(name: str) -> str | None:
     return next((kind for kind, known in MEDIA_SUFFIXES.items() if match and match[1].lower() in known.split()), None)
 
 
-def sample_cells(table: Table, position: int) -> list[Any]:
-    """Some of a column's cells that are not blank, from all over the table."""
-    rows = np.unique(np.linspace(0, len(table.lines) - 1, min(_SAMPLE_CELLS, len(table.lines))).astype(int))
-    some = Table(table.origin, None, [table.columns[position].take(rows)], rows)
-    try:
-        return [cell for cell in some.cells(0) if cell]
-    except InputError:
-        return []
-
-
 def media_in(table: Table, position: int) -> str | None:
     """The kind of the media files that most of a column's cells name, or hold as `datasets` stores them."""
-    cells = sample_cells(table, position)
+    cells = table.sample(position)
     if cells and all(isinstance(cell, dict) and cell.keys() & {"bytes", "array"} for cell in cells):
         return media_kind(str(cells[0].get("path"))) or "images or audio"
     kinds = [kind for cell in cells if isinstance(cell, str) and (kind := media_kind(cell))]
     return kinds[0] if len(kinds) > 0.8 * len(cells) else None
 
 
-def not_prose(table: Table, role: str, position: int) -> Problem | None:
+def not_prose(table: Table, shape: Shape, role: str, position: int) -> Problem | None:
     """A column of texts that are really file names, or lists and objects written out."""
+    if not isinstance(column_type(role, shape), Texts):
+        return None
     what = f"the {role} (column {table.name(position)})"
     if role != "target" and (kind := media_in(table, position)):
         cause, fix = no_task_for(kind)
         return Problem(table.origin, f"{what} names files, so a model would read only their names. {cause}", fix)
-    cells = [cell for cell in sample_cells(table, position) if isinstance(cell, str)]
-    written = [cell for cell in cells if parse_written_out(cell) is not None]
+    cells = table.sample_texts(position)
+    written = [cell for cell in cells if isinstance(parse_written_out(cell), list | dict)]
     # A model may well be meant to write JSON.
     if role == "target" or len(written) <= 0.8 * len(cells):
         return None
@@ -91,7 +81,7 @@ def not_prose(table: Table, role: str, position: int) -> Problem | None:
 
 
 def _ends_with_total(table: Table, score: int | None) -> bool:
-    plain = [n for n in range(len(table.columns)) if not (table.holds_lists(n) or table.holds_objects(n))]
+    plain = [n for n in range(len(table.columns)) if not table.is_nested(n)]
     if len(table.lines) < 4 or len(table.lines) - 1 in table.rejected:
         return False
     for position in plain:
@@ -116,7 +106,7 @@ def numbered_negatives(table: Table) -> list[int]:
 
 def flags_in(table: Table, position: int) -> set[float]:
     """Which of 0 and 1 a column of flags holds. It is one despite a few bad cells, so that those are named later."""
-    cells = sample_cells(table, position)
+    cells = table.sample(position)
     flags = [flag for cell in cells if isinstance(cell, str) and not math.isnan(flag := as_binary(cell.strip()))]
     numbers = [cell for cell in cells if isinstance(cell, str) and not math.isnan(as_number(cell.strip()))]
     # A count or a grade is often 0 or 1 too.
@@ -124,7 +114,7 @@ def flags_in(table: Table, position: int) -> set[float]:
 
 
 def holds_sentences(table: Table, position: int) -> bool:
-    cells = [cell for cell in sample_cells(table, position) if isinstance(cell, str)]
+    cells = table.sample_texts(position)
     return len({cell for cell in cells if re.search(r"[^\W\d]\S*\s+\S*[^\W\d]", cell[:200])}) > len(cells) / 2
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.config.schema import DataSpec, Split
+from hptune.data.column_types import written
 from hptune.data.shapes import Shape
 from hptune.data.splits import hold_out, sample
 from hptune.data.stored_rows import StoredRows, StoredSplit
@@ -37,7 +38,7 @@ def select(
         for candidate in _candidates(rows, names, shape, spec, stored.splits):
             if all(candidate.stored[name].digest == stored.splits[name].digest for name in names):
                 return candidate
-    return _selection(rows, _by_rule(rows, names, shape, spec))
+    return _selection(rows, shape, _by_rule(rows, names, shape, spec))
 
 
 def _is_chosen_alike(name: Split, spec: DataSpec, stored: StoredRows) -> bool:
@@ -52,12 +53,12 @@ def _candidates(
     if count is None:
         # The record does not say which rows they are, so the hash rule has to find them again.
         for first_rows in (rows, rows.slice(0, sum(stored[name].rows for name in names))):
-            yield _selection(first_rows, _by_rule(first_rows, names, shape, spec))
+            yield _selection(first_rows, shape, _by_rule(first_rows, names, shape, spec))
     elif count <= len(rows) and all(stored[name].source_rows == count for name in names):
         wanted = [*names, ALSO_RELEVANT] if "train" in names and ALSO_RELEVANT in stored else names
         masks = {name: _unpacked(mask, count) for name in wanted if (mask := stored[name].mask)}
         rest = ~np.any([np.zeros(count, bool), *masks.values()], axis=0)
-        yield _selection(rows.slice(0, count), {name: masks.get(name, rest) for name in wanted})
+        yield _selection(rows.slice(0, count), shape, {name: masks.get(name, rest) for name in wanted})
 
 
 def _by_rule(rows: pa.Table, names: Sequence[Split], shape: Shape, spec: DataSpec) -> dict[str, np.ndarray]:
@@ -77,14 +78,15 @@ def _left_out_pairs(full: pa.Table, sampled: pa.Table, shape: Shape) -> pa.Table
     return pairs.select([*_PAIR, _POSITION]).join(sampled.select(_PAIR), _PAIR, join_type="left anti")
 
 
-def _selection(rows: pa.Table, masks: Mapping[str, np.ndarray]) -> Selection:
+def _selection(rows: pa.Table, shape: Shape, masks: Mapping[str, np.ndarray]) -> Selection:
     splits = {name: rows if mask.all() else rows.filter(mask) for name, mask in masks.items()}
     if ALSO_RELEVANT in splits:
         splits[ALSO_RELEVANT] = splits[ALSO_RELEVANT].select(_PAIR).sort_by([(role, "ascending") for role in _PAIR])
     packed: dict[str, str | None] = {name: _packed(mask) for name, mask in masks.items()}
     if np.any(list(masks.values()), axis=0).all():
         packed[next(iter(masks))] = None
-    stored = {name: StoredSplit(len(part), digest(part), len(rows), packed[name]) for name, part in splits.items()}
+    digests = {name: digest(written(part, shape)) for name, part in splits.items()}
+    stored = {name: StoredSplit(len(part), digests[name], len(rows), packed[name]) for name, part in splits.items()}
     return Selection(splits, stored, len(rows))
 
 

@@ -1,10 +1,8 @@
 """Seeded splits and samples.
 
-They order rows by a hash, not by a random generator: a stored study is tied to the rows chosen, and
-numpy does not promise the same draws across versions.
+They order rows by a hash, not by a random generator: numpy does not promise the same draws across versions.
 """
 
-import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from hptune.data.labels import class_counts
+from hptune.data.column_types import written
+from hptune.data.labels import class_counts, distinct_cells
 from hptune.data.shapes import Shape
+from hptune.data.table import python_cells
 
 _VALIDATION_SHARE = 0.1
 _MIN_VALIDATION_ROWS = 20
@@ -24,9 +24,8 @@ def _hashes(keys: Iterable[str], seed: int) -> np.ndarray:
     return np.fromiter((xxhash.xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64)
 
 
-def _text_hashes(rows: pa.Table, roles: Iterable[str], seed: int) -> np.ndarray:
-    batches = rows.select(list(roles)).to_batches(50_000)
-    row_texts = (texts for batch in batches for texts in zip(*batch.to_pydict().values(), strict=True))
+def _text_hashes(rows: pa.Table, shape: Shape, roles: Iterable[str], seed: int) -> np.ndarray:
+    row_texts = zip(*map(python_cells, written(rows.select(list(roles)), shape).columns), strict=True)
     return _hashes(("\0".join(sorted(texts)) for texts in row_texts), seed)
 
 
@@ -37,11 +36,10 @@ def _first_groups(groups: np.ndarray, rows: int) -> np.ndarray:
 
 def _strata(rows: pa.Table, shape: Shape) -> list[np.ndarray]:
     """The rows of each label. A row with several labels goes by its rarest."""
-    encoded = rows["label"].combine_chunks().dictionary_encode()
-    labels = encoded.indices.to_numpy()
+    distinct, labels = distinct_cells(python_cells(rows["label"]))
     if shape.labels == "set":
         counts = class_counts(rows, shape)
-        rarest = [min(json.loads(cell), key=counts.__getitem__, default="") for cell in encoded.dictionary.to_pylist()]
+        rarest = [min(cell, key=counts.__getitem__, default="") for cell in distinct]
         labels = np.unique(rarest, return_inverse=True)[1][labels]
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
@@ -56,13 +54,13 @@ def _has_queries(rows: pa.Table, shape: Shape) -> bool:
 def _group_keys(rows: pa.Table, shape: Shape, seed: int) -> np.ndarray:
     """A hash for each row, equal for the rows that must stay in one split."""
     by_first_text = shape.texts[0] in ("anchor", "source") or _has_queries(rows, shape)
-    return _text_hashes(rows, shape.texts[:1] if by_first_text else shape.texts, seed)
+    return _text_hashes(rows, shape, shape.texts[:1] if by_first_text else shape.texts, seed)
 
 
 def shared_rows(first: pa.Table, second: pa.Table, shape: Shape) -> int:
     """How many rows of the second split have the texts of a row of the first."""
     roles = ("source",) if "source" in shape.texts else shape.texts
-    return int(np.isin(_text_hashes(second, roles, 0), _text_hashes(first, roles, 0)).sum())
+    return int(np.isin(_text_hashes(second, shape, roles, 0), _text_hashes(first, shape, roles, 0)).sum())
 
 
 def hold_out(rows: pa.Table, shape: Shape, seed: int) -> tuple[pa.Table, pa.Table]:

@@ -25,6 +25,7 @@ MAX_SHOWN = 5
 CHUNK = 20_000
 """How many rows are Python objects at one time."""
 TOO_DEEP = Problem("", f"the row is nested over {MAX_DEPTH} levels deep.", "Flatten it.")
+_SAMPLE_CELLS = 200
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = (*_LISTS, Mapping, bytes)
 _HALF_A_CHARACTER = "the text holds half of a character, such as a cut-off emoji.", "Remove it."
@@ -105,6 +106,11 @@ class Table:
     def name(self, position: int) -> str | int:
         return position if self.names is None else self.names[position]
 
+    @property
+    def combined(self) -> set[int]:
+        """The columns that added ones were made from."""
+        return {part for parts in self.parts.values() for part in parts}
+
     def add_column(self, column: pa.Array, name: str, parts: Sequence[int]) -> int:
         self.columns.append(column)
         if self.names is not None:
@@ -114,11 +120,20 @@ class Table:
 
     def cells(self, position: int, plain: bool = False) -> Iterator[Any]:
         """A column as Python values, which may be lists or dicts unless they are asked for as `plain` text."""
-        is_nested = not plain and (self.holds_lists(position) or self.holds_objects(position))
-        column = self.columns[position] if is_nested else self.text(position)
-        for start in range(0, len(column), CHUNK):
-            cells = column[start : start + CHUNK].to_pylist()
-            yield from (json.loads(cell or "null") for cell in cells) if column.type == OBJECTS else cells
+        column = self.columns[position] if self.is_nested(position) and not plain else self.text(position)
+        cells = python_cells(column)
+        return (json.loads(cell or "null") for cell in cells) if column.type == OBJECTS else cells
+
+    def sample(self, position: int) -> list[Any]:
+        """Some of a column's cells that are not blank, from all over the table."""
+        rows = spread(len(self.lines), _SAMPLE_CELLS)
+        try:
+            return list(filter(None, Table(self.origin, None, [self.columns[position].take(rows)], rows).cells(0)))
+        except InputError:
+            return []
+
+    def sample_texts(self, position: int) -> list[str]:
+        return [cell for cell in self.sample(position) if isinstance(cell, str)]
 
     def map_rows(
         self, convert: Callable[..., Any], *positions: int, plain: bool = False, into: pa.DataType = TEXT
@@ -143,9 +158,9 @@ class Table:
         """A column as text, with "" for a missing cell. A ClassLabel column gives its names, or its `class_numbers`."""
         column = self.columns[position]
         try:
-            if self.holds_objects(position):
+            if self.is_nested(position):
                 raise pa.ArrowNotImplementedError
-            if (names := self.class_names.get(position)) and not self.holds_lists(position):
+            if names := self.class_names.get(position):
                 # -1 marks a row without a label.
                 column = pc.if_else(pc.less(column, 0), None, column)
                 column = column if class_numbers else pa.array(names, TEXT).take(column)
@@ -159,11 +174,12 @@ class Table:
 
     def holds_lists(self, position: int) -> bool:
         """Whether the cells are lists of plain values."""
-        return _is_list(kind := self.columns[position].type) and not pa.types.is_nested(kind.value_type)
-
-    def holds_objects(self, position: int) -> bool:
         kind = self.columns[position].type
-        return kind == OBJECTS or (pa.types.is_nested(kind) and not self.holds_lists(position))
+        return "list" in type(kind).__name__.lower() and not pa.types.is_nested(kind.value_type)
+
+    def is_nested(self, position: int) -> bool:
+        """Whether the cells are lists or objects."""
+        return (kind := self.columns[position].type) == OBJECTS or pa.types.is_nested(kind)
 
     @classmethod
     def from_arrow(cls, table: pa.Table, origin: str) -> "Table":
@@ -216,8 +232,13 @@ class Table:
         return table
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return "list" in type(kind).__name__.lower()
+def python_cells(column: pa.Array | pa.ChunkedArray) -> Iterator[Any]:
+    return (cell for start in range(0, len(column), CHUNK) for cell in column[start : start + CHUNK].to_pylist())
+
+
+def spread(rows: int, count: int) -> np.ndarray:
+    """At most `count` indices, from the first row to the last."""
+    return np.unique(np.linspace(0, rows - 1, min(count, rows)).astype(int))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,16 +1,18 @@
-"""Sentences with a tag for each word. Both are kept as JSON lists, with entity tags in the IOB2 scheme."""
+"""The column types of a sentence's words and of their tags. Entity tags are kept in the IOB2 scheme."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, Problem, brief
+from hptune.data.cells import Column, Lists
 from hptune.data.nested import parse_written_out
-from hptune.data.table import Table
+from hptune.data.shapes import Shape
+from hptune.data.table import TEXT_LISTS, Table
 
 OUTSIDE = "O"
 _ENTITY_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?|(.+)[-_]([BIESLU])")
@@ -28,7 +30,7 @@ def is_entity_tag(tag: str) -> bool:
     return tag == OUTSIDE or _ENTITY_TAG.fullmatch(tag) is not None
 
 
-def items(cell: Any) -> list[str]:
+def _items(cell: Any) -> list[str]:
     """A cell that holds a list, a list written out, or items between spaces."""
     if isinstance(cell, str):
         written = parse_written_out(cell)
@@ -38,26 +40,66 @@ def items(cell: Any) -> list[str]:
     return list(map(str, cell))
 
 
-def token_lists(table: Table, position: int) -> pa.Array:
-    """A sentence without tokens is blank."""
-    return table.map_rows(lambda cell: _as_json(words) if (words := items(cell or [])) else "", position)
+def _lengths(table: Table, position: int) -> list[int]:
+    try:
+        return [len(_items(cell)) for cell in table.sample(position)]
+    except InputError:
+        return []
 
 
-def tagged_sentences(table: Table, tokens: int, tags: int) -> dict[str, pa.Array]:
-    """The columns `tokens` and `tags`, from the columns at these positions."""
+class Tokens(Lists):
+    role, names = "tokens", ("words", "token", "word")
+
+    def plays(self, role: str, shape: Shape) -> bool:
+        return role == self.role and shape.target == "tags"
+
+    def detect(self, table: Table, position: int) -> bool:
+        return max(_lengths(table, position), default=0) > 1
+
+    def find(self, table: Table, expected: bool) -> dict[str, int]:
+        """Words beside tags, with as many tags as words in most rows."""
+        counts = {position: _lengths(table, position) for position in range(len(table.columns))}
+        lists = [n for n in counts if (expected or self.is_named(table.name(n))) and self.detect(table, n)]
+        for tokens in sorted(lists, key=lambda position: not self.is_named(table.name(position))):
+            equal = {n: sum(a == b for a, b in zip(counts[n], counts[tokens], strict=False)) for n in counts}
+            tags = [n for n in counts if n != tokens and equal[n] > 0.8 * len(counts[tokens])]
+            tags = [n for n in tags if Tags().is_named(table.name(n))] or tags
+            if len(tags) == 1:
+                return {"tokens": tokens, "tags": tags[0]}
+        return {}
+
+    def read(self, column: Column) -> pa.Array:
+        return column.table.map_rows(lambda cell: _items(cell or []), column.position, into=TEXT_LISTS)
+
+    def written(self, values: pa.Array) -> pa.Array:
+        return pc.if_else(pc.equal(pc.list_value_length(values), 0), "", super().written(values))
+
+
+class Tags(Tokens):
+    role, names = "tags", ("nertags", "ner", "labels", "nerlabels", "tag")
+
+    def find(self, table: Table, expected: bool) -> dict[str, int]:
+        """They are found with their words."""
+        return {}
+
+    def read(self, column: Column) -> pa.Array:
+        return _read_tags(column.table, column.positions["tokens"], column.position)
+
+
+def _read_tags(table: Table, tokens: int, tags: int) -> pa.Array:
     names, counts = table.class_names.get(tags), Counter[str]()
 
-    def read_tags(words: Any, cell: Any) -> str:
-        found, length = [tag.strip() for tag in items(cell)], len(items(words))
+    def read_tags(words: Any, cell: Any) -> list[str]:
+        found, length = [tag.strip() for tag in _items(cell)], len(_items(words))
         if len(found) != length or not length:
             raise InputError(f"the row has {length} tokens and {len(found)} tags.", "Give each token one tag.")
         if "" in found or (names and not all(tag.isdecimal() and int(tag) < len(names) for tag in found)):
             raise InputError("a token has no tag.", "Tag it.")
         found = [names[int(tag)] for tag in found] if names else found
         counts.update(found)
-        return _as_json(found)
+        return found
 
-    written = table.map_rows(read_tags, tokens, tags)
+    written = table.map_rows(read_tags, tokens, tags, into=TEXT_LISTS)
     if 1 < counts.total() == len(table.lines) - len(table.rejected):
         fix = "Give each sentence one row of lists, or save CoNLL columns with a blank line after each sentence."
         raise table.error("each row is one word, so the model would never see a sentence.", fix)
@@ -65,15 +107,11 @@ def tagged_sentences(table: Table, tokens: int, tags: int) -> dict[str, pa.Array
     # Some files give only each word's entity type, which makes neighbours of one type one entity.
     if has_prefixes or (counts and max(counts, key=counts.__getitem__) == OUTSIDE):
         position = table.add_column(written, "(tags)", [tags])
-        written = table.map_rows(lambda cell: _as_json(_iob2(json.loads(cell or "[]"), has_prefixes)), position)
+        written = table.map_rows(lambda cell: _iob2(cell, has_prefixes), position, into=TEXT_LISTS)
     elif counts and all(map(str.isdecimal, counts)):
         cause = "the tags are numbers without names, so entities cannot be told from them."
         table.notices.append(Problem(table.origin, cause, "Replace them with names such as B-PER, I-PER and O."))
-    return {"tokens": token_lists(table, tokens), "tags": written}
-
-
-def _as_json(texts: list[str]) -> str:
-    return json.dumps(texts, ensure_ascii=False)
+    return written
 
 
 def _iob2(tags: Iterable[str], has_prefixes: bool) -> list[str]:
@@ -91,14 +129,6 @@ def _iob2(tags: Iterable[str], has_prefixes: bool) -> list[str]:
         converted.append(f"{'I' if continues else 'B'}-{entity_type}")
         open_type = entity_type if prefix in "BI" else None
     return converted
-
-
-def tag_counts(rows: pa.Table) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for batch in rows.select(["tags"]).to_batches(10_000):
-        for cell in batch["tags"].to_pylist():
-            counts.update(json.loads(cell))
-    return counts
 
 
 def sort_tags(tags: Iterable[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from hptune.core.errors import InputError
 from hptune.data.cells import is_blank
-from hptune.data.roles import position_of
+from hptune.data.column_names import position_of
 from hptune.data.table import TEXT, Table
 
 TEMPLATE_COLUMN = "(template)"

@@ -8,8 +8,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError
+from hptune.data.cells import Column, Texts
 from hptune.data.limits import ALWAYS_ALLOWED, LARGEST_RATIO
-from hptune.data.table import LINE, Table
+from hptune.data.shapes import Shape
+from hptune.data.table import LINE, TEXT, TEXT_LISTS, Table
+
+DOCUMENT_ROLES = ("positive", "negative")
+
+
+class Documents(Texts):
+    """One text in each cell, or several."""
+
+    def plays(self, role: str, shape: Shape) -> bool:
+        return role in DOCUMENT_ROLES and not shape.target
+
+    def parse(self, column: Column) -> pa.Array:
+        if not column.table.is_nested(column.position):
+            return super().parse(column)
+        lists = column.table.map_rows(texts_in, column.position, into=TEXT_LISTS)
+        column.checked(pc.binary_join(lists, pa.scalar("", TEXT)))
+        return lists
 
 
 def texts_in(cell: Any) -> list[str]:
@@ -27,7 +45,8 @@ def texts_in(cell: Any) -> list[str]:
 
 def one_row_for_each(table: Table, rows: pa.Table) -> pa.Table:
     """A row becomes as many as its longest list has texts. A shorter list starts over, so every text is used."""
-    lists = {name: rows[name].combine_chunks() for name in rows.column_names if pa.types.is_list(rows[name].type)}
+    roles = [name for name in rows.column_names if name in DOCUMENT_ROLES]
+    lists = {name: rows[name].combine_chunks() for name in roles if rows[name].type == TEXT_LISTS}
     if not lists or not len(rows):
         return rows
     lengths = {name: pc.list_value_length(column).to_numpy() for name, column in lists.items()}

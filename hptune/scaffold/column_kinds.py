@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError
-from hptune.data.cells import as_binary, as_number
-from hptune.data.roles import is_index, is_named_for
-from hptune.data.row_checks import sample_cells
+from hptune.data.column_names import is_index
+from hptune.data.numbers import as_binary, as_number
+from hptune.data.roles import is_named_for
 from hptune.data.table import Table
 from hptune.data.triplets import texts_in
 
@@ -26,7 +26,7 @@ METADATA = ("year", "month", "day", "date", "time", "timestamp", "source", "spli
 
 def column_kinds(table: Table, label_separator: str | None = None) -> list[Kind]:
     """A column that an added one was made from counts as `other`."""
-    parts = {part for parts in table.parts.values() for part in parts}
+    parts = table.combined
     kinds: list[Kind | Literal["word"]] = [
         "other" if n in parts else _kind(table, n, label_separator) for n in range(len(table.columns))
     ]
@@ -41,14 +41,14 @@ def median_length(table: Table, position: int) -> float:
 
 def _listed_texts(table: Table, position: int) -> list[str]:
     try:
-        return [text for cell in sample_cells(table, position) for text in texts_in(cell)]
+        return [text for cell in table.sample(position) for text in texts_in(cell)]
     except InputError:
         return []
 
 
 def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Literal["word"]:
     name = str(table.name(position))
-    if table.holds_lists(position) or table.holds_objects(position):
+    if table.is_nested(position):
         texts = _listed_texts(table, position)
         are_documents = len({text for text in texts if " " in text or not text.isascii()}) > len(texts) / 2
         if are_documents and position not in table.class_names and not is_named_for("label", name):

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
 from hptune.core.errors import InputError, Problem, raise_problems, suggestion
-from hptune.data.roles import NoRoles, assign_roles, columns_flag, is_first_of_pair, is_named_for, plain_name
+from hptune.data.column_names import columns_flag, plain_name
+from hptune.data.column_types import NAMED_TYPES
+from hptune.data.roles import NoRoles, assign_roles, is_first_of_pair, is_named_for
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
 from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, median_length
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RETRIEVERS, TABLE_TASKS
 from hptune.tasks.registry import TASKS
 
+_TEXT_ROLES = {role for name in TABLE_TASKS for shape in TASKS[name].shapes for role in shape.texts}
 _KIND_NAMES = {
     **dict.fromkeys(CLASS_KINDS, "classes"),
     "text": "texts",
@@ -29,7 +32,7 @@ class Inferred:
 
 
 def check_roles(task: str | None, roles: Iterable[str]) -> None:
-    known = dict.fromkeys(role for shape in _shapes(task) for role in shape.roles)
+    known = dict.fromkeys(role for shape in shapes_of(task) for role in shape.roles)
     cause = f"is not a role of {task}." if task else "is not a role."
     unknown = [role for role in roles if role not in known]
     raise_problems(Problem("--columns", f"{role} {cause}", suggestion(role, known)) for role in unknown)
@@ -37,7 +40,7 @@ def check_roles(task: str | None, roles: Iterable[str]) -> None:
 
 def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[str], kinds: list[Kind]) -> Inferred:
     """`fixed` holds the roles that are settled, and `absent` those that no column has."""
-    parts = {part for parts in table.parts.values() for part in parts}
+    parts = table.combined
     names = table.names and [
         "" if position in parts else _checked_name(name, kinds[position], task)
         for position, name in enumerate(table.names)
@@ -47,7 +50,7 @@ def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[
     if candidates and (
         task
         or absent
-        or "messages" in fixed
+        or any(kind.role in fixed for kind in NAMED_TYPES)
         or len(candidates[0].positions) > 1
         or len(kinds) - kinds.count("other") <= 1
     ):
@@ -58,7 +61,7 @@ def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[
     return Inferred(_preferred(table, candidates).task, positions, by_name=False)
 
 
-def _shapes(task: str | None) -> list[Shape]:
+def shapes_of(task: str | None) -> list[Shape]:
     tasks = [task] if task else TABLE_TASKS
     return [shape for name in tasks for shape in TASKS[name].shapes if shape.matched_by_columns]
 
@@ -71,7 +74,7 @@ def _checked_name(name: str, kind: Kind, task: str | None) -> str:
     """A column's name, changed where its cells contradict it: a `source` of cnn or bbc is not a text."""
     text_roles = ["text", "positive", "source"] if task in GENERATORS else ["text", "positive", "source", "target"]
     trusted = is_named_for("anchor", name) or is_named_for("label", name) or plain_name(name) == "completion"
-    if is_named_for("messages", name) or is_named_for("tokens", name):
+    if any(other.is_named(name) for other in NAMED_TYPES if other.role in _TEXT_ROLES):
         # Their cells would have been recognized.
         return "" if kind in ("text", *CLASS_KINDS) and not task else name
     misnamed = kind in (*CLASS_KINDS, "number") and any(is_named_for(role, name) for role in text_roles)
@@ -84,7 +87,7 @@ def _by_name(
     """The candidates that use the most columns, at most one for each task."""
     candidates, errors = [], []
     for name in [task] if task else TABLE_TASKS:
-        if not (shapes := [shape for shape in _shapes(name) if absent.isdisjoint(shape.roles)]):
+        if not (shapes := [shape for shape in shapes_of(name) if absent.isdisjoint(shape.roles)]):
             continue
         try:
             shape, positions = assign_roles(table, fixed, shapes)
@@ -160,7 +163,7 @@ def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds:
     else:
         roles = ["anchor", "positive", "negative"][: len(texts)] if task else ["text"]
     positions = {**dict(zip(roles, texts, strict=False)), **target}
-    has_lists = any(table.holds_lists(n) or table.holds_objects(n) for n in texts)
+    has_lists = any(map(table.is_nested, texts))
     if len(roles) != len(texts) or (has_lists and "anchor" not in roles) or not fixed.items() <= positions.items():
         raise _unclear(table, task, kinds)
     return positions
@@ -193,7 +196,7 @@ def _unclear(table: Table, task: str | None, kinds: list[Kind]) -> InputError:
             ),
         )
         return table.error(cause, _classifier_fix(table, texts, label))
-    roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in _shapes(task)))
+    roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in shapes_of(task)))
     return table.error(
         cause, f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. The roles that go together: {roles}."
     )

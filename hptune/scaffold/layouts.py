@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hptune.core.errors import InputError
 from hptune.data.column_lists import alpaca_source
-from hptune.data.nested import parse_written_out
-from hptune.data.roles import is_named_for, plain_name
-from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives, sample_cells
+from hptune.data.column_names import plain_name
+from hptune.data.column_types import NAMED_TYPES
+from hptune.data.roles import is_named_for
+from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives
 from hptune.data.table import Table
-from hptune.data.tags import items
 from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, column_kinds
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, TAGGERS, has_role
 
@@ -32,7 +31,7 @@ def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> Non
         position, kind = next(iter(media.items()))
         cause, fix = no_task_for(kind)
         raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)
-    if spans := [position for position in range(len(kinds)) if any(map(_holds_spans, sample_cells(table, position)))]:
+    if spans := [position for position in range(len(kinds)) if any(map(_holds_spans, table.sample(position)))]:
         fix = "Convert them to lists of `tokens` and `tags`, or to CoNLL columns."
         if not any(is_named_for("tokens", name) for name in table.names or ()) and task in (None, *TAGGERS):
             raise table.error(
@@ -55,10 +54,9 @@ def _holds_spans(cell: Any) -> bool:
 
 def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Columns:
     """The columns of the roles that such a layout settles, other than those that are `given`."""
-    if not given and has_role(task, "messages") and (chat := _conversations(table)):
-        return chat
-    if not given and has_role(task, "tags") and (tagged := _tagged_sentences(table, expected=bool(task))):
-        return tagged
+    for kind in NAMED_TYPES:
+        if not given and has_role(task, kind.role) and (by_cells := kind.find(table, expected=bool(task))):
+            return {**by_cells}
     found: Columns = {}
     if task in (None, *GENERATORS) and given.keys() <= {"target"}:
         found = _instructions(table)
@@ -67,40 +65,6 @@ def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Colum
     if not found and task in (None, *CLASSIFIERS) and not given.keys() & {"label", "score", "target"}:
         found = _label_columns(table)
     return {role: columns for role, columns in found.items() if role not in given}
-
-
-def _conversations(table: Table) -> Columns:
-    def is_conversation(cell: Any) -> bool:
-        turns = parse_written_out(cell) if isinstance(cell, str) else cell
-        return isinstance(turns, list) and any(isinstance(t, dict) and t.keys() & {"role", "from"} for t in turns)
-
-    positions = range(len(table.columns))
-    found = [position for position in positions if any(map(is_conversation, sample_cells(table, position)[:20]))]
-    found = [position for position in found if is_named_for("messages", table.name(position))] or found
-    return {"messages": found[0]} if len(found) == 1 else {}
-
-
-def _tagged_sentences(table: Table, expected: bool) -> Columns:
-    """Words beside tags, with as many tags as words in most rows."""
-
-    def lengths(position: int) -> list[int]:
-        try:
-            return [len(items(cell)) for cell in sample_cells(table, position)]
-        except InputError:
-            return []
-
-    positions = range(len(table.columns))
-    counts = {position: lengths(position) for position in positions}
-    lists = [position for position in positions if max(counts[position], default=0) > 1]
-    for tokens in sorted(lists, key=lambda position: not is_named_for("tokens", table.name(position))):
-        if not (expected or is_named_for("tokens", table.name(tokens))):
-            continue
-        equal = {n: sum(a == b for a, b in zip(counts[n], counts[tokens], strict=False)) for n in positions}
-        tags = [n for n in positions if n != tokens and equal[n] > 0.8 * len(counts[tokens])]
-        tags = [n for n in tags if is_named_for("tags", table.name(n))] or tags
-        if len(tags) == 1:
-            return {"tokens": tokens, "tags": tags[0]}
-    return {}
 
 
 def _instructions(table: Table) -> Columns:

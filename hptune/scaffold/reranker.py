@@ -29,7 +29,7 @@ def find_roles(table: Table, kinds: list[Kind], given: Mapping[str, int]) -> dic
                 cause, "Name it with --columns label=COLUMN. For lists of negatives, use --task embedding."
             )
         roles["score" if kinds[targets[0]] in ("grade", "number") else "label"] = targets[0]
-    plain = [n for n in free if n not in roles.values() and not (table.holds_lists(n) or table.holds_objects(n))]
+    plain = [n for n in free if n not in roles.values() and not table.is_nested(n)]
     # Short queries that repeat look like classes.
     texts = [n for n in plain if kinds[n] in ("text", "class")]
     distinct = {n: len(pc.unique(table.text(n))) / len(table.lines) for n in texts}

@@ -8,16 +8,17 @@ from typing import Any
 from hptune.config.schema import DataSpec
 from hptune.config.yaml_text import LARGEST_FILE
 from hptune.core.errors import InputError
-from hptune.data.column_lists import add_combined
+from hptune.data.column_lists import locate_columns
+from hptune.data.column_names import columns_flag
 from hptune.data.label_checks import id_list_example
 from hptune.data.loading import layouts_for, read_split, template_role
-from hptune.data.roles import check_unused_columns, columns_flag, is_named_for, position_of
+from hptune.data.roles import check_unused_columns, is_named_for
 from hptune.data.row_checks import not_prose
 from hptune.data.table import Layout, Table
 from hptune.data.templates import add_filled_template
 from hptune.scaffold import layouts, reranker
 from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
-from hptune.scaffold.inference import Inferred, check_roles, infer
+from hptune.scaffold.inference import Inferred, check_roles, infer, shapes_of
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS
 from hptune.tasks.registry import TASKS
 
@@ -33,16 +34,15 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     """Adds `columns` to the keys of `data`. Returns the task, and a sentence on how it was chosen."""
     spec, task = DataSpec(**keys), CLASSIFIERS[0] if asked == RERANKER else asked
     check_roles(task, spec.columns)
-    table = read_split(
-        spec, "train", Path.cwd(), layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
-    )
+    possible = layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
+    table = read_split(spec, "train", Path.cwd(), shapes_of(task), possible)
     if table.layout != "table" and asked != RERANKER:
         tasks, reason = _LINE_LAYOUTS[table.layout]
         return task or tasks[0], reason
     if not len(table.lines):
         raise table.no_rows_error()
     flags = {role: names for role, names in spec.columns.items() if names is not None}
-    absent, fixed = spec.columns.keys() - flags.keys(), _positions(table, flags)
+    absent, fixed = spec.columns.keys() - flags.keys(), locate_columns(table, flags, "--columns ")
     if spec.template:
         filled = add_filled_template(table, spec.template)
         if not _is_for_classifier(table, task, fixed):
@@ -52,7 +52,7 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
         layouts.refuse_unsupported(table, task, column_kinds(table))
     if asked != RERANKER:
         found = layouts.recognize(table, task, {**fixed, **dict.fromkeys(absent)})
-        fixed |= _positions(table, found)
+        fixed |= locate_columns(table, found, "--columns ")
     kinds = column_kinds(table, spec.label_separator)
     if asked == RERANKER:
         inferred = Inferred(CLASSIFIERS[0], reranker.find_roles(table, kinds, fixed), by_name=False)
@@ -71,13 +71,6 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     return inferred.task, f"That goes by {basis}. To change it, add --task or --columns."
 
 
-def _positions(table: Table, columns: Mapping[str, Any]) -> dict[str, int]:
-    return {
-        role: add_combined(table, role, n) if isinstance(n, list) else position_of(table, f"--columns {role}", n)
-        for role, n in columns.items()
-    }
-
-
 def _is_for_classifier(table: Table, task: str | None, fixed: Mapping[str, int]) -> bool:
     """Whether a template makes the text to classify, and not the source of a text to write."""
     if task:
@@ -94,8 +87,8 @@ def _refuse_doubts(table: Table, inferred: Inferred, spec: DataSpec) -> None:
     """Refuses a doubtful column that the user has not named. Once a study file names it, it gets only a notice."""
     positions = inferred.positions
     shape = next(shape for shape in TASKS[inferred.task].shapes if set(shape.roles) == positions.keys())
-    for role in set(shape.texts) - {"messages", "tokens", *spec.columns}:
-        if problem := not_prose(table, role, positions[role]):
+    for role in set(shape.texts) - spec.columns.keys():
+        if problem := not_prose(table, shape, role, positions[role]):
             fix = f"{problem.fix} To read it as text anyway, add {columns_flag(table, {role: positions[role]})}."
             raise InputError(problem.cause, fix, place=problem.place)
     if "score" in positions and "score" not in spec.columns and (example := id_list_example(table, positions["score"])):

@@ -14,6 +14,7 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec
 from hptune.data.loading import load_dataset
 from hptune.data.shapes import Shape
+from hptune.data.stored_rows import StoredRows
 from hptune.tasks.registry import TASKS
 from tests import tiny
 
@@ -21,19 +22,15 @@ CHAT = [Shape("conversations", ("messages",)), Shape("plain text", ("text",), so
 TAGGED = [Shape("tagged sentences", ("tokens",), "tags")]
 
 
-def load(shapes, file, **keys):
+def load(shapes, file, stored=None, **keys):
     """The file is also the validation split, so that its rows stay whole and in order."""
     shapes = TASKS[shapes].shapes if isinstance(shapes, str) else shapes
     spec = DataSpec(**{"train": file, "validation": file, **keys})
-    return load_dataset(spec, shapes, Document({}, Path.cwd(), origin=""))
+    return load_dataset(spec, shapes, Document({}, Path.cwd(), origin=""), stored)
 
 
 def rows(data, split="train"):
     return [tuple(row.values()) for row in data.splits[split].to_pylist()]
-
-
-def lists(data):
-    return [tuple(map(json.loads, row)) for row in rows(data)]
 
 
 def refusal(*arguments, **keys):
@@ -91,7 +88,7 @@ SHAREGPT = {"system": "system", "user": "human", "assistant": "gpt"}
     ],
 )
 def test_conversations_read_alike_in_every_form(write):
-    assert lists(load(CHAT, write())) == [(talk,) for talk in TALKS]
+    assert rows(load(CHAT, write())) == [(talk,) for talk in TALKS]
 
 
 @pytest.mark.parametrize(
@@ -114,9 +111,13 @@ def test_a_bad_conversation_is_named_by_line_or_skipped(messages, cause):
     assert len(rows(load(CHAT, file, skip_bad_rows=True))) == 2
 
 
-def test_a_text_column_beside_conversations_is_still_the_one_that_a_bare_study_reads():
+def test_conversations_are_read_before_a_text_column_unless_a_stored_study_read_that():
+    shapes = [Shape("texts", ("text",)), *CHAT]
     file = jsonl({"text": f"talk {n}", "messages": talk} for n, talk in enumerate(TALKS))
-    assert rows(load([*CHAT, Shape("texts", ("text",))], file)) == [("talk 0",), ("talk 1",)]
+    assert rows(load(shapes, file)) == [(talk,) for talk in TALKS]
+    assert rows(load(shapes, file, StoredRows({}, ["texts"]))) == [("talk 0",), ("talk 1",)]
+    file = jsonl({"text": f"talk {n}", "conversation": n} for n in range(2))
+    assert rows(load(shapes, file)) == [("talk 0",), ("talk 1",)]
 
 
 def test_alpacas_input_follows_its_instruction_where_there_is_one():
@@ -182,25 +183,25 @@ FEATURES = {"info": {"features": {"ner_tags": {"feature": {"_type": "ClassLabel"
 )
 def test_tagged_sentences_read_alike_in_every_form(write):
     data = load(TAGGED, write())
-    assert lists(data) == SENTENCES
+    assert rows(data) == SENTENCES
     assert data.classes == ("O", "B-LOC", "I-LOC", "B-ORG", "B-PER")
 
 
 def test_another_conll_column_can_be_named():
     file = conll("{word} P{number} {tag}")
-    assert lists(load(TAGGED, file, columns={"tags": 1}))[1][1] == ["P1", "P2", "P3", "P4", "P5"]
+    assert rows(load(TAGGED, file, columns={"tags": 1}))[1][1] == ["P1", "P2", "P3", "P4", "P5"]
 
 
 def test_conllu_gives_the_words_and_their_parts_of_speech():
     lines = ["# text = del mar", "1-2 del _ _", "1 de de ADP", "2 el el DET", "3 mar mar NOUN", ""]
     lines = [line.replace(" ", "\t") + "\t_" * 6 if line[:1].isdecimal() else line for line in lines]
     data = load(TAGGED, text_file("\n".join(lines * 2), "data.conllu"))
-    assert lists(data)[0] == (["de", "el", "mar"], ["ADP", "DET", "NOUN"])
+    assert rows(data)[0] == (["de", "el", "mar"], ["ADP", "DET", "NOUN"])
 
 
 def test_types_without_prefixes_become_entities():
     file = jsonl([{"tokens": list("abcdef"), "tags": ["O", "city", "city", "O", "O", "person"]}] * 2)
-    assert lists(load(TAGGED, file))[0][1] == ["O", "B-city", "I-city", "O", "O", "B-person"]
+    assert rows(load(TAGGED, file))[0][1] == ["O", "B-city", "I-city", "O", "O", "B-person"]
 
 
 @pytest.mark.parametrize(
@@ -290,7 +291,7 @@ def test_a_column_for_each_label_gives_label_sets():
     columns = {"label": ["spam", "rude"]}
     assert "data.csv:5: column rude holds '-1', which is not 0 or 1" in refusal("classification", file, columns=columns)
     data = load("classification", file, columns=columns, skip_bad_rows=True)
-    assert rows(data) == [("a", '["rude", "spam"]'), ("b", "[]"), ("c", '["rude"]')]
+    assert rows(data) == [("a", ["rude", "spam"]), ("b", []), ("c", ["rude"])]
     assert "one label for each row" in refusal("embedding", file, columns=columns)
 
 
@@ -311,7 +312,7 @@ def test_labelled_lines_give_texts_and_classes(line):
 def test_several_fasttext_labels_in_training_make_every_split_multi_label():
     train = text_file("__label__a __label__b one\n__label__a two\n")
     data = load("classification", train, validation=text_file("__label__a x\n__label__b y\n", "dev.txt"))
-    assert (rows(data)[0], rows(data, "validation")[0]) == (("one", '["a", "b"]'), ("x", '["a"]'))
+    assert (rows(data)[0], rows(data, "validation")[0]) == (("one", ["a", "b"]), ("x", ["a"]))
 
 
 def test_fasttext_lines_keep_their_reading_as_columns_or_as_running_text():

@@ -50,7 +50,7 @@ def test_label_sets_are_the_same_however_they_are_saved():
 
 def test_rows_of_flags_are_labels_by_position():
     data = read("classification", path := as_jsonl([[1, 0, 0], [0, 1, 1]] * 10), validation=path)
-    assert data.splits["train"]["label"].to_pylist()[:2] == ['["0"]', '["1", "2"]']
+    assert data.splits["train"]["label"].to_pylist()[:2] == [["0"], ["1", "2"]]
 
 
 def test_classes_that_look_like_something_else_are_pointed_out():
