@@ -169,10 +169,10 @@ def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> No
     sources, data.splits, records = data.splits, {}, dict[str, StoredSplit]()
     for source in filter(sources.__contains__, SPLITS):
         names = SPLITS[:2] if source == "train" and "validation" not in sources else (source,)
-        selection = select(sources[source], names, data.shapes[source], spec, stored)
-        data.splits |= selection.splits
-        records |= selection.stored
-        data.has_grown |= selection.source_rows < len(sources[source])
+        splits, chosen = select(sources[source], names, data.shapes[source], spec, stored)
+        data.splits |= splits
+        records |= chosen
+        data.has_grown |= chosen[source].source_rows != len(sources[source])
     data.also_relevant = data.splits.pop(ALSO_RELEVANT, None)
     for split, rows in data.splits.items():
         if LINE in rows.column_names:

@@ -34,8 +34,10 @@ def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
     from_records = partial(Table.from_records, origin=origin, keeps_originals=keeps_originals)
     is_array_of_texts = keeps_originals and re.fullmatch(r'\s*\[\s*"[^\n]*\]\s*|\s*\[\s*\n\s*"(?s:.*)', text)
     is_array = is_array_of_texts or re.match(r"\s*\[\s*[{\[\]]", text)
-    # One object that is spread over lines begins with a line that is left open.
-    if not is_array and re.match(r"\s*+(?!\{[^\S\n]*\n).*[^\s\[,][^\S\n]*\n\s*\S", text):
+    first = re.match(r"\s*(.*)\s*", text)
+    assert first
+    first_line = first[1].rstrip()
+    if not is_array and first.end() < len(text) and first_line != "{" and not first_line.endswith(("[", ",")):
         return from_records(_json_lines(text), has_lines=True)
     match values := list(_values(text, origin)):
         case [(_, list(rows))] if is_array:

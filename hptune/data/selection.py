@@ -4,7 +4,6 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +20,8 @@ ALSO_RELEVANT = "also_relevant"
 _POSITION = "(position)"
 _PAIR = ["anchor", "positive"]
 
-
-@dataclass(frozen=True)
-class Selection:
-    splits: dict[str, pa.Table]
-    """With the lines of the rows, if the source has them."""
-    stored: dict[str, StoredSplit]
-    source_rows: int
+Selection = tuple[dict[str, pa.Table], dict[str, StoredSplit]]
+"""Each split's rows, and its record."""
 
 
 def select(
@@ -35,9 +29,9 @@ def select(
 ) -> Selection:
     """`names` are the splits that share the source: one, or train and validation."""
     if stored and all(_is_chosen_alike(name, spec, stored) for name in names):
-        for candidate in _candidates(rows, names, shape, spec, stored.splits):
-            if all(candidate.stored[name].digest == stored.splits[name].digest for name in names):
-                return candidate
+        for splits, records in _candidates(rows, names, shape, spec, stored.splits):
+            if all(records[name].digest == stored.splits[name].digest for name in names):
+                return splits, records
     return _selection(rows, shape, _by_rule(rows, names, shape, spec))
 
 
@@ -86,8 +80,7 @@ def _selection(rows: pa.Table, shape: Shape, masks: Mapping[str, np.ndarray]) ->
     if np.any(list(masks.values()), axis=0).all():
         packed[next(iter(masks))] = None
     digests = {name: digest(written(part, shape)) for name, part in splits.items()}
-    stored = {name: StoredSplit(len(part), digests[name], len(rows), packed[name]) for name, part in splits.items()}
-    return Selection(splits, stored, len(rows))
+    return splits, {name: StoredSplit(len(splits[name]), digests[name], len(rows), packed[name]) for name in splits}
 
 
 def _packed(mask: np.ndarray) -> str:

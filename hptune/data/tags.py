@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -48,7 +48,8 @@ def _lengths(table: Table, position: int) -> list[int]:
 
 
 class Tokens(Lists):
-    role, names = "tokens", ("words", "token", "word")
+    role = "tokens"
+    names: Sequence[str] = ("words", "token", "word")
 
     def plays(self, role: str, shape: Shape) -> bool:
         return role == self.role and shape.target == "tags"
