@@ -67,8 +67,8 @@ def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
         why = f"{study.space.defaults()['model']} gives no tokenizer ({one_line(error)})"
         notices.append(f"The texts that max_length cuts are not counted, because {why}.")
     splits = {}
-    for name, rows in data.splits.items():
-        head = rows.select(data.shapes[name].roles).slice(0, 3).to_pylist()
+    for name in data.splits:
+        head = data.written(name, slice(3)).select(data.shapes[name].roles).to_pylist()
         splits[name] = {**data.summary[name], "head": head, "skipped": data.skipped.get(name, 0), **data.balance(name)}
     return {
         "shape": data.shapes["train"].name,

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hptune.config.schema import text_encoding
 from hptune.core.errors import HptuneError, InputError
@@ -68,7 +66,7 @@ def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tup
     if rows.is_only_column and predictor.has_prompt_for(rows.texts.column_names[0]):
         fix = "Say which, with --columns anchor=0 or --columns positive=0. In Python, add columns={'anchor': 0}."
         raise InputError("The texts could be queries or documents, which this model gives different prompts.", fix)
-    lengths = np.sum([pc.binary_length(column).to_numpy() for column in rows.texts.columns], axis=0).cumsum()
+    lengths = rows.sizes.cumsum()
     start, total = 0, len(rows.blank)
     with row_progress(total, request.progress) as advance:
         while start < total or start == 0:

@@ -1,11 +1,8 @@
 """The base models that `model: auto` screens for a study."""
 
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from hptune.auto import base_models
 from hptune.auto.base_models import BaseModel
@@ -32,10 +29,6 @@ def candidates(study: Study, data: StudyData) -> list[BaseModel]:
     assert data
     if study.spec.search.models:
         return list(map(BaseModel, dict.fromkeys(study.spec.search.models)))
-    rows = data.splits["train"]
-    sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, _LANGUAGE_SAMPLE).astype(int)))
-    columns = [sample[role].to_pylist() for role in data.shapes["train"].texts]
-    if data.shapes["train"].texts == ("tokens",):
-        columns = [[" ".join(json.loads(cell)) for cell in columns[0]]]
+    columns = data.sample_texts(_LANGUAGE_SAMPLE)
     texts = [" ".join(text[:150] for text in row) for row in zip(*columns, strict=True)]
     return base_models.candidates(recipe_of(study).use, guess_language(texts))

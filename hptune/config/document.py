@@ -37,7 +37,7 @@ class Document:
         return cls.parse(yaml_text.read_file(path, "a study file"), path, str(path))
 
     @classmethod
-    def parse(cls, text: str, path: Path, origin: str) -> "Document":
+    def parse(cls, text: str | bytes, path: Path, origin: str) -> "Document":
         values, lines = yaml_text.parse(text, origin)
         if not isinstance(values, dict):
             cause = "a study file is a YAML mapping."

@@ -1,7 +1,6 @@
 """Where a model fails on a split: summary figures, and the examples that it gets most wrong."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -140,7 +139,7 @@ def _classes(predictions: Classified, examples: _Examples) -> Analysis:
 def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
     """A row is right only if all of its labels are. A mistake's confidence is that of its surest wrong decision."""
     classes, probabilities = predictions.classes, predictions.probabilities
-    labels = [set(json.loads(cell)) for cell in examples.column("label")]
+    labels = [set(cell) for cell in examples.column("label")]
     predicted = [{classes[index] for index in np.flatnonzero(row > 0.5)} for row in probabilities]
     pairs = list(zip(labels, predicted, strict=True))
     is_right = (probabilities > 0.5) == np.array([[name in row for name in classes] for row in labels])
@@ -235,7 +234,7 @@ def _entities(predictions: Tagged, examples: _Examples) -> Analysis:
     )
 
     def sentence(row: int) -> Row:
-        words, (true, guess) = json.loads(examples.cell("tokens", row)), pairs[row]
+        words, (true, guess) = examples.cell("tokens", row), pairs[row]
 
         def named(entities: set[tuple[str, int, int]]) -> list[str]:
             return [f"{' '.join(words[a:b])} ({kind})" for kind, a, b in sorted(entities, key=lambda e: e[1])]
@@ -256,7 +255,7 @@ def _generated(predictions: Generated, examples: _Examples) -> Analysis:
         if "source" in examples.shape.texts:
             source = examples.cell("source", row)
         else:
-            turns = json.loads(examples.cell("messages", row))
+            turns = examples.cell("messages", row)
             last_answer = max(index for index, turn in enumerate(turns) if turn["role"] == "assistant")
             source = turns[last_answer - 1]["content"]
         chrf = corpus_metric("chrf").sentence_score(text, [target]).score

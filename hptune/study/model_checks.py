@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from hptune.config.study import AUTO, Study, StudyData
 from hptune.core.errors import BadParameter, InputError, brief
@@ -47,16 +44,7 @@ def model_notices(study: Study, data: StudyData) -> Iterator[str]:
 
 
 def _sample(data: Dataset) -> list[str]:
-    rows, texts = data.splits["train"], []
-    rows = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(int)))
-    for role in data.shapes["train"].texts:
-        for cell in rows[role].to_pylist():
-            if role == "messages":
-                cell = " ".join(turn["content"] for turn in json.loads(cell))
-            elif role == "tokens":
-                cell = " ".join(json.loads(cell))
-            texts.append(cell[:_SAMPLE_CHARACTERS])
-    return texts
+    return [text[:_SAMPLE_CHARACTERS] for texts in data.sample_texts(_SAMPLE_ROWS) for text in texts]
 
 
 def _too_many_tokens(

@@ -285,9 +285,9 @@ def test_a_blank_text_gets_a_blank_prediction_and_is_counted(topics, monkeypatch
 
 def test_a_spreadsheet_runs_no_cell_as_a_formula(topics):
     file = tiny.write_csv("data.csv", [{"review": "=1+1", "@who": "-2+3", "change": "-0.5", "note": "a\x01"}] * 2)
-    header, row, _ = printed(topics, file)
+    header, row, _ = printed(topics, file, "--encoding", "utf-8")
     assert (header[1], row[:3]) == ("'@who", ["'=1+1", "'-2+3", "-0.5"])
-    tiny.invoke("predict", topics, file, "--to", "out.xlsx")
+    tiny.invoke("predict", topics, file, "--to", "out.xlsx", "--encoding", "utf-8")
     cell = openpyxl.load_workbook("out.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
     assert predicted(topics, "out.xlsx")[0]["note"] == "a\x01"

@@ -213,7 +213,7 @@ class TransformerLearner(Learner):
         return Projection(vectors, self.projection_labels(len(vectors)))
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
-        return self.data.splits["validation"].slice(0, count).to_pydict()
+        return self.data.written("validation", slice(count)).to_pydict()
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

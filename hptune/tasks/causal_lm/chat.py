@@ -5,7 +5,6 @@ That works without the `{% generation %}` marks that most templates lack.
 """
 
 import itertools
-import json
 import operator
 import re
 from collections.abc import Iterator, Mapping
@@ -33,13 +32,12 @@ _NOWHERE = "(?!)"
 _QUESTION = {"role": "user", "content": "Hello"}
 
 
-def conversations(columns: Mapping[str, list[str]]) -> list[Conversation]:
+def conversations(columns: Mapping[str, list[Any]]) -> list[Conversation]:
     """From the role `messages`, or from `source` and `target`. Each ends with its last assistant turn."""
     if "messages" not in columns:
         pairs = zip(columns["source"], columns["target"], strict=True)
         return [[{"role": "user", "content": asked}, {"role": "assistant", "content": said}] for asked, said in pairs]
-    parsed = map(json.loads, columns["messages"])
-    return [messages[: _answer_positions(messages)[-1] + 1] for messages in parsed]
+    return [messages[: _answer_positions(messages)[-1] + 1] for messages in columns["messages"]]
 
 
 def _answer_positions(messages: Conversation) -> list[int]:

@@ -308,7 +308,7 @@ class CausalLMLearner(TransformerLearner):
         self.outcomes["token_accuracy"] = Outcomes.of("ratio", correct, count)
         if not (self._generates or self.study.user_metrics):
             return values(self.outcomes)
-        rows = self.data.splits[split].to_pydict()
+        rows = self.data.written(split, slice(None)).to_pydict()
         available = {"model": self.model, "rows": rows, "tokenizer": self.tokenizer}
         if self._generates:
             self._generated = generated = self._answers(split, len(self.data.splits[split]))

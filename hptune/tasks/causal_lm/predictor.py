@@ -1,6 +1,5 @@
 """Answers prompts and conversations, or continues texts, with a saved GPT-style model."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,10 +33,10 @@ class CausalLMPredictor(TransformerPredictor):
     def schema(self, roles: Sequence[str]) -> pa.Schema:
         return pa.schema({"prediction": pa.string()})
 
-    def _prompts(self, role: str, cells: list[str]) -> list[Ids]:
+    def _prompts(self, role: str, cells: list[Any]) -> list[Ids]:
         if not self._chat:
             return self.tokenizer(cells, verbose=False)["input_ids"]
-        asked = map(json.loads, cells) if role == "messages" else ([{"role": "user", "content": c}] for c in cells)
+        asked = cells if role == "messages" else ([{"role": "user", "content": c}] for c in cells)
         try:
             return list(map(self._chat.prompt, asked))
         except BadParameter as problem:

@@ -1,6 +1,5 @@
 """One trial's classifier: a class, several labels or a number for a text or a pair."""
 
-import json
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Classified, Numbers, Predictions
 from hptune.core.user_code import is_reference
-from hptune.data.labels import class_counts
+from hptune.data.labels import class_counts, distinct_cells
 from hptune.models import mean_pooling
 from hptune.models.criterion import Criterion, with_derived
 from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask
@@ -86,13 +85,13 @@ class ClassificationLearner(TransformerLearner):
         rows = self.data.splits[split]
         labels = dict.fromkeys([*self.classes, *class_counts(rows, self.shape)])
         ids = {label: index for index, label in enumerate(labels)}
-        cells = rows["label"].combine_chunks().dictionary_encode()
+        cells, indices = distinct_cells(rows["label"].to_pylist())
         if self.shape.labels == "class":
-            return np.array([ids[cell] for cell in cells.dictionary.to_pylist()])[cells.indices.to_numpy()]
-        multi_hot = np.zeros((len(cells.dictionary), len(ids)), dtype=np.int8)
-        for index, cell in enumerate(cells.dictionary.to_pylist()):
-            multi_hot[index, [ids[label] for label in json.loads(cell)]] = 1
-        return multi_hot[cells.indices.to_numpy()]
+            return np.array([ids[cell] for cell in cells])[indices]
+        multi_hot = np.zeros((len(cells), len(ids)), dtype=np.int8)
+        for index, cell in enumerate(cells):
+            multi_hot[index, [ids[label] for label in cell]] = 1
+        return multi_hot[indices]
 
     def encode(self, split: str) -> Sequences:
         return self.tokenize(split, self.shape.texts, partial(self.tokenizer, truncation=True))
@@ -248,7 +247,7 @@ class ClassificationLearner(TransformerLearner):
         elif self.shape.labels == "set":
             self.outcomes = metrics.multilabel_metrics(logits > 0, targets)
             predictions = [names[mask].tolist() for mask in logits > 0]
-            labels = list(map(json.loads, rows["label"].to_pylist()))
+            labels = rows["label"].to_pylist()
         else:
             if self._activation == SIGMOID:
                 logits = np.hstack([np.zeros_like(logits), logits])

@@ -37,8 +37,7 @@ class PluginTask(LoopTask):
         return super().checks()
 
     def rows(self, split: str, indices: np.ndarray | None = None) -> dict[str, list[Any]]:
-        table = self.data.splits[split]
-        rows = (table if indices is None else table.take(indices)).to_pydict()
+        rows = self.data.written(split, slice(None) if indices is None else indices).to_pydict()
         if "score" in rows and self.data.score_range:
             low, high = self.data.score_range
             rows["score"] = [(score - low) / (high - low) for score in rows["score"]]

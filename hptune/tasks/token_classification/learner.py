@@ -1,7 +1,6 @@
 """One trial's tagger. Every token is trained, and a word's tag is the one predicted for its first token."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
@@ -78,7 +77,7 @@ class TokenClassificationLearner(TransformerLearner):
         return Criterion(settings.get("loss") or CLASS_LOSS, with_derived(options, derived), task.study.folder)
 
     def _sentences(self, split: str) -> list[list[str]]:
-        return [json.loads(cell) for cell in self.data.splits[split]["tokens"].to_pylist()]
+        return self.data.splits[split]["tokens"].to_pylist()
 
     def _windows(self, split: str, *spacings: Callable[[list[str]], list[str]]) -> Windows:
         """The sentences take turns at the ways of spacing their words."""
@@ -264,4 +263,4 @@ class TokenClassificationLearner(TransformerLearner):
         return self.probe_of(lambda: self._features_and_logits(tokens, np.ones(tokens.lengths.sum(), bool)))
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
-        return self.data.splits["validation"].take(self.inputs("validation").sentences[:count]).to_pydict()
+        return self.data.written("validation", self.inputs("validation").sentences[:count]).to_pydict()

@@ -1,6 +1,5 @@
 """Finds the entities in texts, or tags lists of words, with a saved tagger."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -56,9 +55,8 @@ class TokenClassificationPredictor(TransformerPredictor):
     def compute(self, texts: Texts) -> list[Any]:
         return self._tag_words(texts["tokens"]) if "tokens" in texts else [list(self._find_in_texts(texts["text"]))]
 
-    def _tag_words(self, cells: list[str]) -> list[Any]:
+    def _tag_words(self, sentences: list[Any]) -> list[Any]:
         """As in evaluation."""
-        sentences = list(map(json.loads, cells))
         windows = Windows(self.tokenizer, list(map(text.spaced, sentences)))
         tags, confidence = np.full(len(windows.has_tokens), None), np.full(len(windows.has_tokens), np.nan)
         tags[windows.has_tokens], confidence[windows.has_tokens] = (v[windows.is_first] for v in self._tags(windows))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -53,7 +52,7 @@ class _WindowLimits(TokenLimits):
 
     def lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
         text.add_prefix_space(counter.tokenizer)
-        return {"max_length": counter.lengths([" ".join(json.loads(cell)) for cell in texts["tokens"]])}
+        return {"max_length": counter.lengths([" ".join(cell) for cell in texts["tokens"]])}
 
 
 _PARAMETERS = {name: parameter for name, parameter in CLASSIFICATION.parameters.items() if name != "pooling"}

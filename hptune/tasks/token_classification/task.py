@@ -1,6 +1,5 @@
 """The token classification task: builds a learner for each trial. Its probe is kept and scaled like a classifier's."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ class TokenClassificationTask(ClassificationTask):
         """The tags of all a split's words, end to end."""
         if split not in self._true_tags:
             cells = self.data.splits[split]["tags"].to_pylist()
-            self._true_tags[split] = [sys.intern(tag) for cell in cells for tag in json.loads(cell)]
+            self._true_tags[split] = [sys.intern(tag) for cell in cells for tag in cell]
         return self._true_tags[split]
 
     def prediction_count(self, split: str) -> int:
