@@ -1,7 +1,7 @@
 """Validates a study file and its data without training."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from hptune.auto.candidates import candidates
 from hptune.config.sources import named_files
@@ -14,7 +14,23 @@ from hptune.worker.child_process import Child
 from hptune.worker.messages import Inspect
 
 
-def check(target: Target) -> dict[str, Any]:
+class Checked(TypedDict):
+    name: str
+    task: str
+    shape: str | None
+    columns: dict[str, Any]
+    splits: dict[str, dict[str, Any]]
+    classes: tuple[str, ...]
+    corpus: dict[str, Any] | None
+    cuts: list[dict[str, Any]]
+    notices: list[str]
+    candidates: NotRequired[list[str]]
+    metric: str | list[str]
+    direction: str | list[str]
+    space: list[dict[str, Any]]
+
+
+def check(target: Target) -> Checked:
     study, data = target.open()
     models = [model.name for model in candidates(study, data)] if study.recipe else []
     concrete = _first_usable([_with_model(study, model) for model in models] or [study], data)
@@ -27,7 +43,8 @@ def check(target: Target) -> dict[str, Any]:
         # The rest of the space follows from the screening.
         space = [entry for entry in space if entry["name"] in {*(study.spec.params or {}), *study.recipe.fixed}]
         description["candidates"] = models
-    return {"name": target.name, "task": study.task.name, **description, **study.goals.written(), "space": space}
+    names = {"name": target.name, "task": study.task.name}
+    return cast(Checked, {**names, **description, **study.goals.written(), "space": space})
 
 
 def _first_usable(studies: list[Study], data: StudyData) -> Study:

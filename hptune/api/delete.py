@@ -21,12 +21,10 @@ def target_to_delete(study: str, storage: str | None, changes: Overrides) -> Tar
 
 def trials_to_delete(target: Target) -> int | None:
     """The number of the study's trials, or None if it is partly deleted already."""
-    with target.database() as database:
-        try:
-            record = target.record(database)
-        except catalog.PartlyDeleted:
-            return None
+    with target.database() as database, suppress(catalog.PartlyDeleted):
+        record = target.record(database)
         return sum(database.read(lambda tx: queries.standing(tx, record)).counts.values())
+    return None
 
 
 def delete(target: Target) -> list[str]:

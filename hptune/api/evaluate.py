@@ -1,12 +1,12 @@
 """Scores weights on a study's data, and finds where they fail."""
 
-import re
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from hptune.api.own_rows import rows_to_score
-from hptune.api.trials import kept_model, stored_trial
+from hptune.api.trials import kept_model, parse_weights, stored_trial
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.outcomes import Scores
@@ -27,11 +27,29 @@ if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
 
 
+class ErrorsFile(TypedDict):
+    file: str
+    rows: int
+    notes: NotRequired[list[str]]
+
+
+class Evaluated(TypedDict):
+    weights: str
+    split: str
+    metric: str
+    value: float
+    metrics: dict[str, float]
+    other_rows: str | None
+    """The source of the rows, if they are not the study's own."""
+    analysis: dict[str, Any] | None
+    errors: NotRequired[ErrorsFile]
+
+
 def evaluate(
     target: Target, weights: str = "best", split: str = "validation", errors: Path | None = None, analyses: bool = True
-) -> dict[str, Any]:
+) -> Evaluated:
     """`errors` is a new file for the examples that the model gets most wrong."""
-    if errors and (errors.exists() or errors.is_symlink()):
+    if errors and os.path.lexists(errors):
         raise InputError(f"{errors} exists, and hptune overwrites nothing.", "Choose another --errors.")
     if errors:
         # The writers load pyarrow, which a study of the user's own code does without.
@@ -50,16 +68,22 @@ def evaluate(
         with Progress(live=False) as progress:
             progress.notice(notice)
     metrics, analysis = score_and_analyse(target, study, data, weights, split, analyses)
-    name = study.metric.name
-    result = {"weights": weights, "split": split, "metric": name, "value": metrics[name], "metrics": metrics}
-    result["other_rows"] = other_rows
-    result["analysis"] = analysis.as_json() if analysis else None
+    name, figures = study.metric.name, analysis.as_json() if analysis else None
+    result = Evaluated(
+        weights=weights,
+        split=split,
+        metric=name,
+        value=metrics[name],
+        metrics=metrics,
+        other_rows=other_rows,
+        analysis=figures,
+    )
     if errors:
-        result["errors"] = {"file": str(errors), **_write_errors(analysis, errors)}
+        result["errors"] = _write_errors(analysis, errors)
     return result
 
 
-def _write_errors(analysis: Analysis | None, to: Path) -> dict[str, Any]:
+def _write_errors(analysis: Analysis | None, to: Path) -> ErrorsFile:
     import pyarrow as pa
 
     from hptune.data.writers import write_rows
@@ -72,7 +96,8 @@ def _write_errors(analysis: Analysis | None, to: Path) -> dict[str, Any]:
             notes = write_rows([rows], file, to.suffix.lower())
     except OSError as error:
         raise HptuneError(f"cannot write it: {error.strerror}.", "Choose another --errors.", place=str(to)) from None
-    return {"rows": len(rows), **({"notes": notes} if notes else {})}
+    written = ErrorsFile(file=str(to), rows=len(rows))
+    return {**written, "notes": notes} if notes else written
 
 
 def score_and_analyse(
@@ -86,24 +111,20 @@ def score_and_analyse(
     if data.shapes[split].name != data.shapes["validation"].name:
         cause = f"{data.shapes[split].name} do not give {study.metric.name}."
         raise InputError(cause, "Use validation.", place=f"--split {split}")
-    numbered = re.fullmatch(r"trial:(\d+)", weights)
-    stored, folder, trial = None, None, None
+    (number, folder), stored, trial = parse_weights(weights), None, None
     with target.database() as database:
-        if numbered or weights == "best":
-            record = target.record(database)
-            trial = stored_trial(database, record, int(numbered[1]) if numbered else None)
-            stored, study = (target.store(record), kept_model(record, trial)), as_stored(study, record)
+        if folder:
+            if not study.spec.trust_remote_code:
+                refuse_untrusted(folder, KEY_FIX)
+            study = with_stored_revision(study, catalog.find(database, target.name))
         elif weights == "pretrained":
             found = catalog.find(database, target.name)
             trial = database.read(lambda tx: queries.standing(tx, found)).best if found else None
             study = as_stored(study, found)
-        elif not (folder := Path(weights).expanduser().absolute()).is_dir():
-            cause = "no such folder."
-            raise InputError(cause, "Use best, pretrained, trial:N or a model's folder.", place=f"--weights {weights}")
         else:
-            if not study.spec.trust_remote_code:
-                refuse_untrusted(folder, KEY_FIX)
-            study = with_stored_revision(study, catalog.find(database, target.name))
+            record = target.record(database)
+            trial = stored_trial(database, record, number)
+            stored, study = (target.store(record), kept_model(record, trial)), as_stored(study, record)
     with Progress() as progress, Child(study, data) as child:
         if weights == "pretrained":
             study = screened(study, data, child, progress)

@@ -8,36 +8,65 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
-from hptune.api.own_rows import without_added_rows
-from hptune.api.trials import kept_model, stored_trial
+from hptune.api.own_rows import open_as_it_ran, without_added_rows
+from hptune.api.trials import kept_model, reading_model, stored_trial
 from hptune.config.paths import model_folder
-from hptune.core.errors import BadParameter, Damaged, HptuneError, InputError, one_line
+from hptune.config.sharing import Shared
+from hptune.core.caller import CALLER, Caller, called_from, for_caller
+from hptune.core.errors import BadParameter, HptuneError, InputError, one_line, suggestion
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, copy_files, is_adapter
 from hptune.core.isolation import call_in_new_process
 from hptune.core.user_code import load_object
 from hptune.core.write_failures import full_disk, write_failure
 from hptune.data.model_inputs import ModelInputs
 from hptune.models.model_files import for_export, with_output_notes
+from hptune.reporting.fixed_study import fixed_study
 from hptune.reporting.local_paths import PortablePaths, with_paths_rewritten
-from hptune.reporting.model_card import fixed_study, model_card, untuned_card, weights_notes
+from hptune.reporting.model_card import model_card, untuned_card, weights_notes
 from hptune.reporting.status import status
 from hptune.reporting.usage import Example
 from hptune.search.records import TrialRecord, trial_subject
-from hptune.storage import queries
+from hptune.storage import migrations, queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.staging import staged
 from hptune.study import projects
-from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
+from hptune.study.open import Target
 from hptune.tasks.registry import TASKS
 from hptune.worker.child_process import Child
 from hptune.worker.messages import SaveUntuned, run_config
 
+Format = Literal["hf", "onnx", "adapter"]
+Weights = Literal["best", "pretrained"]
 
-def export(target: Target, to: Path, number: int | None = None, format: str = "hf") -> dict[str, Any]:
+
+class Exported(NamedTuple):
+    folder: str
+    trial: int | None
+    """None for the untuned model."""
+    metric: str
+    value: float | None
+    notes: list[str]
+    difference: float | None
+    """For ONNX, the largest difference between its outputs and torch's."""
+
+
+def export(target: Target, to: Path, number: int | None = None, format: str = "hf", weights: str = "best") -> Exported:
     """The folder appears whole or not at all."""
+    for name, value, known in (("format", format, get_args(Format)), ("weights", weights, get_args(Weights))):
+        if value not in known:
+            raise InputError(f"{name} cannot be {value}.", suggestion(value, known))
+    if weights == "best":
+        return _export_trial(target, to, number, format)
+    if number is not None:
+        raise InputError(for_caller("--trial and --weights pretrained name two different models."), "Keep one.")
+    if format == "adapter":
+        raise InputError("The untuned model has no adapter.", "Leave out --weights pretrained or --format adapter.")
+    return _export_untuned(target, to, format)
+
+
+def _export_trial(target: Target, to: Path, number: int | None, format: str) -> Exported:
     with target.database() as database:
         record = target.record(database)
         trial = stored_trial(database, record, number)
@@ -48,30 +77,25 @@ def export(target: Target, to: Path, number: int | None = None, format: str = "h
     task, paths = record.identity["task"], PortablePaths(project, to.expanduser().absolute())
     _check_format(task, format)
     study_file = fixed_study(record, trial, paths)
-    result: dict[str, Any] = {"trial": trial.number, "metric": record.metric.name, "value": trial.value}
-    result["notes"] = [f"It is {trial.reason}."] if trial.reason and not trial.feasible else []
-    result["notes"] += weights_notes(trial)
+    notes = [f"It is {trial.reason}."] if trial.reason and not trial.feasible else []
+    notes += weights_notes(trial)
     if variables := " ".join(f"{name}={shlex.quote(str(folder))}" for folder, name in paths.variables.items()):
-        result["notes"].append(f"Its study.yaml holds no absolute path. To train from it, set {variables}")
+        notes.append(f"Its study.yaml holds no absolute path. To train from it, set {variables}")
     key = kept_model(record, trial)
-    try:
-        with _new_folder(to) as staging, _model_files(target, record, key) as folder:
-            if format == "adapter":
-                _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
-            elif is_adapter(folder):
-                _call_with_torch(key, "lora_adapter:merge", folder, staging, base_folder(target, trial, project))
-            else:
-                copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
-            if format == "onnx":
-                result["difference"] = _convert_to_onnx(key, record, staging)
-            example = _finish(target, record, trial, staging, paths)
-            card = model_card(record, trial, study_status, test, project, format == "adapter", example)
-            for name, text in {"README.md": with_output_notes(card, staging), "study.yaml": study_file}.items():
-                # A user's own code may have saved a file of that name.
-                (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
-    except Damaged as error:
-        raise HptuneError(f"{error}.", f"`hptune train STUDY --trial {trial.number}` makes the model again.") from None
-    return {**result, "folder": str(paths.export)}
+    with _new_folder(to) as staging, _model_files(target, record, trial) as folder:
+        if format == "adapter":
+            _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
+        elif is_adapter(folder):
+            _call_with_torch(key, "lora_adapter:merge", folder, staging, base_folder(target, trial, project))
+        else:
+            copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
+        difference = _convert_to_onnx(key, record, staging) if format == "onnx" else None
+        example = _make_shareable(target, record, trial, staging, paths)
+        card = model_card(record, trial, study_status, test, project, format == "adapter", example)
+        for name, text in {"README.md": with_output_notes(card, staging), "study.yaml": study_file}.items():
+            # A user's own code may have saved a file of that name.
+            (staging / (f"hptune-{name}" if (staging / name).exists() else name)).write_text(text, "utf-8")
+    return Exported(str(paths.export), trial.number, record.metric.name, trial.value, notes, difference)
 
 
 def _project(target: Target, record: StudyRecord, database_file: Path | None) -> Path:
@@ -82,48 +106,57 @@ def _project(target: Target, record: StudyRecord, database_file: Path | None) ->
 def _check_format(task: str, format: str) -> None:
     covered = [name for name, spec in TASKS.items() if "onnx" in spec.formats]
     if format == "onnx" and task not in covered:
-        raise InputError(f"--format onnx covers these tasks: {', '.join(covered)}.", f"For {task}, leave --format out.")
+        cause = for_caller(f"--format onnx covers these tasks: {', '.join(covered)}.")
+        raise InputError(cause, f"For {task}, leave --format out.")
 
 
 @contextmanager
-def _model_files(target: Target, record: StudyRecord, key: str) -> Iterator[Path]:
+def _model_files(target: Target, record: StudyRecord, trial: TrialRecord) -> Iterator[Path]:
     """What a user's own code saved is exported as it is."""
-    is_built_in = (task := TASKS.get(record.identity["task"])) and task.predictor
-    trusts_code = bool(record.definition["as_run"].get("trust_remote_code"))
     with (
-        target.store(record).reading(key) as stored,
-        for_export(stored, trusts_code) if is_built_in else nullcontext(stored) as folder,
+        reading_model(target, record, trial) as stored,
+        for_export(stored, trusts_remote_code(record)) if has_predictor(record) else nullcontext(stored) as folder,
     ):
         yield folder
 
 
+def has_predictor(record: StudyRecord) -> bool:
+    return bool((task := TASKS.get(record.identity["task"])) and task.predictor)
+
+
+def trusts_remote_code(record: StudyRecord) -> bool:
+    return bool(record.definition["as_run"].get("trust_remote_code"))
+
+
 def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
-    """None for a task without `predict`. A study of release 1 did not store them, so its data is read."""
-    if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
+    """None for a task without `predict`."""
+    if not has_predictor(record):
         return None
-    if stored := record.definition.get("inputs"):
-        inputs = ModelInputs.from_json(stored)
-    else:
-        study, data = without_added_rows(record, *target.open())
-        assert study.spec.data and data
-        inputs = ModelInputs.of(task.name, study.spec.data, data)
+    inputs = migrations.model_inputs(record, lambda: without_added_rows(record, *target.open()))
     return replace(inputs, chat_template=bool(trial.settings.get("chat_template")))
 
 
-def _finish(target: Target, record: StudyRecord, trial: TrialRecord, folder: Path, paths: PortablePaths) -> str | None:
+def _make_shareable(
+    target: Target, record: StudyRecord, trial: TrialRecord, folder: Path, paths: PortablePaths
+) -> str | None:
     """Makes the model's files fit to share and to predict with. Returns the example for its card."""
     paths.rewrite_model_files(folder)
-    inputs, as_run, module = None, record.definition["as_run"], None
+    inputs, shared, module = None, Shared.of(record), None
+    settings = shared.settings(trial.settings, trial.params)
     # A model can be exported after its data has gone.
     with suppress(InputError):
         if inputs := model_inputs(target, record, trial):
             inputs.write(folder)
     if (task := record.identity["task"]) == "torch":
-        module = with_paths_rewritten(trial.settings["model"], "model", paths)
+        module = with_paths_rewritten(settings["model"], "model", paths)
     elif task not in TASKS:
-        module = task
-    trust_remote_code = bool(as_run.get("trust_remote_code"))
-    return Example(folder, paths.export.name, inputs, trial.facts, trust_remote_code, module).markdown()
+        module = shared.values["task"] if "${" in shared.values["task"] else task
+    data = shared.values.get("data")
+    data = data if isinstance(data, dict) else {}
+    hides_values = "${" in str([settings, data.get("score_range")])
+    hides_columns = "${" in str([data.get("template"), data.get("columns")])
+    name, trusted = paths.export.name, trusts_remote_code(record)
+    return Example(folder, name, inputs, trial.facts, trusted, module, hides_values, hides_columns).markdown()
 
 
 def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | None:
@@ -136,21 +169,20 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
 
 
 def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
-    trust_remote_code = bool(record.definition["as_run"].get("trust_remote_code"))
-    return _call_with_torch(key, "onnx_export:convert", folder, record.identity["task"], trust_remote_code)
+    return _call_with_torch(key, "onnx_export:convert", folder, record.identity["task"], trusts_remote_code(record))
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
     """Calls a function of `hptune.models` in a process of its own, because it imports torch."""
-    return call_in_new_process(key, _call_quietly, f"hptune.models.{function}", *arguments)
+    return call_in_new_process(key, _call_quietly, CALLER.get(), f"hptune.models.{function}", *arguments)
 
 
-def _call_quietly(reference: str, *arguments: Any) -> Any:
+def _call_quietly(caller: Caller | None, reference: str, *arguments: Any) -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TORCH_LOGS", "-onnx")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with called_from(caller), warnings.catch_warnings(action="ignore"):
             return load_object(reference, None)(*arguments)
     except HptuneError:
         raise
@@ -188,34 +220,31 @@ def _no_adapter(trial: TrialRecord) -> InputError:
     elif reason := trial.facts.get("no_adapter"):
         cause = f"trial {trial.number} cannot be written as an adapter, because {reason}."
     else:
-        cause = f"an earlier release merged trial {trial.number}'s adapter into its model, and kept only that."
+        cause = migrations.why_no_adapter(trial.number)
         fix = f"`hptune train STUDY --trial {trial.number}` makes it again, in the model's folder `{ADAPTER_FOLDER}`."
     return InputError(cause, fix, place="--format adapter")
 
 
-def export_untuned(target: Target, to: Path, format: str = "hf") -> dict[str, Any]:
+def _export_untuned(target: Target, to: Path, format: str) -> Exported:
     """The model that the best trial started from, with the study's prompts, length limit and probe."""
     with target.database() as database:
         record = target.record(database)
         best = stored_trial(database, record, None)
         verdict = status(database, record, target.store(record))["verdict"]
     _check_format(record.identity["task"], format)
-    study, data = without_added_rows(record, *target.open())
-    refuse_changes(record, study := as_stored(study, record), data)
+    study, data = open_as_it_ran(target, record)
     if not study.task.has_base_model or best.facts.get("from_scratch"):
         raise InputError("this study starts from no pretrained model.", "Leave it out.", place="--weights pretrained")
     config, scores = run_config(best, study), verdict["untuned"] or {"validation": None}
-    result = {"trial": None, "metric": record.metric.name, "value": scores["validation"], "notes": []}
     paths = PortablePaths(_project(target, record, database.file), to.expanduser().absolute())
     with _new_folder(to) as staging:
         with Child(study, data) as child:
             child.ask(SaveUntuned(config, staging))
-        if format == "onnx":
-            result["difference"] = _convert_to_onnx("the untuned model", record, staging)
-        example = _finish(target, record, best, staging, paths)
+        difference = _convert_to_onnx("the untuned model", record, staging) if format == "onnx" else None
+        example = _make_shareable(target, record, best, staging, paths)
         card = with_output_notes(untuned_card(record, best.settings, scores, example), staging)
         (staging / "README.md").write_text(card, "utf-8")
-    return {**result, "folder": str(paths.export)}
+    return Exported(str(paths.export), None, record.metric.name, scores["validation"], [], difference)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from typing import Any
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.storage.catalog import StudyRecord
-from hptune.study.open import Target
+from hptune.study.identity import refuse_changes
+from hptune.study.open import Target, as_stored
 from hptune.study.stored_data import stored_summary
 
 _SPLITS = ("train", "validation", "test")
@@ -21,6 +22,13 @@ def without_added_rows(
     wanted = {name: summary for name, summary in stored_summary(record).items() if name != except_split}
     earlier = data.before_growth(wanted, study.spec.data)
     return (study, data) if earlier is data else (replace(study, data=earlier.traits), earlier)
+
+
+def open_as_it_ran(target: Target, record: StudyRecord) -> tuple[Study, StudyData]:
+    """Refuses any change to the study but added rows, which it leaves out."""
+    study, data = without_added_rows(record, *target.open())
+    refuse_changes(record, study := as_stored(study, record), data)
+    return study, data
 
 
 def rows_to_score(

@@ -1,17 +1,18 @@
 """Runs a trained model on new rows."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.config.schema import text_encoding
+from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.user_code import load_object
 from hptune.data import writers
@@ -19,6 +20,7 @@ from hptune.data.model_inputs import PROBABILITY_PREFIX, SavedModel
 from hptune.data.new_rows import NewRows, new_rows, read_new_table, table_in_memory
 from hptune.data.table import Table
 from hptune.scaffold.draft import shown_columns
+from hptune.storage import migrations
 from hptune.storage.staging import staged
 from hptune.tasks.registry import TASKS
 from hptune.tracking.row_progress import row_progress
@@ -32,6 +34,10 @@ class Request:
     """The column of each role that the user has named."""
     probabilities: bool = False
     progress: bool = True
+    template: str | None = None
+    """Makes the text from a row, in place of the study's template."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Any `header`, `sheet` and `encoding` of a file."""
 
 
 def load_predictor(saved: SavedModel) -> Any:
@@ -45,28 +51,18 @@ def _task(saved: SavedModel) -> Any:
     return task
 
 
-def rows_for(saved: SavedModel, table: Table, request: Request, vectors: bool = False) -> NewRows:
-    if request.probabilities and (saved.inputs.target != "label" or _task(saved).predicts_vectors):
-        raise InputError("this model predicts no classes.", "Leave it out.", place="--probabilities")
+def _rows_to_predict(saved: SavedModel, table: Table, request: Request, vectors: bool = False) -> NewRows:
     task = _task(saved)
-    choices = task.prediction_roles(saved.inputs)
-    if not saved.inputs.shape:
-        # Its study found the roles by the columns' names, so the new rows' names decide in the same way.
-        possible = (replace(saved.inputs, texts=list(shape.texts)) for shape in task.shapes)
-        choices = sorted(
-            dict.fromkeys(roles for inputs in possible for roles in task.prediction_roles(inputs)),
-            key=len,
-            reverse=True,
-        )
-    return new_rows(
-        table, saved.inputs, [roles for roles in choices if len(roles) == 1 or not vectors], request.columns
-    )
+    if request.probabilities and (saved.inputs.target != "label" or task.predicts_vectors):
+        raise InputError("this model predicts no classes.", "Leave it out.", place="--probabilities")
+    choices = [roles for roles in migrations.prediction_roles(saved.inputs) if len(roles) == 1 or not vectors]
+    return new_rows(table, saved.inputs, choices, request.columns)
 
 
 def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tuple[int, pa.Table]]:
     """The predictions in batches, each with the number of its first row. There is at least one."""
     if rows.is_only_column and predictor.has_prompt_for(rows.texts.column_names[0]):
-        fix = "Say which, with --columns anchor=0 or --columns positive=0. In Python, add columns={'anchor': 0}."
+        fix = "Say which, with --columns anchor=0 or --columns positive=0."
         raise InputError("The texts could be queries or documents, which this model gives different prompts.", fix)
     lengths = np.sum([pc.binary_length(column).to_numpy() for column in rows.texts.columns], axis=0).cumsum()
     start, total = 0, len(rows.blank)
@@ -86,7 +82,7 @@ def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tup
             start += count
 
 
-def new_names(taken: list[str], names: list[str]) -> list[str]:
+def _unused_names(taken: list[str], names: list[str]) -> list[str]:
     """An earlier prediction in the data stays, so the new columns then get a number."""
     number = 1
     while set(taken).intersection(renamed := [name if number == 1 else f"{name}_{number}" for name in names]):
@@ -94,75 +90,91 @@ def new_names(taken: list[str], names: list[str]) -> list[str]:
     return renamed
 
 
-def predict(
-    saved: SavedModel, location: str, to: Path | None, request: Request, reading: Mapping[str, Any]
-) -> list[str]:
-    """Writes CSV to standard output, or else a whole file or none. Returns notes for the user."""
+def _with_template(saved: SavedModel, request: Request) -> SavedModel:
+    inputs = replace(saved.inputs, template=request.template, width=0) if request.template else saved.inputs
+    return replace(saved, inputs=inputs)
+
+
+def _read_file(location: str, saved: SavedModel, request: Request) -> Table:
     try:
-        text_encoding(reading.get("encoding") or "utf-8")
+        text_encoding(request.reading.get("encoding") or "utf-8")
     except ValueError as error:
-        raise InputError(f"--encoding {error}.") from None
-    suffix = writers.check_suffix(to, "--to", (".npy",)) if to else ".csv"
-    if to and (to.exists() or to.is_symlink()):
-        raise InputError(f"{to} exists, and hptune overwrites nothing.", "Choose another --to.")
-    if suffix == ".npy" and not _task(saved).predicts_vectors:
-        raise InputError("only embeddings are written as .npy.", "Choose another suffix.", place=f"--to {to}")
+        raise InputError(f"{for_caller('--encoding')} {error}.") from None
+    return read_new_table(location, saved.inputs, request.columns, request.reading)
+
+
+@contextmanager
+def _fixes_as_options() -> Iterator[None]:
+    """No key of a study file applies to new rows."""
     try:
-        table = read_new_table(location, saved.inputs, request.columns, reading)
-        rows = rows_for(saved, table, request, suffix == ".npy")
+        yield
     except InputError as error:
         raise InputError.of(problem.with_flags() for problem in error.problems) from None
+
+
+def predict(saved: SavedModel, location: str, to: Path | TextIO, request: Request) -> list[str]:
+    """Writes a whole file or none, or else CSV to a stream. Returns notes for the user."""
+    file = to if isinstance(to, Path) else None
+    saved = _with_template(saved, request)
+    suffix = writers.check_suffix(file, "--to", (".npy",)) if file else ".csv"
+    if file and os.path.lexists(file):
+        raise InputError(f"{file} exists, and hptune overwrites nothing.", "Choose another --to.")
+    if suffix == ".npy" and not _task(saved).predicts_vectors:
+        raise InputError("only embeddings are written as .npy.", "Choose another suffix.", place=f"--to {file}")
+    with _fixes_as_options():
+        table = _read_file(location, saved, request)
+        rows = _rows_to_predict(saved, table, request, suffix == ".npy")
     if suffix == ".xlsx":
         writers.check_workbook(rows.original, table.place)
     original = writers.with_arrow_types(rows.original) if suffix == ".parquet" else rows.original
     predictor, notes = load_predictor(saved), list(rows.notices)
     # The bar would be drawn among the rows.
-    batches = predictions(predictor, rows, replace(request, progress=bool(to) or not sys.stdout.isatty()))
+    batches = predictions(predictor, rows, replace(request, progress=isinstance(to, Path) or not to.isatty()))
 
     def with_originals() -> Iterator[pa.Table]:
         for start, predicted in batches:
-            names = new_names(original.column_names, predicted.column_names)
+            names = _unused_names(original.column_names, predicted.column_names)
             if start == 0 and names != predicted.column_names:
                 notes.append(f"The data has a column of that name already, so the prediction is in {names[0]}.")
             columns = [*original.slice(start, len(predicted)).columns, *predicted.columns]
             yield pa.Table.from_arrays(columns, [*original.column_names, *names])
 
     try:
-        if to is None:
-            notes += writers.write_csv(with_originals(), sys.stdout)
-            sys.stdout.flush()
+        if not isinstance(to, Path):
+            notes += writers.write_csv(with_originals(), to)
+            to.flush()
         else:
-            with staged(to) as file:
+            with staged(to) as staging:
                 if suffix == ".npy":
                     width = int(predictor.schema(rows.texts.column_names).field(0).metadata[b"width"])
-                    writers.write_vectors((batch.column(0) for _, batch in batches), len(original), width, file)
+                    writers.write_vectors((batch.column(0) for _, batch in batches), len(original), width, staging)
                 else:
-                    notes += writers.write_rows(with_originals(), file, suffix)
+                    notes += writers.write_rows(with_originals(), staging, suffix)
     except BrokenPipeError:
         raise
     except (OSError, pa.ArrowException) as error:
         cause = f"cannot write the predictions: {str(getattr(error, 'strerror', None) or error).rstrip('.')}."
-        raise HptuneError(cause, "Choose another --to.", place=str(to or "")) from None
-    return [*notes, _count(rows, to)]
+        raise HptuneError(cause, "Choose another --to.", place=str(file or "")) from None
+    return [*notes, _summary(rows, file)]
 
 
 def predict_in_memory(saved: SavedModel, predictor: Any, given: Any, request: Request) -> list[dict[str, Any]]:
-    if isinstance(given, os.PathLike):
-        table = read_new_table(os.fspath(given), saved.inputs, request.columns, {})
-    else:
-        table = table_in_memory(given, saved.inputs)
-    if not (len(table.lines) or table.bad_rows):
-        return []
-    rows = rows_for(saved, table, request)
+    saved = _with_template(saved, request)
+    with _fixes_as_options():
+        is_file = isinstance(given, os.PathLike)
+        table = _read_file(os.fspath(given), saved, request) if is_file else table_in_memory(given, saved.inputs)
+        if not (len(table.lines) or table.bad_rows):
+            return []
+        rows = _rows_to_predict(saved, table, request)
     originals = writers.python_rows(rows.original)
     for start, predicted in predictions(predictor, rows, request):
-        predicted = predicted.rename_columns(new_names(rows.original.column_names, predicted.column_names))
+        predicted = predicted.rename_columns(_unused_names(rows.original.column_names, predicted.column_names))
         for number, row in enumerate(predicted.to_pylist(), start):
             originals[number] |= row
     return originals
 
 
-def _count(rows: NewRows, to: Path | None) -> str:
+def _summary(rows: NewRows, to: Path | None) -> str:
     blank, place = int(rows.blank.sum()), f" into {to}" if to else ""
     read = ", ".join(f"{role} = {shown_columns(names)}" for role, names in rows.columns.items())
     filled = len(rows.blank) - blank

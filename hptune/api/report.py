@@ -2,25 +2,30 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hptune.api.evaluate import score_and_analyse
-from hptune.api.own_rows import without_added_rows
+from hptune.api.export import has_predictor
+from hptune.api.own_rows import open_as_it_ran
 from hptune.config.space import canonical_json
+from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting import status
 from hptune.reporting.report import ErrorSection, Findings, page
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.staging import staged
-from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
-from hptune.tasks.registry import TASKS
+from hptune.study.open import Target
 
 _MARK = " · hptune</title>"
+
+
+class Report(NamedTuple):
+    file: Path
+    note: str | None
 
 
 def _without_budget(values: dict[str, Any]) -> str:
@@ -31,28 +36,20 @@ def _without_budget(values: dict[str, Any]) -> str:
 
 def _error_analysis(target: Target, record: StudyRecord, split: str) -> tuple[dict[str, Any] | None, str | None]:
     """The best model's analysis, or why there is none. It needs the model and the data, which a report does not."""
-    if not (task := TASKS.get(record.identity["task"])) or not task.predictor:
+    if not has_predictor(record):
         return None, None
     try:
-        study, data = without_added_rows(record, *target.open())
-        refuse_changes(record, study := as_stored(study, record), data)
-        _, analysis = score_and_analyse(target, study, data, "best", split)
+        _, analysis = score_and_analyse(target, *open_as_it_ran(target, record), "best", split)
     except HptuneError as error:
         return None, f"There is no error analysis: {str(error).splitlines()[0].rstrip(':')}"
     return analysis.as_json() if analysis else None, None
 
 
-def report(
-    target: Target,
-    to: Path | None,
-    named: str,
-    split: str = "validation",
-    rows: bool = True,
-    notify: Callable[[str], None] = lambda _: None,
-) -> Path:
+def report(target: Target, to: Path | None, named: str | None, split: str = "validation", rows: bool = True) -> Report:
     """Only an earlier report is overwritten.
 
-    `named` is how commands in the report refer to the study. Without `rows`, it quotes none of the data.
+    `named` is how commands in the report refer to the study, by default by its name and storage. Without `rows`, it
+    quotes none of the data.
     """
     with target.database() as database:
         record = target.record(database)
@@ -70,18 +67,16 @@ def report(
     with target.database() as database:
         store = target.store(record)
         # A study that ran with `--set` differs from its file, so commands must name the stored study.
-        if _without_budget(target.document.values) != _without_budget(record.definition["values"]):
+        if not named or _without_budget(target.document.values) != _without_budget(record.definition["values"]):
             named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
         findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)
     text = page(record, findings, ErrorSection(split, analysis, why_not), named)
     with _writing(to), staged(to, _may_replace) as file:
         file.write_text(text, "utf-8", "replace")
-    if analysis and (analysis["errors"] or analysis["others"]):
-        notify("The report quotes rows of your data. To share it without them, add --no-rows.")
-    if why_not:
-        notify(why_not)
-    return to
+    quotes_rows = analysis and (analysis["errors"] or analysis["others"])
+    note = "The report quotes rows of your data. To share it without them, add --no-rows."
+    return Report(to, for_caller(note) if quotes_rows else why_not)
 
 
 def _may_replace(path: Path) -> bool:

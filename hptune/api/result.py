@@ -2,17 +2,17 @@
 
 import functools
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 import optuna
 
 from hptune.api.evaluate import evaluate
-from hptune.api.export import export, export_untuned
-from hptune.core.errors import InputError, suggestion
+from hptune.api.export import Format, Weights, export
+from hptune.core.caller import called_from
+from hptune.core.errors import InputError
 from hptune.reporting import status
 from hptune.search.code_versions import edited
 from hptune.storage.catalog import StudyRecord
@@ -21,9 +21,6 @@ from hptune.study.code import code_digests
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
 from hptune.tracking.progress import Progress
-
-Format = Literal["hf", "onnx", "adapter"]
-Weights = Literal["best", "pretrained"]
 
 
 class Fields(dict[str, Any]):
@@ -76,12 +73,14 @@ class Result(Fields):
         """The weights that `predict` last used, with their description and their predictor."""
 
     @functools.cached_property
+    @called_from("python")
     def study(self) -> optuna.Study:
         """The Optuna study, which holds exactly the search's trials."""
         with self._target.database() as database:
             return optuna.load_study(study_name=self._target.name, storage=database.storage())
 
     @functools.cached_property
+    @called_from("python")
     def trials(self) -> Trials:
         """Each trial, with the fields of `hptune trials --json`. A notebook shows the list as a table.
 
@@ -92,6 +91,7 @@ class Result(Fields):
         with self._stored() as (database, record):
             return Trials(_fields(status.trials(database, record, self._target.store(record))))
 
+    @called_from("python")
     def export(
         self, to: str | os.PathLike[str], *, trial: int | None = None, format: Format = "hf", weights: Weights = "best"
     ) -> Path:
@@ -106,21 +106,15 @@ class Result(Fields):
         Example:
             model = SentenceTransformer(str(result.export("best-model")))
         """
-        for name, value, known in (("format", format, get_args(Format)), ("weights", weights, get_args(Weights))):
-            if value not in known:
-                raise InputError(f"{name} cannot be {value}.", suggestion(value, known))
-        if weights == "pretrained" and trial is not None:
-            raise InputError('trial and weights="pretrained" name two different models.', "Keep one.")
+        number = self._best_number if trial is None and weights == "best" else trial
         with self._stored():
-            if weights == "pretrained":
-                exported = export_untuned(self._target, Path(to), format)
-            else:
-                exported = export(self._target, Path(to), self._best_number if trial is None else trial, format)
+            exported = export(self._target, Path(to), number, format, weights)
         with Progress(live=False) as progress:
-            for note in exported["notes"]:
+            for note in exported.notes:
                 progress.notice(note)
-        return Path(exported["folder"])
+        return Path(exported.folder)
 
+    @called_from("python")
     def predict(
         self,
         rows: Any,
@@ -128,6 +122,11 @@ class Result(Fields):
         weights: str | os.PathLike[str] = "best",
         probabilities: bool = False,
         columns: Mapping[str, str | int] | None = None,
+        template: str | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        trust_remote_code: bool = False,
     ) -> list[Fields]:
         """Runs the best model on new rows. Each comes back with its `prediction`, and for classes its `confidence`.
 
@@ -138,6 +137,9 @@ class Result(Fields):
             weights: `best`, `pretrained`, `trial:N` or a model's folder.
             probabilities: Add each class's probability, as `probability_CLASS`.
             columns: The column for each role, where it is not named as in the study.
+            template: Makes the text from `{columns}`, in place of the study's template.
+            header, sheet, encoding: How to read a file. By default they are detected.
+            trust_remote_code: Run the code that comes with a model's folder.
 
         Example:
             first, second = result.predict(["where is my card?", "I was charged twice"])
@@ -145,14 +147,16 @@ class Result(Fields):
         """
         from hptune.api import predict, saved_models
 
-        weights = self._pinned(weights)
+        weights = self._with_best_as_trial(weights)
         if self._loaded is None or self._loaded[0] != weights:
-            with self._stored(), saved_models.in_study(self._target, weights) as saved:
+            with self._stored(), saved_models.in_study(self._target, weights, trust_remote_code) as saved:
                 self._loaded = weights, saved, predict.load_predictor(saved)
         _, saved, predictor = self._loaded
-        request = predict.Request(columns or {}, probabilities)
+        reading = {"header": header, "sheet": sheet, "encoding": encoding}
+        request = predict.Request(columns or {}, probabilities, template=template, reading=reading)
         return list(map(Fields, predict.predict_in_memory(saved, predictor, rows, request)))
 
+    @called_from("python")
     def evaluate(
         self,
         split: str = "validation",
@@ -176,8 +180,9 @@ class Result(Fields):
                 study, data = self._target.open()
                 refuse_changes(record, as_stored(study, record), data)
         file = None if errors is None else Path(errors)
-        return evaluate(self._target, self._pinned(weights), split, file, analyses=bool(file))["metrics"]
+        return evaluate(self._target, self._with_best_as_trial(weights), split, file, analyses=bool(file))["metrics"]
 
+    @called_from("python")
     def report(self, to: str | os.PathLike[str] | None = None, *, rows: bool = True) -> Path:
         """Writes one HTML page on the study, by default NAME-report.html, and returns its path.
 
@@ -189,11 +194,10 @@ class Result(Fields):
         # It imports plotly, which no other command should wait for.
         from hptune.api.report import report
 
-        with self._stored() as (database, record):
-            named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
-        return report(self._target, None if to is None else Path(to), named, rows=rows).absolute()
+        with self._stored():
+            return report(self._target, None if to is None else Path(to), None, rows=rows).file.absolute()
 
-    def _pinned(self, weights: str | os.PathLike[str]) -> str:
+    def _with_best_as_trial(self, weights: str | os.PathLike[str]) -> str:
         is_known = weights == "best" and self._best_number is not None
         return f"trial:{self._best_number}" if is_known else os.fspath(weights)
 
@@ -211,15 +215,17 @@ class Result(Fields):
                 raise InputError(cause, "Use the newer result. `hptune list` shows the names of studies set aside.")
             yield database, record
 
+    @called_from("python")
     def _repr_html_(self) -> str:
         from hptune.reporting.notebook import status_html
 
         return status_html(self)
 
+    @called_from("python")
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         from hptune.reporting import tables
 
-        heading = f"{self['name']}: {tables.counts(self)} ({tables.spent(self)})"
+        heading = f"{self['name']}: {tables.progress(self)}"
         lines = [self["verdict"]["warning"], heading, *tables.code_notes(self), *tables.aligned(tables.scores(self))]
         lines += self["verdict"]["summary"]
         printer.text("\n".join(filter(None, lines)))

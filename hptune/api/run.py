@@ -4,6 +4,7 @@ import os
 from contextlib import nullcontext
 
 from hptune.api.result import Result
+from hptune.core.caller import called_from
 from hptune.core.errors import HptuneError, InputError
 from hptune.core.gpus import visible_gpus
 from hptune.reporting.dashboard import publish_verdict
@@ -21,6 +22,7 @@ from hptune.worker.supervisor import supervise
 _MAX_EDITS = 10
 
 
+@called_from("python")
 def run(
     study: Source,
     *,
@@ -41,7 +43,7 @@ def run(
             DataFrame, a `datasets.Dataset`, an Arrow table or a list of dicts, and a function or a class may stand
             wherever a file takes `file.py:name`.
         storage: A database URL, which takes precedence over the study's own.
-        set: Values to change by dotted key, as `--set` does.
+        set: Values to change by dotted key, such as `{"search.trials": 40}`.
         workers: How many trials to run at once.
         ray: The address of a Ray cluster to place the workers on.
         fresh: Set a stored study of this name aside first.
@@ -59,10 +61,9 @@ def run(
         print(result.best.value, result.best.params, result.best.model)
     """
     target = Target.of(study, storage, set, on_connect=wait_for_database)
-    if workers < 1:
-        raise InputError(f"workers is {workers}.", "Give 1 or more.")
-    if gpus_per_worker is not None and gpus_per_worker < 1:
-        raise InputError(f"gpus_per_worker is {gpus_per_worker}.", "Give 1 or more.")
+    for name, count in {"workers": workers, "gpus_per_worker": gpus_per_worker}.items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} is {count}.", "Give 1 or more.")
     opened, data = target.open()
     if (gpus_per_worker or 1) > 1 and opened.task.uses_training_loop:
         cause = f"a trial of the {opened.spec.task} task trains on one GPU."

@@ -1,30 +1,20 @@
 """Finds the model that `predict` is to run: in a study, or in an export's folder."""
 
-import json
-import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from hptune.api.export import base_folder, export_untuned, model_inputs
-from hptune.api.trials import kept_model, stored_trial
-from hptune.config import yaml_text
-from hptune.config.schema import DataSpec
-from hptune.core.errors import Damaged, HptuneError, InputError
+from hptune.api.export import base_folder, export, model_inputs, trusts_remote_code
+from hptune.api.trials import parse_weights, reading_model, stored_trial
+from hptune.core.errors import InputError
 from hptune.data import model_inputs as inputs_file
-from hptune.data.loading import template_role
-from hptune.data.model_inputs import ModelInputs, SavedModel
-from hptune.data.templates import placeholders
-from hptune.data.writers import SUFFIXES
+from hptune.data.model_inputs import SavedModel
 from hptune.models.model_trust import FLAG_FIX, refuse_untrusted
+from hptune.storage import migrations
 from hptune.study import projects
 from hptune.study.open import Target
-from hptune.tasks.registry import TASKS
-
-_NO_FOR_YES = {"1": "0", "1.0": "0.0", "true": "false", "yes": "no"}
 
 
 def is_export(folder: Path) -> bool:
@@ -36,92 +26,44 @@ def in_folder(folder: Path, trust_remote_code: bool) -> SavedModel:
         raise InputError("this is an ONNX export.", "Name the study, or an export without --format.", place=str(folder))
     if not trust_remote_code:
         refuse_untrusted(folder, FLAG_FIX)
-    if (folder / inputs_file.FILE).is_file():
-        return SavedModel(folder, ModelInputs.read(folder), trust_remote_code)
-    fix = "Name its study instead, or export it again."
-    if not (folder / "study.yaml").is_file():
-        raise InputError("hptune did not export this model, so what it reads is not known.", fix, place=str(folder))
-    try:
-        return SavedModel(folder, _inputs_of_release_1(folder), trust_remote_code)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise InputError("its study.yaml and config.json do not say what it reads.", fix, place=str(folder)) from None
+    return SavedModel(folder, migrations.exported_inputs(folder), trust_remote_code)
 
 
-def _inputs_of_release_1(folder: Path) -> ModelInputs:
-    """Such an export has no file of inputs. Its study is read as plain values: opening it would run its loaders."""
-    file = folder / "study.yaml"
-    study, _ = yaml_text.parse(yaml_text.read_file(file, "a study file"), str(file))
-    if not (task := TASKS.get(study["task"])) or not task.predictor:
-        raise InputError("only your own code knows how to run this model.", place=str(folder))
-    data = DataSpec.model_validate(study["data"])
-    columns = {role: names for role, names in data.columns.items() if names is not None}
-    roles = (
-        {"anchor", "positive"}
-        if data.beir
-        else {*columns, *filter(None, [data.template and template_role(task.shapes)])}
-    )
-    shapes, classes = list(task.shapes), list[str]()
-    if task.name == "classification":
-        target, labels, classes = _outputs(json.loads((folder / "config.json").read_bytes()))
-        shapes = [shape for shape in shapes if (shape.target, shape.labels) == (target, labels)]
-    shape = min((shape for shape in shapes if roles <= set(shape.roles)), key=lambda shape: len(shape.roles))
-    positions = [name for name in (*data.named_columns, *placeholders(data.template or "")) if isinstance(name, int)]
-    return ModelInputs(
-        task=task.name,
-        shape=shape.name if roles & set(shape.texts) else "",
-        texts=list(shape.texts),
-        target=shape.target,
-        labels=shape.labels,
-        classes=classes,
-        columns=columns,
-        template=data.template,
-        width=max(positions) + 1 if positions and shape.target in columns else 0,
-        layout="table" if columns or Path(data.train or "").suffix in SUFFIXES else "labelled lines",
-        chat_template=study.get("params", {}).get("chat_template") is True,
-    )
-
-
-def _outputs(config: dict[str, Any]) -> tuple[str, str, list[str]]:
-    """A classifier's target, its kind of labels and its classes."""
-    names = list(config["id2label"].values())
-    if names == ["score"]:
-        return "score", "class", []
-    if len(names) == 1 and (no := _NO_FOR_YES.get((yes := names[0]).lower())):
-        return "label", "class", [no.upper() if yes.isupper() else no.title() if yes.istitle() else no, yes]
-    return "label", "set" if config["problem_type"] == "multi_label_classification" else "class", names
+@contextmanager
+def find(
+    model: str, storage: str | None, changes: Sequence[str], weights: str, trust_remote_code: bool
+) -> Iterator[SavedModel]:
+    """`model` is a study or an export's folder."""
+    if not is_export(folder := Path(model).expanduser()):
+        with in_study(Target.of(model, storage, changes), weights, trust_remote_code) as saved:
+            yield saved
+        return
+    if weights != "best":
+        raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
+    base = dict(change.partition("=")[::2] for change in changes).get("params.model")
+    exported = in_folder(folder.absolute(), trust_remote_code)
+    yield replace(exported, base_folder=Path(base).expanduser().absolute() if base else None)
 
 
 @contextmanager
 def in_study(target: Target, weights: str, trust_remote_code: bool = False) -> Iterator[SavedModel]:
-    numbered = re.fullmatch(r"trial:(\d+)", weights)
-    is_folder = not numbered and weights not in ("best", "pretrained")
+    number, folder = parse_weights(weights)
     with target.database() as database:
         record = target.record(database)
-        trial = stored_trial(database, record, int(numbered[1]) if numbered else None)
+        trial = stored_trial(database, record, number)
         project = projects.project_document(record, database.file).folder
     if not (inputs := model_inputs(target, record, trial)):
         raise InputError(
             f"predict covers the built-in tasks on text, and not {record.identity['task']}.", "Use `hptune export`."
         )
-    as_run = record.definition["as_run"]
-    is_trusted = trust_remote_code or bool(as_run.get("trust_remote_code"))
-    saved = SavedModel(Path(), inputs, is_trusted, as_run.get("fast_path") is not False)
-    if is_folder:
-        if not (folder := Path(weights).expanduser().absolute()).is_dir():
-            fix = "Use best, pretrained, trial:N or a model's folder."
-            raise InputError("no such folder.", fix, place=f"--weights {weights}")
-        if not is_trusted:
-            refuse_untrusted(folder, FLAG_FIX)
-        yield replace(saved, folder=folder, base_folder=base_folder(target, trial, project))
-    elif weights == "pretrained":
+    is_trusted = trust_remote_code or trusts_remote_code(record)
+    saved = SavedModel(Path(), inputs, is_trusted, record.definition["as_run"].get("fast_path") is not False)
+    if weights == "pretrained":
         with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
-            export_untuned(target, Path(scratch, "untuned"))
+            export(target, Path(scratch, "untuned"), weights=weights)
             yield replace(saved, folder=Path(scratch, "untuned"))
-    else:
-        try:
-            with target.store(record).reading(kept_model(record, trial)) as folder:
-                yield replace(saved, folder=folder, base_folder=base_folder(target, trial, project))
-        except Damaged as error:
-            raise HptuneError(
-                f"{error}.", f"`hptune train STUDY --trial {trial.number}` makes the model again."
-            ) from None
+        return
+    if folder and not is_trusted:
+        refuse_untrusted(folder, FLAG_FIX)
+    with nullcontext(folder) if folder else reading_model(target, record, trial) as files:
+        yield replace(saved, folder=files, base_folder=base_folder(target, trial, project))

@@ -3,9 +3,11 @@
 import os
 
 from hptune.api.result import Result
+from hptune.core.caller import called_from
 from hptune.study.open import Overrides, Source, Target
 
 
+@called_from("python")
 def load(study: Source, storage: str | os.PathLike[str] | None = None, *, set: Overrides = None) -> Result:
     """Reads a stored study, given by its file or dict, or by its name and storage.
 

@@ -1,8 +1,12 @@
 """Lists a study's trials, and finds the trial and the weights that a command asks for."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from hptune.core.errors import InputError
+from hptune.core.errors import Damaged, HptuneError, InputError
 from hptune.reporting import status
 from hptune.search.records import TrialRecord
 from hptune.storage import queries
@@ -14,12 +18,13 @@ from hptune.study.open import Target
 def stored_trial(database: Database, record: StudyRecord, number: int | None) -> TrialRecord:
     """The trial with this number, or else the best."""
     if number is None:
-        if best := database.read(lambda tx: queries.standing(tx, record)).best:
-            return best
+        standing = database.read(lambda tx: queries.standing(tx, record))
+        if standing.best:
+            return standing.best
         within = " within search.constraints" if record.goals.bounds else ""
-        if record.suggests_params and database.read(lambda tx: queries.standing(tx, record)).counts["complete"]:
+        if record.suggests_params and standing.counts["complete"]:
             within = " within its constraints"
-        if database.read(lambda tx: queries.standing(tx, record)).outdated:
+        if standing.outdated:
             within += " with the current code"
         cause = f"No trial of {record.name} has completed{within}, so there is no best model."
         raise InputError(cause, "Continue the study.")
@@ -37,6 +42,27 @@ def kept_model(record: StudyRecord, trial: TrialRecord) -> str:
         cause = f"{weights} are not kept: only those of the best few and of the defaults are."
         raise InputError(cause, f"`hptune train STUDY --trial {trial.number}` makes them again.")
     return trial.model
+
+
+@contextmanager
+def reading_model(target: Target, record: StudyRecord, trial: TrialRecord) -> Iterator[Path]:
+    try:
+        with target.store(record).reading(kept_model(record, trial)) as folder:
+            yield folder
+    except Damaged as error:
+        raise HptuneError(f"{error}.", f"`hptune train STUDY --trial {trial.number}` makes the model again.") from None
+
+
+def parse_weights(weights: str) -> tuple[int | None, Path | None]:
+    """The trial's number or the folder that `weights` names. `best` and `pretrained` have neither."""
+    if numbered := re.fullmatch(r"trial:(\d+)", weights):
+        return int(numbered[1]), None
+    if weights in ("best", "pretrained"):
+        return None, None
+    if not (folder := Path(weights).expanduser().absolute()).is_dir():
+        fix = "Use best, pretrained, trial:N or a model's folder."
+        raise InputError("no such folder.", fix, place=f"--weights {weights}")
+    return None, folder
 
 
 def list_trials(target: Target) -> list[dict[str, Any]]:

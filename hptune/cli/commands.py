@@ -1,22 +1,37 @@
 """The commands. Each imports its part of the API when it runs, so that `--help` does not load Optuna."""
 
 import json
-import os
-import re
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from hptune.cli import describing, printing
-from hptune.core.errors import HptuneError, InputError
-from hptune.core.write_failures import full_disk
+from hptune.cli.arguments import (
+    Encoding,
+    Fresh,
+    Header,
+    Json,
+    KeepScores,
+    RetryFailed,
+    Set,
+    Sheet,
+    Storage,
+    StudyName,
+    Template,
+    Trial,
+    Weights,
+    Workers,
+    parse_roles,
+    refuse_misplaced_urls,
+    study_arguments,
+    unescaped,
+)
+from hptune.cli.exits import exit_on_error, interruptible
+from hptune.core.caller import called_from
+from hptune.core.errors import InputError
 from hptune.reporting.tables import reuse_command
 from hptune.scaffold.task_lookup import RERANKER
 from hptune.tasks.registry import DEMO_TASKS, INIT_TASKS
@@ -36,24 +51,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a stored study.")]
-Storage = Annotated[str | None, typer.Option(metavar="URL", help="The database, instead of the study's own.")]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study file; repeatable.")
-]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and keep the stored study under another name.")]
-RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
-KeepScores = Annotated[
-    bool, typer.Option("--keep-scores", help="The edit to your code changes no score: earlier trials can still win.")
-]
-Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
-Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
-Template = Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="The trial's number.")]
-
 
 def _target(study: str, storage: str | None, changes: list[str] | None, wait: bool = False) -> "Target":
     """With `wait`, it waits for a database that is down."""
@@ -61,17 +58,6 @@ def _target(study: str, storage: str | None, changes: list[str] | None, wait: bo
     from hptune.worker.outages import wait_for_database
 
     return Target.of(study, storage, changes, on_connect=wait_for_database if wait else lambda _: None)
-
-
-@contextmanager
-def _interruptible(advice: str) -> Iterator[None]:
-    from hptune.worker.signals import Interrupted
-
-    try:
-        yield
-    except Interrupted as stop:
-        print(f"Stopped by {stop}. {advice}", file=sys.stderr)
-        raise typer.Exit(128 + stop.number) from None
 
 
 def _version(requested: bool) -> None:
@@ -86,8 +72,8 @@ Version = Annotated[bool, typer.Option("--version", callback=_version, is_eager=
 
 
 @app.callback()
-def _options(version: Version = False) -> None:
-    pass
+def _options(context: typer.Context, version: Version = False) -> None:
+    context.with_resource(called_from("command line"))
 
 
 @app.command()
@@ -98,9 +84,9 @@ def demo(
     changes: Set = None,
 ) -> None:
     """Write a small real data set and its study file, then run it."""
-    from hptune.cli.demo import write_demo
+    from hptune.api.demo import write_demo
 
-    run(str(write_demo(folder, task)), storage=storage, changes=changes)
+    run(str(write_demo(folder, task, partial(print, file=sys.stderr))), storage=storage, changes=changes)
 
 
 @app.command()
@@ -133,8 +119,8 @@ def init(
         "test": test,
         "sheet": sheet,
         "encoding": encoding,
-        "columns": _roles(columns),
-        "template": _unescaped(template),
+        "columns": parse_roles(columns),
+        "template": unescaped(template),
         "label_separator": label_separator,
         "skip_bad_rows": skip_bad_rows,
     }
@@ -142,22 +128,6 @@ def init(
     if header is not None:
         data_keys["header"] = header
     describing.init(init(data, task, config, to, data_keys, model), to)
-
-
-def _unescaped(template: str | None) -> str | None:
-    return template and template.replace("\\n", "\n").replace("\\t", "\t")
-
-
-def _roles(flags: list[str] | None) -> dict[str, object]:
-    roles: dict[str, list[int | str | None]] = {}
-    for pair in re.split(r",\s*(?=\w+=)", ",".join(flags)) if flags else ():
-        role, equals, column = map(str.strip, pair.partition("="))
-        if not equals:
-            cause = "expected ROLE=COLUMN."
-            raise InputError(cause, "Write it as in --columns text=review,label=2.", place=f"--columns {pair}")
-        roles.setdefault(role, []).append(int(column) if column.isdecimal() else column or None)
-    # A role without a column has none.
-    return {role: names[-1] if len(set(names)) == 1 or None in names else names for role, names in roles.items()}
 
 
 @app.command()
@@ -191,7 +161,7 @@ def run(
     """Create, join or resume the study, until its budget is spent."""
     from hptune import api
 
-    with _interruptible("Run the study again to continue where it stopped."):
+    with interruptible("Run the study again to continue where it stopped."):
         result = api.run(
             study,
             storage=storage,
@@ -204,7 +174,7 @@ def run(
             keep_scores=keep_scores,
         )
     printing.status(result)
-    printing.next_steps(result, printing.study_arguments(study, storage, changes))
+    printing.next_steps(result, study_arguments(study, storage, changes))
 
 
 @app.command()
@@ -220,10 +190,10 @@ def confirm(
     """Rerun the finalists and the defaults on fresh seeds."""
     from hptune.api.confirm import confirm
 
-    with _interruptible("Run it again to continue where it stopped."):
+    with interruptible("Run it again to continue where it stopped."):
         result = confirm(_target(study, storage, changes, wait=True), finalists, seeds, workers)
     printing.result(result, printing.confirmation, as_json)
-    if not as_json and (command := reuse_command(result, printing.study_arguments(study, storage, changes))):
+    if not as_json and (command := reuse_command(result, study_arguments(study, storage, changes))):
         print(f"\nThese are not the settings of the search's best trial. To get their model:\n  {command}")
     confirmed = result.confirmation
     if confirmed and confirmed.winner is None and all(entry.mean is None for entry in confirmed.finalists):
@@ -242,8 +212,10 @@ def report(
     """Write one HTML page on the study, which opens offline."""
     from hptune.api.report import report
 
-    named = printing.study_arguments(study, storage, changes)
-    print(report(_target(study, storage, changes), to, named, split, rows, partial(print, file=sys.stderr)))
+    file, note = report(_target(study, storage, changes), to, study_arguments(study, storage, changes), split, rows)
+    if note:
+        print(note, file=sys.stderr)
+    print(file)
 
 
 @app.command()
@@ -259,7 +231,7 @@ def submit(
     from hptune.api.submit import submit
 
     target = _target(study, storage, changes, wait=True)
-    with _interruptible("Submit the study again."):
+    with interruptible("Submit the study again."):
         location = submit(target, fresh=fresh, retry_failed=retry_failed, keep_scores=keep_scores)
     print(f"The study {target.name} is queued in {location}. `hptune worker` on that storage runs it.")
 
@@ -273,7 +245,7 @@ def worker(
     from hptune.api.worker import serve
     from hptune.study.open import default_storage
 
-    with _interruptible("Any other worker can continue its trial."):
+    with interruptible("Any other worker can continue its trial."):
         serve(default_storage(storage), until_idle)
 
 
@@ -338,7 +310,7 @@ def trials(
 @app.command()
 def evaluate(
     study: StudyName,
-    weights: Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")] = "best",
+    weights: Weights = "best",
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "validation",
     errors: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the worst examples there.")] = None,
     as_json: Json = False,
@@ -356,7 +328,7 @@ def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A study, or an export's folder.")],
     data: Annotated[str, typer.Argument(metavar="DATA", help="The rows, in any format that a study reads.")],
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, CSV on standard output.")] = None,
-    weights: Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")] = "best",
+    weights: Weights = "best",
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
     columns: Annotated[
         list[str] | None, typer.Option(metavar="ROLE=COLUMN,...", help="By default the study's.")
@@ -373,22 +345,11 @@ def predict(
     from hptune.api import saved_models
     from hptune.api.predict import Request, predict
 
-    request = Request({role: name for role, name in _roles(columns).items() if name is not None}, probabilities)
-    found: AbstractContextManager[Any]
-    if not saved_models.is_export(folder := Path(model).expanduser()):
-        found = saved_models.in_study(_target(model, storage, changes), weights, trust_remote_code)
-    elif weights == "best":
-        base = dict(change.partition("=")[::2] for change in changes or ()).get("params.model")
-        exported = saved_models.in_folder(folder.absolute(), trust_remote_code)
-        found = nullcontext(replace(exported, base_folder=Path(base).expanduser().absolute() if base else None))
-    else:
-        raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
-    with found as saved:
-        inputs = replace(saved.inputs, template=_unescaped(template), width=0) if template else saved.inputs
-        notes = predict(
-            replace(saved, inputs=inputs), data, to, request, {"header": header, "sheet": sheet, "encoding": encoding}
-        )
-    print(*notes, sep="\n", file=sys.stderr)
+    roles = {role: name for role, name in parse_roles(columns).items() if name is not None}
+    reading = {"header": header, "sheet": sheet, "encoding": encoding}
+    request = Request(roles, probabilities, template=unescaped(template), reading=reading)
+    with saved_models.find(model, storage, changes or (), weights, trust_remote_code) as saved:
+        print(*predict(saved, data, to or sys.stdout, request), sep="\n", file=sys.stderr)
 
 
 @app.command()
@@ -405,14 +366,9 @@ def export(
     changes: Set = None,
 ) -> None:
     """Write the best model to a folder, ready to load without hptune."""
-    from hptune.api.export import export, export_untuned
+    from hptune.api.export import export
 
-    if weights == "pretrained" and trial is not None:
-        raise InputError("--trial and --weights pretrained name two different models.", "Keep one.")
-    if weights == "pretrained" and format == "adapter":
-        raise InputError("The untuned model has no adapter.", "Leave out --weights pretrained or --format adapter.")
-    target = _target(study, storage, changes)
-    printing.export(export(target, to, trial, format) if weights == "best" else export_untuned(target, to, format))
+    printing.export(export(_target(study, storage, changes), to, trial, format, weights))
 
 
 @app.command()
@@ -454,41 +410,18 @@ def dashboard(
     ] = None,
 ) -> None:
     """Serve optuna-dashboard for a storage, on loopback."""
-    from hptune.cli.dashboard import serve
+    from hptune.api.dashboard import listen
     from hptune.study.open import default_storage
 
     target = _target(study, storage, changes) if study else None
     url = target.storage if target else default_storage(storage)
-    serve(url, target.name if target else None, host, port, allow_host or ())
-
-
-def _refuse_misplaced_urls(arguments: list[str]) -> None:
-    """Runs before the parser, whose error message would quote the URL with its password."""
-    for before, word in zip(["", *arguments], arguments, strict=False):
-        if re.match(r"(sqlite|postgres|mysql|mariadb)[\w+]*://", word) and before != "--storage":
-            raise InputError("A database's URL goes after --storage.")
+    server, page = listen(url, target.name if target else None, host, port, allow_host or ())
+    print(f"The dashboard is at {page} (Ctrl-C ends it)", flush=True)
+    with server:
+        server.serve_forever()
 
 
 def run_command_line() -> None:
-    try:
-        try:
-            _refuse_misplaced_urls(sys.argv[1:])
-            app(prog_name="hptune")
-        finally:
-            sys.stdout.flush()
-    except HptuneError as error:
-        # A library that cannot be imported may only lack room for a temporary file.
-        cause = error.__cause__ if isinstance(error, InputError) else None
-        shown = (full_disk(cause) if cause else None) or error
-        print(shown, file=sys.stderr)
-        sys.exit(shown.exit_status)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
-    except Exception as error:
-        if not (full := full_disk(error)):
-            raise
-        print(full, file=sys.stderr)
-        # It may be standard output that is full, and Python would flush that again as it exits.
-        sys.stdout = None
-        sys.exit(full.exit_status)
+    with exit_on_error():
+        refuse_misplaced_urls(sys.argv[1:])
+        app(prog_name="hptune")

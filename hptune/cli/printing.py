@@ -1,17 +1,18 @@
 """Results on standard output."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hptune.config.secrets import for_sharing
 from hptune.core.metrics import as_list
 from hptune.core.spreadsheet_text import write_csv_rows
 from hptune.reporting import error_tables, tables
 from hptune.reporting.tables import Data
 from hptune.tracking import formatting
+
+if TYPE_CHECKING:
+    from hptune.api.export import Exported
 
 _TABLE_ROWS, _EXAMPLES, _TEXT_LENGTH = 12, 3, 100
 
@@ -41,7 +42,7 @@ def status(data: Data) -> None:
     best = data["best"]
     if warning := data["verdict"]["warning"]:
         print(warning, end="\n\n")
-    print(f"{data['name']}: {tables.counts(data)} ({tables.spent(data)})")
+    print(f"{data['name']}: {tables.progress(data)}")
     for note in tables.code_notes(data):
         print(note)
     if data["stopped"] or data["queued"]:
@@ -58,7 +59,7 @@ def status(data: Data) -> None:
     if data["counts"]["complete"] and not (best or data["code"]["outdated_trials"]):
         print("\nNo complete trial meets search.constraints.")
     if best:
-        print(f"\nBest settings: {formatting.settings(best['params']) or 'nothing is searched'}")
+        print(f"\nBest settings: {tables.searched_settings(best)}")
         if best["model"]:
             print(f"Best model:    {formatting.location(best['model'])}")
     if data["skipped"]:
@@ -73,20 +74,6 @@ def confirmation(data: Data) -> None:
         _section(tables.confirmation(data), data["confirmation"]["summary"])
     elif data["reruns_to_go"]:
         print(f"\nThe confirmation has {data['reruns_to_go']} runs to go. `hptune confirm` continues it.")
-
-
-def study_arguments(study: str, storage: str | None, changes: list[str] | None) -> str:
-    """The arguments that name this study again, without a server's URL, which may hold a password."""
-    parts = [study]
-    for change in changes or ():
-        key, _, value = change.partition("=")
-        if key.strip() == "storage":
-            storage = storage or value
-        elif key.strip() != "search.trials":
-            parts += ["--set", f"{key}={for_sharing(key, value)}"]
-    if storage:
-        parts += ["--storage", storage if storage.startswith("sqlite") or ":" not in storage else "URL"]
-    return shlex.join(parts)
 
 
 def next_steps(data: Data, study: str) -> None:
@@ -166,11 +153,9 @@ def evaluation(data: Data) -> None:
             print(note)
 
 
-def export(data: Data) -> None:
-    score = f"{data['metric']} {formatting.score(data['value'])} on validation"
-    which = "The untuned model" if data["trial"] is None else f"Trial {data['trial']}"
-    print(f"{which} ({score}) is in {formatting.location(data['folder'])}")
-    for note in data["notes"]:
-        print(note)
-    if "difference" in data:
-        print(f"Under onnxruntime it differs from torch by at most {data['difference']:.1g}.")
+def export(exported: "Exported") -> None:
+    score = f"{exported.metric} {formatting.score(exported.value)} on validation"
+    which = "The untuned model" if exported.trial is None else f"Trial {exported.trial}"
+    print(f"{which} ({score}) is in {formatting.location(exported.folder)}", *exported.notes, sep="\n")
+    if exported.difference is not None:
+        print(f"Under onnxruntime it differs from torch by at most {exported.difference:.1g}.")

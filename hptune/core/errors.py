@@ -32,8 +32,9 @@ class Problem(NamedTuple):
     """A file with its line, a key or a flag. It may be empty."""
     cause: str
     fix: str = ""
+    """It names options as flags, which `core.caller` rewords for Python."""
     flag_fix: str | None = None
-    """The fix as flags of `hptune init`, for a user who has no study file yet."""
+    """Replaces a fix that names keys of the study file, for `init` and `predict`, which take options instead."""
 
     def __str__(self) -> str:
         text = f"{self.cause} {self.fix}" if self.fix and not self.cause.endswith("\n") else self.cause + self.fix
@@ -54,9 +55,9 @@ class HptuneError(Exception):
     exit_status = 1
 
     def __init__(self, cause: object = "", fix: str = "", *, place: str = "", flag_fix: str | None = None) -> None:
-        self._set([Problem(place, str(cause), fix, flag_fix)])
+        self.set_problems([Problem(place, str(cause), fix, flag_fix)])
 
-    def _set(self, problems: Iterable[Problem]) -> None:
+    def set_problems(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(dict.fromkeys(problems))
         self.place, self.cause, self.fix, _ = self.problems[0]
         self.args = (self._message(),)
@@ -72,7 +73,7 @@ class HptuneError(Exception):
     @classmethod
     def of(cls, problems: Iterable[Problem]) -> Self:
         error = cls()
-        error._set(problems)
+        error.set_problems(problems)
         return error
 
     def edited(self, edit: Callable[[str], str]) -> Self:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from hptune.config.space import Branch, Choices, Range, Space, canonical_json
+from hptune.core.caller import for_caller
 from hptune.search.records import State, TrialRecord
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
@@ -47,7 +48,8 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     curves = queries.values(tx, study, [trial.number for trial in leaders])
     if len(leaders) > 1 and all(_still_improving(study, curves[trial.number]) for trial in leaders):
         epochs, best = leaders[0].settings.get("epochs"), leaders[0]
-        how = f": --set params.epochs={2 * epochs} --fresh" if epochs and "epochs" not in best.params else "."
+        is_fixed = epochs and "epochs" not in best.params
+        how = for_caller(f": --set params.epochs={2 * epochs} --fresh") if is_fixed else "."
         finding = f"The best {len(leaders)} trials were still improving in their last epoch."
         sentences.append(f"{finding} Longer runs may do better{how}")
     return sentences
@@ -80,7 +82,7 @@ def _ranges_to_widen(
                 if getattr(branch.domain, end) not in (0, 1):
                     yield f"{finding} You could widen it in the objective, and run more trials."
             elif end in outline["wider"]:
-                yield f"{finding} To widen the range: --set {shlex.quote(outline['wider'][end])}{budget}"
+                yield finding + for_caller(f" To widen the range: --set {shlex.quote(outline['wider'][end])}{budget}")
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hptune.core.caller import for_caller
 from hptune.reporting.seeds import compare_over_seeds
+from hptune.reporting.tables import confirmed_trials, searched_settings
 from hptune.search.records import TrialRecord
 from hptune.storage import confirmations, queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Transaction
 from hptune.tasks.registry import TASKS
-from hptune.tracking import formatting
 
 _PHRASES = {"better": "Better than", "tie": "Not detectably different from", "worse": "Worse than"}
 
@@ -31,20 +32,20 @@ def confirmation(tx: Transaction, study: StudyRecord, best: TrialRecord | None) 
 
 def _summary(result: dict[str, Any], best: TrialRecord | None, own_code: bool) -> Iterator[str]:
     winner, defaults, seeds = result["winner"], result["defaults"], len(result["seeds"])
-    entries = {entry["number"]: entry for entry in (*result["finalists"], defaults) if entry}
+    entries = confirmed_trials(result)
     if all(entry["mean"] is None for entry in entries.values()):
         yield "Every rerun failed, so nothing is confirmed."
         return
     if winner is not None:
         label = f"trial {winner}, the defaults" if defaults and defaults["number"] == winner else f"trial {winner}"
-        yield f"Settings to reuse ({label}): {formatting.settings(result['params']) or 'nothing is searched'}"
+        yield f"Settings to reuse ({label}): {searched_settings(result)}"
     elif result["distinct_seeds"] == 1:
         yield "Nothing is confirmed: every seed gave the same scores, so the reruns cannot tell luck from a real gain."
     else:
         yield "No winner is confirmed: the trial with the best mean had the same score on every seed."
     if untested := [str(number) for number, entry in entries.items() if entry["untested"]]:
         if own_code:
-            yield (
+            yield for_caller(
                 f"The seed did not change the score of trial {', '.join(untested)}. Seed your code's random choices "
                 "with `trial.seed`, or with HPTUNE_TRIAL_SEED in a command, and search again with --fresh."
             )

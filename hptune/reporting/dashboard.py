@@ -1,17 +1,13 @@
 """Puts a study's verdict among its Optuna attributes, which optuna-dashboard shows on the study's first page."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from hptune.reporting import tables
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
-from hptune.tracking import formatting
 
 _KEY = "hptune verdict"
 
 
-def verdict_text(status: Mapping[str, Any]) -> str | None:
+def verdict_text(status: tables.Data) -> str | None:
     """It begins with the counts of trials, which tell whether the study has gone on since."""
     if not status["best"]:
         return None
@@ -21,13 +17,13 @@ def verdict_text(status: Mapping[str, Any]) -> str | None:
         f"After {tables.counts(status)}.",
         status["verdict"]["warning"],
         f"{metric} on {' / '.join(splits)}: {', '.join(scores)}.",
-        f"Best settings: {formatting.settings(status['best']['params']) or 'nothing is searched'}.",
+        f"Best settings: {tables.searched_settings(status['best'])}.",
         *status["verdict"]["summary"],
         *(status["confirmation"]["summary"] if status["confirmation"] else ()),
     ]
     return " ".join(filter(None, sentences)).replace("`", "")
 
 
-def publish_verdict(database: Database, study: StudyRecord, status: Mapping[str, Any]) -> None:
+def publish_verdict(database: Database, study: StudyRecord, status: tables.Data) -> None:
     if text := verdict_text(status):
         database.write(lambda tx: tx.optuna.set_study_user_attr(study.optuna_id, _KEY, text))

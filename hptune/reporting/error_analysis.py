@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
 
 Row = dict[str, Any]
+Pairs = Counter[tuple[str, str]]
+"""How often each label was predicted as each class."""
 
 _MAX_CLASSES_IN_MATRIX, _CONFUSED_PAIRS, _CALIBRATION_BINS = 12, 15, 10
 _MAX_POINTS, _MIN_MISSES, _SHARE_OF_MISSES = 2000, 20, 0.1
@@ -70,8 +72,10 @@ class _Examples:
         return self.place(row) | {role: self.cell(role, row) for role in self.shape.texts}
 
 
-def _scores_by_class(true: Counter[str], predicted: Counter[str], correct: Counter[str]) -> list[Row]:
-    """The weakest first. As in scikit-learn, a ratio without a denominator is 0."""
+def _scores_by_class(pairs: list[tuple[set[Any], set[Any]]], class_of: Callable[[Any], str] = str) -> list[Row]:
+    """From each row's true and predicted items, weakest first. As in scikit-learn, a ratio over nothing is 0."""
+    groups = (a for a, _ in pairs), (b for _, b in pairs), (a & b for a, b in pairs)
+    true, predicted, correct = (Counter(class_of(item) for row in group for item in row) for group in groups)
     rows: list[Row] = [
         {
             "name": name,
@@ -101,40 +105,37 @@ def _calibration(confidence: np.ndarray, is_correct: np.ndarray) -> Row:
     return {"error": error, "confidence": float(confidence.mean()), "accuracy": float(is_correct.mean()), "bins": rows}
 
 
-def _most_confident(confidence: np.ndarray, is_wrong: np.ndarray) -> np.ndarray:
-    wrong = np.flatnonzero(is_wrong)
-    return wrong[np.argsort(-confidence[wrong], kind="stable")]
+def _mistakes(examples: _Examples, labels: list[Any], predicted: list[Any], confidence: np.ndarray) -> list[Row]:
+    """The rows whose prediction is not their label, the most confident first."""
+    return [
+        examples.with_texts(row)
+        | {"label": labels[row], "prediction": predicted[row], "confidence": float(confidence[row])}
+        for row in np.argsort(-confidence, kind="stable")
+        if labels[row] != predicted[row]
+    ]
+
+
+def _class_analysis(
+    errors: list[Row], count: int, classes: list[Row], pairs: Pairs, calibration: Row, confusion: Row | None = None
+) -> Analysis:
+    confused = [{"label": a, "prediction": b, "count": n} for (a, b), n in pairs.most_common() if a != b]
+    summary = {"kind": "classes", "examples": count, "wrong": len(errors), "classes": classes}
+    summary |= {"confused": confused[:_CONFUSED_PAIRS], "confusion": confusion, "calibration": calibration}
+    return Analysis(summary, errors, [])
 
 
 def _classes(predictions: Classified, examples: _Examples) -> Analysis:
     labels, confidence = examples.column("label"), predictions.probabilities.max(1)
     predicted = [predictions.classes[index] for index in predictions.probabilities.argmax(1)]
     pairs = Counter(zip(labels, predicted, strict=True))
-    correct = Counter({label: count for (label, guess), count in pairs.items() if label == guess})
     is_correct = np.array([label == guess for label, guess in zip(labels, predicted, strict=True)])
-    confused = [{"label": a, "prediction": b, "count": count} for (a, b), count in pairs.most_common() if a != b]
-    seen = {*labels, *predicted}
-    names = [name for name in dict.fromkeys([*predictions.classes, *labels]) if name in seen]
-    summary: Row = {
-        "kind": "classes",
-        "examples": len(labels),
-        "wrong": int((~is_correct).sum()),
-        "classes": _scores_by_class(Counter(labels), Counter(predicted), correct),
-        "confused": confused[:_CONFUSED_PAIRS],
-        "confusion": None,
-        "calibration": _calibration(confidence, is_correct),
-    }
-    if len(names) <= _MAX_CLASSES_IN_MATRIX:
-        summary["confusion"] = {
-            "classes": names,
-            "matrix": [[pairs[label, guess] for guess in names] for label in names],
-        }
-    errors = [
-        examples.with_texts(row)
-        | {"label": labels[row], "prediction": predicted[row], "confidence": float(confidence[row])}
-        for row in _most_confident(confidence, ~is_correct)
-    ]
-    return Analysis(summary, errors, [])
+    seen, confusion = {*labels, *predicted}, None
+    if len(seen) <= _MAX_CLASSES_IN_MATRIX:
+        names = [name for name in dict.fromkeys([*predictions.classes, *labels]) if name in seen]
+        confusion = {"classes": names, "matrix": [[pairs[label, guess] for guess in names] for label in names]}
+    classes = _scores_by_class([({label}, {guess}) for label, guess in zip(labels, predicted, strict=True)])
+    errors = _mistakes(examples, labels, predicted, confidence)
+    return _class_analysis(errors, len(labels), classes, pairs, _calibration(confidence, is_correct), confusion)
 
 
 def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
@@ -147,27 +148,13 @@ def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
     certainty = np.maximum(probabilities, 1 - probabilities)
     # A label that the model has no output for is missed for certain.
     confidence = np.where(list(map(set(classes).issuperset, labels)), (certainty * ~is_right).max(1), 1.0)
-    is_wrong = np.array([true != guess for true, guess in pairs])
     # Among many mistakes in one row, nothing says which label was taken for which.
     swapped = [(sorted(a - b), sorted(b - a)) for a, b in pairs if len(a ^ b) <= _MAX_SWAPPED_LABELS]
     swaps = Counter(pair for missed, added in swapped for pair in itertools.product(missed, added))
-    counts = (Counter(name for row in rows for name in row) for rows in (labels, predicted, (a & b for a, b in pairs)))
-    summary = {
-        "kind": "classes",
-        "examples": len(labels),
-        "wrong": int(is_wrong.sum()),
-        "classes": _scores_by_class(*counts),
-        "confused": [{"label": a, "prediction": b, "count": n} for (a, b), n in swaps.most_common(_CONFUSED_PAIRS)],
-        "confusion": None,
-        # By row, with the confidence that `predict` gives. Counted by label, nearly all would be true negatives.
-        "calibration": _calibration(certainty.min(1), ~is_wrong) | {"of_label_sets": True},
-    }
-    errors = [
-        examples.with_texts(row)
-        | {"label": sorted(labels[row]), "prediction": sorted(predicted[row]), "confidence": float(confidence[row])}
-        for row in _most_confident(confidence, is_wrong)
-    ]
-    return Analysis(summary, errors, [])
+    # By row, with the confidence that `predict` gives. Counted by label, nearly all would be true negatives.
+    calibration = _calibration(certainty.min(1), np.array([a == b for a, b in pairs])) | {"of_label_sets": True}
+    errors = _mistakes(examples, [sorted(row) for row in labels], [sorted(row) for row in predicted], confidence)
+    return _class_analysis(errors, len(labels), _scores_by_class(pairs), swaps, calibration)
 
 
 def _percentiles(values: np.ndarray) -> np.ndarray:
@@ -228,8 +215,7 @@ def _retrieval(tuned: Retrieved, untuned: Retrieved | None, examples: _Examples)
 
 def _entities(predictions: Tagged, examples: _Examples) -> Analysis:
     pairs = [(set(true), set(guess)) for true, guess in zip(predictions.true, predictions.predicted, strict=True)]
-    groups = ([true for true, _ in pairs], [guess for _, guess in pairs], [true & guess for true, guess in pairs])
-    counts = (Counter(entity[0] for entities in group for entity in entities) for group in groups)
+    classes = _scores_by_class(pairs, class_of=lambda entity: entity[0])
     wrong = sorted(
         (row for row, (a, b) in enumerate(pairs) if a != b), key=lambda row: -len(pairs[row][0] ^ pairs[row][1])
     )
@@ -240,13 +226,10 @@ def _entities(predictions: Tagged, examples: _Examples) -> Analysis:
         def named(entities: set[tuple[str, int, int]]) -> list[str]:
             return [f"{' '.join(words[a:b])} ({kind})" for kind, a, b in sorted(entities, key=lambda e: e[1])]
 
-        return examples.place(row) | {
-            "text": " ".join(words),
-            "missed": named(true - guess),
-            "wrong": named(guess - true),
-        }
+        mistakes = {"missed": named(true - guess), "wrong": named(guess - true)}
+        return examples.place(row) | {"text": " ".join(words), **mistakes}
 
-    summary = {"kind": "entities", "examples": len(pairs), "wrong": len(wrong), "classes": _scores_by_class(*counts)}
+    summary = {"kind": "entities", "examples": len(pairs), "wrong": len(wrong), "classes": classes}
     return Analysis(summary, list(map(sentence, wrong)), [])
 
 

@@ -30,9 +30,8 @@ def headline(analysis: Data) -> str:
     if kind == "numbers":
         return f"Over {count:,} rows, a prediction misses by {analysis['mean_miss']:.3g} on average."
     if kind == "similarities":
-        return (
-            f"Over {count:,} pairs, the rank by similarity is {analysis['mean_miss']:.0f} percentiles off on average."
-        )
+        miss = f"{analysis['mean_miss']:.0f} percentiles"
+        return f"Over {count:,} pairs, the rank by similarity is {miss} off on average."
     if kind == "retrieval":
         if "gained" not in analysis:
             return f"There are {count:,} queries."

@@ -108,7 +108,7 @@ def _axes(study: StudyRecord) -> Iterator[tuple[str, list[Any], bool]]:
         yield name, choices, all(isinstance(domain, Range) and domain.log for domain in domains)
 
 
-def _log_ticks(values: list[float]) -> dict[str, Any]:
+def log_ticks(values: list[float]) -> dict[str, Any]:
     """Each tick is a whole number, such as 2e-5. plotly.js would write only its first digit."""
     low, high = min(values) / 1.1, max(values) * 1.1
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
@@ -129,25 +129,17 @@ def error_plots(analysis: Mapping[str, Any]) -> dict[str, Figure]:
     def diagonal(low: float, high: float) -> Trace:
         return {"mode": "lines", "x": [low, high], "y": [low, high], "line": guide, "hoverinfo": "skip"}
 
+    def dots(x: list[float], y: list[float], marker: dict[str, Any]) -> Trace:
+        return {"mode": "markers", "name": "", "x": x, "y": y, "marker": marker}
+
     if calibration := analysis.get("calibration"):
         x, y, counts = ([row[key] for row in calibration["bins"]] for key in ("confidence", "accuracy", "count"))
-        marker: dict[str, Any] = {
-            "color": colour,
-            "size": [6 + 16 * math.sqrt(count / max(counts)) for count in counts],
-        }
-        bins = {
-            "mode": "markers",
-            "name": "",
-            "x": x,
-            "y": y,
-            "marker": marker,
-            "text": [f"{n:,} predictions" for n in counts],
-        }
+        marker = {"color": colour, "size": [6 + 16 * math.sqrt(count / max(counts)) for count in counts]}
+        bins = dots(x, y, marker) | {"text": [f"{count:,} predictions" for count in counts]}
         return {"Calibration": _figure([diagonal(0, 1), bins], "confidence", "accuracy", legend=False)}
     if points := analysis.get("points"):
         true, is_number = points["true"], analysis["kind"] == "numbers"
-        marker = {"color": colour, "size": 5, "opacity": 0.5}
-        traces = [{"mode": "markers", "name": "", "x": true, "y": points["predicted"], "marker": marker}]
+        traces = [dots(true, points["predicted"], {"color": colour, "size": 5, "opacity": 0.5})]
         if is_number:
             traces.append(diagonal(min(true), max(true)))
         return {"Predicted against true": _figure(traces, "true", "predicted" if is_number else "similarity", False)}
@@ -171,7 +163,7 @@ def slices(study: StudyRecord, scored: Trials) -> list[Figure]:
         coordinate: Callable[[Any], Any] = _label if choices else float
         trials = [trial for trial in scored if name in trial["params"]]
         if log and trials and not choices:
-            axis |= _log_ticks([trial["params"][name] for trial in trials])
+            axis |= log_ticks([trial["params"][name] for trial in trials])
         points = _scatter(trials, lambda trial: (coordinate(trial["params"][name]), trial["value"]))
         return _figure(points, name, study.metric.name, False, **(category_axis if choices else axis))
 

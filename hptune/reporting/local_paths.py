@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.config.paths import names_model
+from hptune.config.secrets import for_sharing
 from hptune.core.user_code import is_reference
 
 _PATH_IN_TEXT = re.compile(r"""(?<=['"])~?/[^/'"]+/[^'"]+(?=['"])|(?<![\w./}~$)])~?(?:/[^\s/:'"`,;=]+){2,}""")
@@ -48,8 +49,17 @@ def _is_local(text: str) -> bool:
 
 
 def last_names(value: Any, key: str = "") -> Any:
-    """For a page that is only read."""
+    """Shortens each absolute path to its last name, for a page whose paths need not work."""
     return with_paths_rewritten(value, key, lambda path, _: path.name)
+
+
+def public_text(value: Any, name: str = "model") -> str:
+    """A setting in full, but without secrets or this machine's folders."""
+    value = last_names(value, name)
+    if not isinstance(value := for_sharing(name, value), str):
+        return json.dumps(value)
+    is_path = value.startswith(("~", "./", "../")) and (names_model(name) or is_reference(value))
+    return Path(value).name if is_path else value
 
 
 @dataclass

@@ -1,8 +1,6 @@
-"""The two files that describe an export: a model card, and a study file that trains the model again."""
+"""An export's model card."""
 
 import html
-import io
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -10,65 +8,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
-from hptune.auto.base_models import known_prompts
-from hptune.config.paths import model_folder, names_model
-from hptune.config.secrets import for_sharing
+from hptune.config.paths import model_folder
 from hptune.config.sharing import Shared
-from hptune.core.user_code import is_reference
 from hptune.reporting import tables
-from hptune.reporting.local_paths import PortablePaths, last_names, with_paths_rewritten
+from hptune.reporting.fixed_study import block_yaml
+from hptune.reporting.local_paths import last_names, public_text
 from hptune.search.records import TIME_LIMIT, TrialRecord
 from hptune.storage.catalog import StudyRecord
 from hptune.study.stored_data import stored_summary
 from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
-_STUDY_HEADER = """\
-# hptune train study.yaml
-#
-# Trains this model again. `folder` is where its data and code are: for another, add --set folder=FOLDER.
-
-"""
-_KEYS_NOT_COPIED = ("name", "storage", "output", "tracking", "search", "params", "include")
 # An underscore inside a word is no markup, and `batch_size` reads better without a backslash.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
-
-
-def _yaml(values: Mapping[str, Any]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = False, 1000, False  # type: ignore[assignment]
-    yaml.dump(json.loads(json.dumps(values)), text)
-    return text.getvalue()
-
-
-def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) -> str:
-    """A study file with every parameter fixed at this trial's value."""
-    shared = Shared.of(study)
-    as_run = shared.values
-    written, params = as_run.get("params") or {}, {}
-    for name, value in shared.settings(trial.settings, trial.params).items():
-        # A fixed path is taken from the study's latest run, since it may have moved.
-        if isinstance(written.get(name), str) and name not in trial.params:
-            value = written[name]
-        # Written bare, these would be read as a range or as conditions.
-        needs_wrapping = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
-        params[name] = {"value": value} if needs_wrapping else value
-    if (task := TASKS.get(study.identity["task"])) and task.takes("query_prompt"):
-        # A trial that ran without its model's known prompts must be trained without them again.
-        params |= dict.fromkeys(sorted(known_prompts(trial.settings["model"]).keys() - params.keys()), "")
-    values = {
-        "name": f"{study.name}-trial-{trial.number}",
-        "folder": paths.project_folder(),
-        **{key: value for key, value in as_run.items() if key not in _KEYS_NOT_COPIED},
-        "params": params,
-        "search": {"seed": study.identity["search.seed"]},
-    }
-    values = with_paths_rewritten(values, "", paths)
-    if "precision" in trial.facts:
-        values["precision"] = trial.facts["precision"]
-    return _STUDY_HEADER + _yaml(values)
 
 
 def _escaped(text: object) -> str:
@@ -84,15 +36,6 @@ def _paragraph(sentences: list[str | None]) -> str:
 def _table(header: list[str], rows: list[list[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
-
-
-def public_text(value: Any, name: str = "model") -> str:
-    """A setting in full, but without secrets or this machine's folders."""
-    value = last_names(value, name)
-    if not isinstance(value := for_sharing(name, value), str):
-        return json.dumps(value)
-    is_path = value.startswith(("~", "./", "../")) and (names_model(name) or is_reference(value))
-    return Path(value).name if is_path else value
 
 
 def weights_notes(trial: TrialRecord) -> list[str]:
@@ -127,7 +70,7 @@ def model_card(
     if facts.get("from_scratch"):
         origin = f", trained from scratch as {public_text(base)}"
     elif base:
-        origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned(base, facts)}"
+        origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned_description(base, facts)}"
         if not model_folder(base, folder) and "${" not in base:
             metadata = {"base_model": base, **metadata}
     if as_adapter:
@@ -139,7 +82,7 @@ def model_card(
     when = "" if trial.best_step is None else f", at evaluation {trial.best_step}"
     which = f"It is trial {trial.number}, {rank} of the {search}{when}."
     parts = [
-        f"---\n{_yaml(metadata)}---",
+        f"---\n{block_yaml(metadata)}---",
         f"# {_escaped(study.name)}",
         _escaped(f"A {'LoRA adapter' if as_adapter else 'model'} for the {public_text(task)} task{origin}. {which}"),
         *_loading_notes(trial, as_adapter),
@@ -174,12 +117,9 @@ def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
         )
 
 
-def _untuned(base: str, facts: Mapping[str, Any]) -> str:
-    return (
-        f"a linear probe on the frozen {public_text(base)}"
-        if facts.get("head") == "probe"
-        else f"{public_text(base)}, untuned"
-    )
+def _untuned_description(base: str, facts: Mapping[str, Any]) -> str:
+    name = public_text(base)
+    return f"a linear probe on the frozen {name}" if facts.get("head") == "probe" else f"{name}, untuned"
 
 
 def untuned_card(
@@ -187,7 +127,8 @@ def untuned_card(
 ) -> str:
     """For `export --weights pretrained`."""
     settings = Shared.of(study).settings(settings, searched=())
-    what = f"The model that the hptune study {study.name} started from: {_untuned(settings['model'], settings)}."
+    model = _untuned_description(settings["model"], settings)
+    what = f"The model that the hptune study {study.name} started from: {model}."
     header = [f"{study.metric.name} ({study.metric.direction})", *scores]
     table = _table(header, [["this model", *map(formatting.score, scores.values())]])
     use = ["## Use", example] if example else []

@@ -6,7 +6,7 @@ from typing import Any
 
 from hptune.config.schema import command_words
 from hptune.config.sharing import Shared
-from hptune.reporting.model_card import public_text
+from hptune.reporting.local_paths import public_text
 from hptune.reporting.tables import Data, Rows, file_name
 from hptune.search.records import trial_subject
 from hptune.storage.catalog import StudyRecord

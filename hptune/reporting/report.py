@@ -54,7 +54,7 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
     saved = 0 if study.suggests_params else sum(max(0, t["settings"]["epochs"] - t["epochs"]) for t in pruned)
     shared = Shared.of(study)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    # Every text on the page passes through one of these three, whichever version of hptune stored it.
+    # Every text on the page passes through one of these three, so none shows a secret.
     environment.finalize = lambda value: value if isinstance(value, Markup) else shared.scrub(value)
     environment.filters["code"] = lambda sentence: _with_code(shared.scrub(sentence))
     environment.filters["scrub"] = shared.scrub

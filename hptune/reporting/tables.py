@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hptune.core.caller import for_caller
 from hptune.core.metrics import as_list
 from hptune.tracking import formatting
 
@@ -23,19 +24,20 @@ def counts(status: Data) -> str:
     return ", ".join(f"{count} {state}" for state, count in status["counts"].items() if count) or "no trials yet"
 
 
-def spent(status: Data) -> str:
+def progress(status: Data) -> str:
+    """The trials by state, and how much of the budget is spent."""
     budget, used = status["budget"], status["spent"]
     trials = _out_of(used["trials"], budget["trials"])
     epochs = _out_of(f"{round(used['epochs'], 1):g}", budget["total_epochs"])
     time = _out_of(formatting.duration(used["seconds"]), budget["timeout"] and formatting.duration(budget["timeout"]))
-    return f"{_with_unit(trials, 'trial')}, {_with_unit(epochs, 'epoch')}, {time}"
+    return f"{counts(status)} ({_with_unit(trials, 'trial')}, {_with_unit(epochs, 'epoch')}, {time})"
 
 
 def code_notes(status: Data) -> list[str]:
     notes = []
     if count := status["code"]["outdated_trials"]:
-        trials = _with_unit(str(count), "trial")
-        notes.append(f"{trials} ran other code, and cannot win. If the edit changed no score, run with --keep-scores.")
+        fix = for_caller("If the edit changed no score, run with --keep-scores.")
+        notes.append(f"{_with_unit(str(count), 'trial')} ran other code, and cannot win. {fix}")
     if names := ", ".join(status["code"]["edited"]):
         notes.append(f"{names} changed since the study last ran. These results are from the code before that edit.")
     return notes
@@ -94,12 +96,19 @@ def file_name(location: str) -> str:
     return Path(location).name if location.startswith(("/", "~", "..")) else location
 
 
+def searched_settings(trial: Data) -> str:
+    return formatting.settings(trial["params"]) or "nothing is searched"
+
+
+def confirmed_trials(confirmation: Data) -> dict[int, Data]:
+    """The finalists and the defaults by number. The defaults may also be a finalist."""
+    return {entry["number"]: entry for entry in (*confirmation["finalists"], confirmation["defaults"]) if entry}
+
+
 def confirmation(status: Data) -> Rows:
     result = status["confirmation"]
     rows = [[f"{_metric_heading(status)}, {len(result['seeds'])} fresh seeds", "mean", "std", ""]]
-    # The defaults may also be a finalist.
-    entries = {entry["number"]: entry for entry in (*result["finalists"], result["defaults"]) if entry}
-    for number, entry in entries.items():
+    for number, entry in confirmed_trials(result).items():
         label = f"trial {number} (defaults)" if entry == result["defaults"] else f"trial {number}"
         outcome = "tied" if entry["tied"] else ""
         if number == result["winner"]:

@@ -1,6 +1,8 @@
 """The example in a model card: Python that runs an export without hptune, and gives what `predict` gives."""
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -38,11 +40,17 @@ class Example:
     trust_remote_code: bool = False
     module: str | None = None
     """The reference to the user's code that builds the model, if it does."""
+    hides_values: bool = False
+    """Whether variables gave some of the study's settings. The code then reads them from the export's files."""
+    hides_columns: bool = False
+    """Whether variables gave its template or its columns."""
 
     def markdown(self) -> str | None:
         """None for files that only the user's own code can load."""
         if not (lines := list(self._lines())):
             return None
+        if any("json.load(" in line for line in lines):
+            lines.append("import json")
         imports = sorted({line for line in lines if line.startswith(("import ", "from "))}, key=lambda i: (i < "i", i))
         code = [*imports, "", f"folder = {self.name!r}  # Where this card is.", *(n for n in lines if n not in imports)]
         return "\n".join(["```python", *code, "```"])
@@ -87,6 +95,12 @@ class Example:
         except (OSError, ValueError, TypeError):
             return {}
 
+    def _setting(self, file: str, *keys: str) -> str:
+        """The code for a value in one of the export's JSON files."""
+        if not self.hides_values:
+            return repr(functools.reduce(operator.getitem, keys, self._json(file)))
+        return f'json.load(open(f"{{folder}}/{file}", "rb"))' + "".join(f"[{key!r}]" for key in keys)
+
     def _tokenizer(self) -> Lines:
         yield "from transformers import AutoTokenizer"
         yield f"tokenizer = AutoTokenizer.from_pretrained(folder{self._trust})"
@@ -103,12 +117,10 @@ class Example:
         adapter = self._json(ADAPTER_CONFIG)
         yield "from peft import PeftModel"
         yield "from transformers import AutoConfig"
-        if adapter["revision"]:
-            yield f"base = {adapter['base_model_name_or_path']!r}"
-        else:
-            yield f"base = {adapter['base_model_name_or_path']!r}  # The base model's folder."
+        comment = "" if adapter["revision"] else "  # The base model's folder."
+        yield f"base = {self._setting(ADAPTER_CONFIG, 'base_model_name_or_path')}{comment}"
         yield f'config = AutoConfig.from_pretrained(f"{{folder}}/model_config.json"{self._trust})'
-        revision = f", revision={adapter['revision']!r}" if adapter["revision"] else ""
+        revision = f", revision={self._setting(ADAPTER_CONFIG, 'revision')}" if adapter["revision"] else ""
         yield f'options = dict(config=config, dtype="float32", ignore_mismatched_sizes=True{revision}{self._trust})'
         yield f"model = PeftModel.from_pretrained({auto_class}.from_pretrained(base, **options), folder)"
         yield "model = model.merge_and_unload()"
@@ -135,15 +147,17 @@ class Example:
         config = self._config
         yield from self._tokenizer()
         yield from self._model("AutoModelForSequenceClassification")
-        yield from _texts(inputs, inputs.texts)
+        yield from self._texts(inputs, inputs.texts)
         yield from self._output(", ".join(inputs.texts), "logits")
         if inputs.target == "score":
             output = "logits[0]"
             if config.get("problem_type") == "multi_label_classification":
                 yield "import numpy as np"
                 output = "1 / (1 + np.exp(-logits[0]))"
-            if score_range := config.get("score_range"):
-                output = f"{score_range[0]!r} + {score_range[1] - score_range[0]!r} * {output}"
+            if config.get("score_range"):
+                file = "model_config.json" if is_adapter(self.folder) else "config.json"
+                yield f"low, high = {self._setting(file, 'score_range')}"
+                output = f"low + (high - low) * {output}"
             yield f"prediction = float({output})"
         elif inputs.labels == "class" and len(config.get("id2label", ())) == 1:
             yield f"prediction = {inputs.classes[-1]!r} if logits[0] > 0 else {inputs.classes[0]!r}"
@@ -169,17 +183,18 @@ class Example:
         options = "".join(f", {name}={value!r}" for name, value in self.facts.get("pipeline", {}).items())
         yield "from transformers import pipeline"
         without = "Without `stride`, the" if "stride" in options else "The"
-        yield f"# {without} pipeline ignores all but the first {self.facts['max_length']} tokens of a text."
+        length = "`tokenizer.model_max_length`" if self.hides_values else self.facts["max_length"]
+        yield f"# {without} pipeline ignores all but the first {length} tokens of a text."
         yield f'tagger = pipeline("token-classification", model, tokenizer=tokenizer{options})'
-        yield from _texts(inputs, ["text"])
+        yield from self._texts(inputs, ["text"])
         yield "prediction = tagger(text)"
 
     def _embedding(self, inputs: ModelInputs) -> Lines:
-        config = self._json("config_sentence_transformers.json")
+        config = self._json(file := "config_sentence_transformers.json")
         searches = "anchor" in inputs.texts
         names = ["query", "document"] if searches else ["text", "text_pair"]
         kinds = names if searches else [config.get("default_prompt_name")] * 2
-        prompts = [(config.get("prompts") or {}).get(kind) for kind in kinds]
+        prompts = [(config.get("prompts") or {}).get(kind) and self._setting(file, "prompts", kind) for kind in kinds]
         if self._is_onnx:
             yield from self._tokenizer()
             yield from self._model("")
@@ -190,13 +205,13 @@ class Example:
             if is_adapter(self.folder) and not self._json(ADAPTER_CONFIG)["revision"]:
                 yield f"# base_model_name_or_path in {ADAPTER_CONFIG} must lead to the base model's folder."
             yield f"model = SentenceTransformer(folder{self._trust})"
-        yield from _texts(inputs, ["anchor", "positive"] if searches else names, names)
+        yield from self._texts(inputs, ["anchor", "positive"] if searches else names, names)
         for variable, name, prompt in zip(("first", "second"), names, prompts, strict=True):
             if self._is_onnx:
-                yield f"{variable} = embed({f'{prompt!r} + ' if prompt else ''}{name})"
+                yield f"{variable} = embed({f'{prompt} + ' if prompt else ''}{name})"
             else:
                 method = f"encode_{name}" if searches else "encode"
-                yield f"{variable} = model.{method}({name}{f', prompt={prompt!r}' if prompt else ''})"
+                yield f"{variable} = model.{method}({name}{f', prompt={prompt}' if prompt else ''})"
         if self._is_onnx:
             yield "import numpy as np"
             yield f"prediction = float({_SIMILARITIES[config.get('similarity_fn_name') or 'cosine']})"
@@ -206,27 +221,29 @@ class Example:
     def _language_model(self, inputs: ModelInputs) -> Lines:
         yield from self._tokenizer()
         yield from self._model("AutoModelForCausalLM")
-        yield from _texts(inputs, inputs.texts[:1], ["text"])
+        yield from self._texts(inputs, inputs.texts[:1], ["text"])
         generation = self._json("generation_config.json")
-        if not (limit := generation.get("max_new_tokens")):
+        if generation.get("max_new_tokens"):
+            limit = self._setting("generation_config.json", "max_new_tokens")
+        else:
             positions = self._config.get("max_position_embeddings") or self._config.get("n_positions") or 0
-            limit = min(_NEW_TOKENS, positions // 2) if positions > 0 else _NEW_TOKENS
+            limit = str(min(_NEW_TOKENS, positions // 2) if positions > 0 else _NEW_TOKENS)
         if inputs.chat_template:
             # The pipeline parses the reply, so a model's reasoning stays out of the answer.
             yield "from transformers import pipeline"
             yield 'chat = pipeline("text-generation", model, tokenizer=tokenizer, clean_up_tokenization_spaces=False)'
-            options = f"max_new_tokens={limit!r}, do_sample={bool(generation.get('do_sample'))}"
+            options = f"max_new_tokens={limit}, do_sample={bool(generation.get('do_sample'))}"
             yield f'(reply,) = chat([{{"role": "user", "content": text}}], {options})'
             yield 'prediction = reply["generated_text"][-1]["content"]'
             return
         yield 'inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=False)'
-        yield f"output = model.generate(**inputs, max_new_tokens={limit!r}, tokenizer=tokenizer)"
+        yield f"output = model.generate(**inputs, max_new_tokens={limit}, tokenizer=tokenizer)"
         yield 'prediction = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)'
 
     def _seq2seq(self, inputs: ModelInputs) -> Lines:
         yield from self._tokenizer()
         yield from self._model("AutoModelForSeq2SeqLM")
-        yield from _texts(inputs, ["source"])
+        yield from self._texts(inputs, ["source"])
         yield 'inputs = tokenizer(source, truncation=True, return_tensors="pt", return_token_type_ids=False)'
         yield "prediction = tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
 
@@ -235,7 +252,7 @@ class Example:
         description = self._json("model.json")
         yield "import torch"
         yield 'weights = torch.load(f"{folder}/model.pt", weights_only=True)'
-        if "arguments" not in description or is_in_memory(reference):
+        if "arguments" not in description or is_in_memory(reference) or "${" in name or source[-1:] in ("", "}"):
             yield f"# Build the model with {name!r} and the settings in model.json, then load these weights."
             return
         if source.endswith(".py"):
@@ -243,26 +260,27 @@ class Example:
             yield f"build = runpy.run_path({source!r})[{name!r}]"
         else:
             yield f"from {source} import {name} as build"
-        yield f"model = build(**{description['arguments']!r})"
+        yield f"model = build(**{self._setting('model.json', 'arguments')})"
         yield "model.load_state_dict(weights)"
         yield "model.eval()"
 
+    def _texts(self, inputs: ModelInputs, roles: list[str], variables: list[str] | None = None) -> Lines:
+        """Makes each text as the study made it from a row."""
+        # It loads pyarrow, which a study of the user's own code does without.
+        from hptune.data.templates import TEMPLATE_COLUMN, pieces
 
-def _texts(inputs: ModelInputs, roles: list[str], variables: list[str] | None = None) -> Lines:
-    """Makes each text as the study made it from a row."""
-    # It loads pyarrow, which a study of the user's own code does without.
-    from hptune.data.templates import TEMPLATE_COLUMN, pieces
-
-    yield ""
-    for role, variable, sample in zip(roles, variables or roles, _SAMPLES, strict=False):
-        columns = inputs.columns.get(role)
-        if columns == TEMPLATE_COLUMN and inputs.template:
-            parts = pieces(inputs.template)
-            yield f"row = { ({column: sample for _, column in parts if column is not None})!r}"
-            terms = [repr(text) if column is None else f"row[{column!r}]" for text, column in parts if text]
-            yield f"{variable} = {' + '.join(terms)}"
-        elif isinstance(columns, list) and role != "positive":
-            yield f"row = {dict.fromkeys(columns, sample)!r}"
-            yield f'{variable} = "\\n\\n".join(cell for cell in row.values() if cell.strip())'
-        else:
-            yield f"{variable} = {sample!r}"
+        yield ""
+        for role, variable, sample in zip(roles, variables or roles, _SAMPLES, strict=False):
+            columns = inputs.columns.get(role)
+            if self.hides_columns:
+                yield f"{variable} = {sample!r}  # Made from a row as `data` in the study file says."
+            elif columns == TEMPLATE_COLUMN and inputs.template:
+                parts = pieces(inputs.template)
+                yield f"row = { ({column: sample for _, column in parts if column is not None})!r}"
+                terms = [repr(text) if column is None else f"row[{column!r}]" for text, column in parts if text]
+                yield f"{variable} = {' + '.join(terms)}"
+            elif isinstance(columns, list) and role != "positive":
+                yield f"row = {dict.fromkeys(columns, sample)!r}"
+                yield f'{variable} = "\\n\\n".join(cell for cell in row.values() if cell.strip())'
+            else:
+                yield f"{variable} = {sample!r}"

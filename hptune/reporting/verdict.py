@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hptune.core.bootstrap import FEWEST_EXAMPLES
+from hptune.core.caller import for_caller
 from hptune.core.metrics import Metric
 from hptune.search.records import (
     LOOK,
@@ -35,33 +36,33 @@ _ENOUGH_TO_RANK = 200
 def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     best, defaults, metric = standing.best, standing.defaults, study.metric
 
-    def scores_of(subject: str) -> dict[str, Any]:
+    def stored_scores(subject: str) -> dict[str, Any]:
         return {split: standing.scores.get((subject, split), {}).get(metric.name) for split in _SPLITS}
 
-    def scores(trial: TrialRecord | None) -> dict[str, float | None] | None:
+    def trial_scores(trial: TrialRecord | None) -> dict[str, float | None] | None:
         if trial is None or trial.state != State.COMPLETE:
             return None
-        return scores_of(trial_subject(trial.number)) | {"validation": trial.value}
+        return stored_scores(trial_subject(trial.number)) | {"validation": trial.value}
 
     def is_baseline(subject: str) -> bool:
         stored = standing.scores.get((subject, "validation"))
         return stored is not None and RANDOM_HEAD not in stored
 
     leader, baselines = best or defaults, {}
-    leaders_probe = f"{PROBE}:{leader.settings.get('model')}" if leader else None
+    probe_key = f"{PROBE}:{leader.settings.get('model')}" if leader else None
     for key, subject in study.definition.get("baselines", {}).items():
-        if is_baseline(subject) and (key == leaders_probe or not key.startswith(PROBE)):
-            baselines[PROBE if key == leaders_probe else key] = scores_of(subject)
+        if is_baseline(subject) and (key == probe_key or not key.startswith(PROBE)):
+            baselines[PROBE if key == probe_key else key] = stored_scores(subject)
     subject = untuned_subject(leader.params if leader else {})
-    untuned = scores_of(subject)
+    untuned = stored_scores(subject)
     intervals: dict[str, Any] = standing.scores.get((comparison_subject(best, defaults), "test"), {})
     has_probe_head = bool(leader and leader.facts.get("head") == PROBE)
     result: Verdict = {
         "untuned": None if untuned["validation"] is None else untuned,
         "untuned_is_baseline": is_baseline(subject) and not has_probe_head,
         "baselines": baselines,
-        "defaults": scores(defaults),
-        "best": scores(best),
+        "defaults": trial_scores(defaults),
+        "best": trial_scores(best),
         **{f"against_{name}": intervals.get(name, {}).get("word") for name in ("defaults", "untuned")},
         "intervals": {"defaults": None, "untuned": None, **intervals},
         "test_uses": len(
@@ -79,7 +80,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     untuned_leads = has_baseline and not metric.better(result["best"]["validation"], untuned["validation"])
     result["prefer_untuned"] = untuned_leads and best.trains and "baselines" in study.definition
     summary = [
-        *_advice_on_the_winner(result, best, metric),
+        *_notes_on_untuned_model(result, best, metric),
         *_test_summary(result, best, "data.test" in study.identity),
     ]
     if defaults and result["defaults"] and not defaults.feasible:
@@ -114,13 +115,13 @@ def _untuned_warning(result: Verdict, metric: Metric, name: str) -> str | None:
     return None
 
 
-def _advice_on_the_winner(result: Verdict, best: TrialRecord, metric: Metric) -> Iterator[str]:
+def _notes_on_untuned_model(result: Verdict, best: TrialRecord, metric: Metric) -> Iterator[str]:
     probe = result["baselines"].get(PROBE)
     untuned = _LABELS[PROBE if best.facts.get("head") == PROBE else "untuned"]
     if not best.trains:
         yield f"The best trial is {untuned}, and `hptune export` writes that."
     elif result["prefer_untuned"]:
-        yield f"To use {untuned} instead, export it with --weights pretrained."
+        yield for_caller(f"To use {untuned} instead, export it with --weights pretrained.")
     elif probe and metric.better(probe["validation"], result["best"]["validation"]):
         yield "A linear probe on the frozen model beat every trial on validation. `model: auto` starts from one."
 
@@ -149,7 +150,5 @@ def _test_summary(result: Verdict, best: TrialRecord, has_test_split: bool) -> I
     if intervals:
         yield "Each model was trained with one seed. `hptune confirm` compares the settings over several seeds."
     if result["test_uses"] > 1:
-        uses = (
-            f"The test split has been used {result['test_uses']} times, for each best trial and each look at its errors"
-        )
-        yield f"{uses}, so it is optimistic too."
+        uses = f"{result['test_uses']} times, for each best trial and each look at its errors"
+        yield f"The test split has been used {uses}, so it is optimistic too."

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hptune.cli.demo import write_demo
+from hptune.api.demo import write_demo
 from hptune.core.errors import InputError
 from hptune.core.protocols import RunConfig
 from hptune.core.user_code import load_object

@@ -58,7 +58,7 @@ def test_an_export_holds_no_state_and_clears_what_a_killed_one_left():
     assert sorted(path.name for path in Path("out").iterdir()) == ["best.hptune-partial", "report.html.hptune-partial"]
 
     target = Target.of(file)
-    assert export(target, Path("out/best"))["notes"] == []
+    assert export(target, Path("out/best")).notes == []
     report(target, Path("out/report.html"), file)
     assert sorted(path.relative_to("out").as_posix() for path in Path("out").rglob("*")) == [
         "best",
@@ -76,7 +76,7 @@ def test_an_export_holds_no_state_and_clears_what_a_killed_one_left():
         change = tables.trials.update().values(facts=facts)
         with target.database() as database:
             database.write(lambda tx, change=change: tx.execute(change))
-        assert export(target, Path(f"export-{case}"))["notes"] == [expected]
+        assert export(target, Path(f"export-{case}")).notes == [expected]
         assert expected[:40] in Path(f"export-{case}/README.md").read_text()
 
 

@@ -1,3 +1,4 @@
+import ast
 import random
 import shlex
 
@@ -30,7 +31,9 @@ def test_a_best_value_at_the_edge_comes_with_a_set_that_the_study_accepts(advise
     for params in ({"x": ranges[0] | {"when": {}}}, {"x": ranges, "kind": {"choices": ["a"]}}):
         values, (sentence,) = advised(lambda settings, _: settings["x"] ** 0.2, params)
         assert "is at the high end" in sentence
-        wider = Target.of(values, overrides=shlex.split(sentence.partition("--set")[2])[::2]).document.values
+        wider = Target.of(values, overrides=ast.literal_eval(sentence.partition("set=")[2])).document.values
+        (for_shell,) = tiny.cli_json("status", "study")["advice"]
+        assert Target.of(values, overrides=shlex.split(for_shell.partition("--set")[2])[::2]).document.values == wider
         assert wider["search"]["trials"] == 40
         assert join(wider).study.space.searched[-1].domain.high == pytest.approx(0.1)
 
@@ -62,7 +65,7 @@ def test_a_parameter_that_acts_late_or_only_on_the_best_is_not_said_to_have_no_e
 def test_runs_that_still_climb_are_told_from_those_that_have_levelled_off(advised):
     for curve, count in ((lambda epoch: epoch / 10, 1), (lambda epoch: 1 - 0.3**epoch, 0)):
         _, advice = advised(lambda s, epoch, curve=curve: curve(epoch) - s["x"], {"epochs": 5}, trials=4, pruner="none")
-        assert ["--set params.epochs=10 --fresh" in sentence for sentence in advice] == [True] * count
+        assert ['set={"params.epochs": 10}, fresh=True' in sentence for sentence in advice] == [True] * count
 
 
 def test_a_choice_that_always_failed_is_named_with_the_reason(advised):

@@ -15,8 +15,9 @@ from hptune.core.protocols import RunConfig
 from hptune.reporting import error_tables
 from hptune.reporting.error_analysis import analyse
 from hptune.reporting.error_tables import figure_sections
-from hptune.reporting.figures import _log_ticks
+from hptune.reporting.figures import log_ticks
 from tests import tagged, tiny
+from tests.exports import searched
 from tests.reporting.test_report import TAG, opened  # noqa: F401
 
 
@@ -130,18 +131,18 @@ def test_retrieval_shows_what_each_model_found(tiny_model):
             assert query[key][0].removeprefix("[relevant] ") == nearest
 
 
+@pytest.mark.usefixtures("warm_child")
 def test_each_entity_type_is_scored_as_seqeval_does():
-    values = tagged.study(tagged.model("base"), {"head": "probe"})
-    task = tiny.task(values)
-    learner = task._ready_to_score(RunConfig(task.study.space.defaults(), 0), None)
-    with learner.evaluating():
-        learner.evaluate("validation")
-    analysis = analyse(task.data, "validation", learner.predictions("validation"))
-    report = classification_report(*reversed(learner._last_tags), output_dict=True)
-    assert {row["name"]: row["f1"] for row in analysis.summary["classes"]} == pytest.approx(
+    values = tagged.study(tagged.model("base"), {"head": "probe", "epochs": 1})
+    result, sentences = searched(values), tagged.sentences(20, seed=9)
+    Path("other.jsonl").write_text("".join(json.dumps(row) + "\n" for row in sentences))
+    analysis = tiny.cli_json("evaluate", "study.yaml", "--set", "data.validation=other.jsonl")["analysis"]
+    predicted = [row.predicted_tags for row in result.predict([row["tokens"] for row in sentences])]
+    report = classification_report([row["tags"] for row in sentences], predicted, output_dict=True)
+    assert {row["name"]: row["f1"] for row in analysis["classes"]} == pytest.approx(
         {name: report[name]["f1-score"] for name in ("PER", "LOC")}
     )
-    worst = analysis.errors[0]
+    worst = analysis["errors"][0]
     assert " ".join(json.loads(source_line(worst))["tokens"]) == worst["text"]
     assert worst["missed"] or worst["wrong"]
 
@@ -165,7 +166,7 @@ def test_generated_texts_stand_beside_their_targets(models, kind, task):
     ],
 )
 def test_a_log_axis_has_whole_numbers_as_ticks(values, texts):
-    ticks = _log_ticks(values)
+    ticks = log_ticks(values)
     assert (ticks["ticktext"], ticks["tickvals"]) == (texts, list(map(float, texts)))
 
 

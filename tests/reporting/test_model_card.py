@@ -16,7 +16,7 @@ def test_the_export_describes_the_study_as_it_ran_and_holds_no_secret(monkeypatc
     best = hptune.run(file, set={"params.size": "large", "params.hf_token": "hf_LITERAL123"}, progress=False).best
     monkeypatch.delenv("SCALE")
     export(Target.of(file), Path("best"))
-    page = report(Target.of(file), None, file).read_text()
+    page = report(Target.of(file), None, file).file.read_text()
     card, study = (Path("best", name).read_text() for name in ("README.md", "study.yaml"))
     assert "hf_LITERAL123" not in card + study + page
     assert "| prompt | /no_think yes/no |" in card

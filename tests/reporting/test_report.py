@@ -100,10 +100,10 @@ def test_the_page_shows_a_study_with_its_users_text_as_text_and_stays_usable_at_
 @pytest.mark.slow
 def test_a_study_with_no_finished_trial_has_a_page_and_only_a_report_is_replaced(join, opened):
     claims = join(study())
-    assert "No trial has completed yet" in opened(report(Target.of("study"), None, "study")).inner_text("#verdict")
+    assert "No trial has completed yet" in opened(report(Target.of("study"), None, "study").file).inner_text("#verdict")
     stretch(claims, claims.claim())
     claims.claim()
-    page = opened(report(Target.of("study"), None, "study"))
+    page = opened(report(Target.of("study"), None, "study").file)
     assert column(page, 2) == [trial["state"] for trial in list_trials(Target.of("study"))]
     Path("notes.html").write_text("mine")
     with pytest.raises(hptune.InputError, match="overwrites nothing"):

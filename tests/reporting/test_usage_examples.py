@@ -84,6 +84,31 @@ def test_a_chat_model_whole_and_as_an_adapter_on_a_local_base(monkeypatch):
     assert [row["prediction"] for row in predicted("../adapter", rows, "--set", "params.model=moved")] == wanted
 
 
+@pytest.mark.parametrize("style", ["qwen-3", "deepseek-r1"])
+def test_a_chat_model_with_a_reasoning_template(style):
+    tiny_chat.model("base", style)
+    params = {"epochs": 1, "generation.max_new_tokens": 6}
+    result = searched(tiny_chat.study(str(Path("base").absolute()), tiny_chat.conversations(16), params=params))
+    assert_like_predict(exported(result, "hf"), "study.yaml", [{"source": text} for text in TEXTS[:2]])
+
+
+@pytest.mark.parametrize(("task", "kind"), [("classification", "classes"), ("embedding", "pairs")])
+def test_no_variables_value_is_on_the_card(tiny_model, monkeypatch, task, kind):
+    shutil.copytree(tiny_model, "private-base")
+    monkeypatch.setenv("BASE", str(Path("private-base").absolute()))
+    monkeypatch.setenv("PREFIX", "private words : ")
+    prompt = {"query_prompt": "${PREFIX}"} if task == "embedding" else {}
+    values = tiny.study("${BASE}", kind, {**LORA, **prompt}, count=16, task=task)
+    if not prompt:
+        values["data"]["template"] = "${PREFIX}{text}"
+    (folder,) = exported(searched(values), "adapter")
+    assert "private" not in Path(folder, "README.md").read_text()
+    row = {"anchor": TEXTS[0], "positive": TEXTS[1]} if prompt else {"text": TEXTS[0]}
+    texts = row.values() if prompt else [f"private words : {TEXTS[0]}"]
+    wanted = predicted("study.yaml", [row])[0]["prediction"]
+    assert run_example(folder, *texts)["prediction"] == (pytest.approx(wanted, abs=1e-4) if prompt else wanted)
+
+
 def test_a_tagger_on_a_text_and_as_onnx_on_words():
     result = searched(tagged.study(tagged.model("base"), {"epochs": 2}))
     exported(result, "hf", "onnx")
@@ -145,14 +170,17 @@ def rows():
 
 
 @pytest.mark.usefixtures("child_in_process")
-def test_a_module_of_the_users_own():
+@pytest.mark.parametrize("width", [3, "${WIDTH}"])
+def test_a_module_of_the_users_own(monkeypatch, width):
+    monkeypatch.setenv("WIDTH", "317")
     (net := Path("net.py").absolute()).write_text(NET)
     (words := Path("words.txt").absolute()).write_text("words")
-    params = {"model": f"{net}:Net", "model.width": 3, "model.vocabulary": str(words), "epochs": 1}
+    params = {"model": f"{net}:Net", "model.width": width, "model.vocabulary": str(words), "epochs": 1}
     result = searched(
         {"task": "torch", "data": dict.fromkeys(("train", "validation"), f"{net}:rows"), "params": params}
     )
     model = run_example(*exported(result, "hf"))["model"]
+    assert "317" not in example("hf")
     inputs, targets = torch.tensor([[n / 10, 1.0] for n in range(12)]), torch.arange(12) % 2
     assert torch.nn.functional.cross_entropy(model(inputs), targets).item() == pytest.approx(
         result.best.value, abs=1e-5

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hptune.storage.staging import staged
 from hptune.tasks.registry import DEMO_TASKS, TASKS
 
 
-def write_demo(folder: Path | None, task: str) -> Path:
+def write_demo(folder: Path | None, task: str, notify: Callable[[str], None] = lambda _: None) -> Path:
     """Writes the files, unless an earlier demo has, and returns the study file."""
     folder = folder or Path("hptune-demo" if task == DEMO_TASKS[0] else f"hptune-demo-{task}")
     study = folder / "demo.yaml"
@@ -31,5 +31,5 @@ def write_demo(folder: Path | None, task: str) -> Path:
     except OSError as error:
         cause = f"cannot write the demo there: {error.strerror}."
         raise InputError(cause, "Give another folder.", place=str(folder)) from None
-    print(f"Wrote {', '.join(files)} to {folder}", file=sys.stderr)
+    notify(f"Wrote {', '.join(files)} to {folder}")
     return study

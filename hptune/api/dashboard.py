@@ -26,7 +26,10 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
-def serve(storage: str, name: str | None, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
+def listen(
+    storage: str, name: str | None, host: str, port: int, allowed_hosts: Sequence[str]
+) -> tuple[WSGIServer, str]:
+    """Returns the server, which is not serving yet, and the URL of the study's page."""
     with Database(storage) as database:
         if database.file and not database.file.exists():
             raise InputError(f"There is no storage at {database}.", "Name a study file, or give --storage.")
@@ -43,6 +46,4 @@ def serve(storage: str, name: str | None, host: str, port: int, allowed_hosts: S
         except OSError as error:
             raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.", "Choose another --port.") from None
     page = f"dashboard/studies/{record.optuna_id}" if record else "dashboard"
-    print(f"The dashboard is at http://{host}:{server.server_port}/{page} (Ctrl-C ends it)", flush=True)
-    with server:
-        server.serve_forever()
+    return server, f"http://{host}:{server.server_port}/{page}"
