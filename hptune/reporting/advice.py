@@ -48,8 +48,9 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     curves = queries.values(tx, study, [trial.number for trial in leaders])
     if len(leaders) > 1 and all(_still_improving(study, curves[trial.number]) for trial in leaders):
         epochs, best = leaders[0].settings.get("epochs"), leaders[0]
-        is_fixed = epochs and "epochs" not in best.params
-        how = for_caller(f": --set params.epochs={2 * epochs} --fresh") if is_fixed else "."
+        how = "."
+        if epochs and "epochs" not in best.params:
+            how = for_caller(f": --set params.epochs={2 * epochs} --fresh")
         finding = f"The best {len(leaders)} trials were still improving in their last epoch."
         sentences.append(f"{finding} Longer runs may do better{how}")
     return sentences

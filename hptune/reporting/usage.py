@@ -23,6 +23,9 @@ _SIMILARITIES = {
     "euclidean": "-np.linalg.norm(first - second)",
     "manhattan": "-np.abs(first - second).sum()",
 }
+_STANDARD_MODULES = {"json": "json.load(", "os": "os.path.expandvars("}
+_IMPORTABLE = re.compile(r"((?!.*:-).+\.py|[\w.]+):[\w.]+")
+"""A variable may stand for a file's folder, but not for its name or the function's."""
 
 Lines = Iterator[str]
 
@@ -49,8 +52,7 @@ class Example:
         """None for files that only the user's own code can load."""
         if not (lines := list(self._lines())):
             return None
-        if any("json.load(" in line for line in lines):
-            lines.append("import json")
+        lines += [f"import {name}" for name, use in _STANDARD_MODULES.items() if any(use in line for line in lines)]
         imports = sorted({line for line in lines if line.startswith(("import ", "from "))}, key=lambda i: (i < "i", i))
         code = [*imports, "", f"folder = {self.name!r}  # Where this card is.", *(n for n in lines if n not in imports)]
         return "\n".join(["```python", *code, "```"])
@@ -194,7 +196,9 @@ class Example:
         searches = "anchor" in inputs.texts
         names = ["query", "document"] if searches else ["text", "text_pair"]
         kinds = names if searches else [config.get("default_prompt_name")] * 2
-        prompts = [(config.get("prompts") or {}).get(kind) and self._setting(file, "prompts", kind) for kind in kinds]
+        prompts = [
+            (config.get("prompts") or {}).get(kind) and self._setting(file, "prompts", str(kind)) for kind in kinds
+        ]
         if self._is_onnx:
             yield from self._tokenizer()
             yield from self._model("")
@@ -252,12 +256,13 @@ class Example:
         description = self._json("model.json")
         yield "import torch"
         yield 'weights = torch.load(f"{folder}/model.pt", weights_only=True)'
-        if "arguments" not in description or is_in_memory(reference) or "${" in name or source[-1:] in ("", "}"):
+        if "arguments" not in description or is_in_memory(reference) or not _IMPORTABLE.fullmatch(reference):
             yield f"# Build the model with {name!r} and the settings in model.json, then load these weights."
             return
         if source.endswith(".py"):
             yield "import runpy"
-            yield f"build = runpy.run_path({source!r})[{name!r}]"
+            path = f"os.path.expandvars({source!r})" if "${" in source else repr(source)
+            yield f"build = runpy.run_path({path})[{name!r}]"
         else:
             yield f"from {source} import {name} as build"
         yield f"model = build(**{self._setting('model.json', 'arguments')})"

@@ -1,7 +1,6 @@
 import io
 import json
 import re
-from pathlib import Path
 from wsgiref.util import setup_testing_defaults
 
 import optuna
@@ -13,13 +12,11 @@ from hptune.reporting.dashboard_guard import guarded
 NOTE = {"version": 1, "body": "looks good"}
 
 
-def storage():
-    return f"sqlite:///{Path('studies.db').absolute()}"
-
-
 @pytest.fixture
 def study():
-    study = optuna.create_study(storage=storage())
+    storage = optuna.storages.InMemoryStorage()
+    study = optuna.create_study(storage=storage)
+    study.storage = storage
     study.ask()
     return study
 
@@ -30,13 +27,13 @@ def send(study, method, path, body=None, **headers):
     environ |= {"wsgi.input": io.BytesIO(data), "CONTENT_LENGTH": str(len(data)), "CONTENT_TYPE": "application/json"}
     setup_testing_defaults(environ)
     environ |= {f"HTTP_{name.upper()}": value for name, value in headers.items()}
-    application = guarded(optuna_dashboard.wsgi(storage()), ["Tuner.test"])
+    application = guarded(optuna_dashboard.wsgi(study.storage), ["Tuner.test"])
     text = b"".join(application(environ, lambda status, *_: statuses.append(int(status[:3])))).decode()
     return statuses[0], text
 
 
 def test_every_route_that_writes_is_refused_but_for_notes(study):
-    routes = [route for route in optuna_dashboard.wsgi(storage()).routes if route.method != "GET"]
+    routes = [route for route in optuna_dashboard.wsgi(study.storage).routes if route.method != "GET"]
     answers = {
         route.rule: send(study, route.method, re.sub(r"<.*?>", "0", route.rule), NOTE | {"study_name": "other"})
         for route in routes
@@ -45,7 +42,7 @@ def test_every_route_that_writes_is_refused_but_for_notes(study):
     assert [answers.pop(rule)[0] for rule in notes] == [204, 204]
     assert len(answers) > 10
     assert all(status == 403 and "hptune delete" in text for status, text in answers.values())
-    assert optuna.get_all_study_names(storage()) == [study.study_name]
+    assert optuna.get_all_study_names(study.storage) == [study.study_name]
     assert optuna_dashboard.get_note(study) == "looks good"
 
 

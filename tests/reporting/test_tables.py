@@ -17,4 +17,4 @@ def test_the_budget_line_uses_the_singular_for_one(used, limit, expected):
         "spent": {"trials": used, "epochs": used, "seconds": 5},
         "budget": {"trials": limit, "total_epochs": limit, "timeout": None},
     }
-    assert tables.spent(status) == expected
+    assert tables.progress({**status, "counts": {"complete": 1}}) == f"1 complete ({expected})"

@@ -175,7 +175,9 @@ def test_a_module_of_the_users_own(monkeypatch, width):
     monkeypatch.setenv("WIDTH", "317")
     (net := Path("net.py").absolute()).write_text(NET)
     (words := Path("words.txt").absolute()).write_text("words")
-    params = {"model": f"{net}:Net", "model.width": width, "model.vocabulary": str(words), "epochs": 1}
+    monkeypatch.setenv("CODE", str(net.parent))
+    model = f"{net}:Net" if width == 3 else "${CODE}/net.py:Net"
+    params = {"model": model, "model.width": width, "model.vocabulary": str(words), "epochs": 1}
     result = searched(
         {"task": "torch", "data": dict.fromkeys(("train", "validation"), f"{net}:rows"), "params": params}
     )
