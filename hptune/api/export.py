@@ -74,7 +74,7 @@ def _export_trial(target: Target, to: Path, number: int | None, format: str) -> 
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
     test = scores.get((trial_subject(trial.number), "test"), {}).get(record.metric.name)
     project = _project(target, record, database.file)
-    task, paths = record.identity["task"], PortablePaths(project, to.expanduser().absolute())
+    task, paths = record.task, PortablePaths(project, to.expanduser().absolute())
     _check_format(task, format)
     study_file = fixed_study(record, trial, paths)
     notes = [f"It is {trial.reason}."] if trial.reason and not trial.feasible else []
@@ -121,11 +121,11 @@ def _model_files(target: Target, record: StudyRecord, trial: TrialRecord) -> Ite
 
 
 def has_predictor(record: StudyRecord) -> bool:
-    return bool((task := TASKS.get(record.identity["task"])) and task.predictor)
+    return bool((task := TASKS.get(record.task)) and task.predictor)
 
 
 def trusts_remote_code(record: StudyRecord) -> bool:
-    return bool(record.definition["as_run"].get("trust_remote_code"))
+    return record.definition.trusts_remote_code
 
 
 def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
@@ -147,7 +147,7 @@ def _make_shareable(
     with suppress(InputError):
         if inputs := model_inputs(target, record, trial):
             inputs.write(folder)
-    if (task := record.identity["task"]) == "torch":
+    if (task := record.task) == "torch":
         module = with_paths_rewritten(settings["model"], "model", paths)
     elif task not in TASKS:
         module = shared.values["task"] if "${" in shared.values["task"] else task
@@ -169,7 +169,7 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
 
 
 def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
-    return _call_with_torch(key, "onnx_export:convert", folder, record.identity["task"], trusts_remote_code(record))
+    return _call_with_torch(key, "onnx_export:convert", folder, record.task, trusts_remote_code(record))
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
@@ -231,7 +231,7 @@ def _export_untuned(target: Target, to: Path, format: str) -> Exported:
         record = target.record(database)
         best = stored_trial(database, record, None)
         verdict = status(database, record, target.store(record))["verdict"]
-    _check_format(record.identity["task"], format)
+    _check_format(record.task, format)
     study, data = open_as_it_ran(target, record)
     if not study.task.has_base_model or best.facts.get("from_scratch"):
         raise InputError("this study starts from no pretrained model.", "Leave it out.", place="--weights pretrained")

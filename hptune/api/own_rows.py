@@ -59,7 +59,7 @@ def rows_to_score(
 
 def _names_other_rows(target: Target, record: StudyRecord, split: str) -> bool:
     """Whether the split has a source of its own, which the study file or `--set` now describes differently."""
-    now, then = (_section(values, split) for values in (target.document.values, record.definition["values"]))
+    now, then = (_section(values, split) for values in (target.document.values, record.definition.values))
     return bool(now.keys() & {split, "beir"}) and (now != then or f"data.{split}" in dict(target.changes))
 
 

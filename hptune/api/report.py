@@ -54,7 +54,7 @@ def report(target: Target, to: Path | None, named: str | None, split: str = "val
     with target.database() as database:
         record = target.record(database)
         has_best = database.read(lambda tx: queries.standing(tx, record)).best is not None
-    if split == "test" and "data.test" not in record.identity:
+    if split == "test" and "test" not in record.definition.splits:
         raise InputError("this study has no such split.", "Use validation.", place="--split test")
     to = (to or Path(f"{record.name}-report.html")).expanduser()
     with _writing(to):
@@ -67,7 +67,7 @@ def report(target: Target, to: Path | None, named: str | None, split: str = "val
     with target.database() as database:
         store = target.store(record)
         # A study that ran with `--set` differs from its file, so commands must name the stored study.
-        if not named or _without_budget(target.document.values) != _without_budget(record.definition["values"]):
+        if not named or _without_budget(target.document.values) != _without_budget(record.definition.values):
             named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
         findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)

@@ -54,10 +54,10 @@ def in_study(target: Target, weights: str, trust_remote_code: bool = False) -> I
         project = projects.project_document(record, database.file).folder
     if not (inputs := model_inputs(target, record, trial)):
         raise InputError(
-            f"predict covers the built-in tasks on text, and not {record.identity['task']}.", "Use `hptune export`."
+            f"predict covers the built-in tasks on text, and not {record.task}.", "Use `hptune export`."
         )
     is_trusted = trust_remote_code or trusts_remote_code(record)
-    saved = SavedModel(Path(), inputs, is_trusted, record.definition["as_run"].get("fast_path") is not False)
+    saved = SavedModel(Path(), inputs, is_trusted, record.definition.as_run.get("fast_path") is not False)
     if weights == "pretrained":
         with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
             export(target, Path(scratch, "untuned"), weights=weights)

@@ -34,7 +34,7 @@ def stored_trial(database: Database, record: StudyRecord, number: int | None) ->
 
 
 def kept_model(record: StudyRecord, trial: TrialRecord) -> str:
-    if trial.model is None and "data.train" not in record.identity:
+    if trial.model is None and "train" not in record.definition.splits:
         cause = f"Trial {trial.number} has no kept files."
         raise InputError(cause, "Only what code saves in the trial's directory is kept.")
     if trial.model is None:

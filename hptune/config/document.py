@@ -14,6 +14,7 @@ from hptune.config.aliases import resolve_aliases, resolve_conditions
 from hptune.config.in_memory import references, with_references
 from hptune.config.paths import with_absolute_paths
 from hptune.config.yaml_text import Key
+from hptune.core.caller import for_caller
 from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
 from hptune.core.objects import Objects
@@ -160,7 +161,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     """The key and the value of one `--set KEY=VALUE`."""
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise InputError("expected KEY=VALUE, such as --set search.trials=40.", place=f"--set {assignment}")
+        raise InputError(for_caller("expected KEY=VALUE, such as --set search.trials=40."), place=f"--set {assignment}")
     key = key.strip()
     # Its key decides how a value is read, as in a file.
     if key in ("name", "command") and "\n" not in text:

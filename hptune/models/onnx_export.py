@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
+from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
 from hptune.data.table import TEXT
 from hptune.models import pretrained
@@ -104,7 +105,7 @@ def export_onnx(graph: Graph, folder: Path) -> float:
         import onnxruntime
         from onnxscript import ir
     except ImportError:
-        raise missing_extra("--format onnx", "onnx") from None
+        raise missing_extra(for_caller("--format onnx"), "onnx") from None
     example, *batches = graph.batches
     names = [name for name in _INPUTS if name in example]
     dynamic_axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}

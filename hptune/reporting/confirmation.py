@@ -22,7 +22,7 @@ def confirmation(tx: Transaction, study: StudyRecord, best: TrialRecord | None) 
     plan, runs, reruns_left = stored
     if reruns_left:
         return None, reruns_left
-    task = TASKS.get(study.identity["task"])
+    task = TASKS.get(study.task)
     own_code = task is not None and not task.uses_training_loop
     result = compare_over_seeds(runs, plan["finalists"], plan["defaults"], study.metric, own_code)
     winner = None if result["winner"] is None else queries.trial(tx, study, result["winner"])

@@ -42,7 +42,7 @@ def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) ->
         # Written bare, these would be read as a range or as conditions.
         needs_wrapping = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
         params[name] = {"value": value} if needs_wrapping else value
-    if (task := TASKS.get(study.identity["task"])) and task.takes("query_prompt"):
+    if (task := TASKS.get(study.task)) and task.takes("query_prompt"):
         # A trial that ran without its model's known prompts must be trained without them again.
         params |= dict.fromkeys(sorted(known_prompts(trial.settings["model"]).keys() - params.keys()), "")
     values = {

@@ -58,7 +58,7 @@ def model_card(
     as_adapter: bool = False,
     example: str | None = None,
 ) -> str:
-    task, facts = study.identity["task"], trial.facts
+    task, facts = study.task, trial.facts
     shared = Shared.of(study)
     trial = replace(trial, settings=shared.settings(trial.settings, trial.params))
     is_best = bool(status["best"]) and status["best"]["number"] == trial.number

@@ -15,7 +15,7 @@ from hptune.tracking import formatting
 
 
 def about(study: StudyRecord, status: Data, shared: Shared) -> list[tuple[str, str]]:
-    task, inputs = study.identity["task"], study.definition.get("inputs") or {}
+    task, inputs = study.task, study.definition.get("inputs") or {}
     described = f"{task}, on {inputs['shape']}" if inputs else public_text(task)
     if len(classes := inputs.get("classes", ())) > 1:
         described += f" ({len(classes)} {'tags' if inputs['target'] == 'tags' else 'classes'})"

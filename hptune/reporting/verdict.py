@@ -50,7 +50,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
 
     leader, baselines = best or defaults, {}
     probe_key = f"{PROBE}:{leader.settings.get('model')}" if leader else None
-    for key, subject in study.definition.get("baselines", {}).items():
+    for key, subject in study.definition.baselines.items():
         if is_baseline(subject) and (key == probe_key or not key.startswith(PROBE)):
             baselines[PROBE if key == probe_key else key] = stored_scores(subject)
     subject = untuned_subject(leader.params if leader else {})
@@ -71,7 +71,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     }
     if best is None:
         return result | {"warning": None, "prefer_untuned": False, "summary": []}
-    examples = study.definition.get("validation_examples")
+    examples = study.definition.validation_examples
     untuned_name = "the linear probe" if has_probe_head else "the untuned model"
     has_baseline = is_baseline(subject)
     untuned_warning = _untuned_warning(result, metric, untuned_name) if has_baseline else None
@@ -81,7 +81,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     result["prefer_untuned"] = untuned_leads and best.trains and "baselines" in study.definition
     summary = [
         *_notes_on_untuned_model(result, best, metric),
-        *_test_summary(result, best, "data.test" in study.identity),
+        *_test_summary(result, best, "test" in study.definition.splits),
     ]
     if defaults and result["defaults"] and not defaults.feasible:
         summary.insert(0, "The defaults break a constraint, so they cannot win.")

@@ -68,7 +68,7 @@ def require_same_kind(known: Choices | Range, domain: Choices | Range) -> None:
         same = canonical_json(domain_as_json(known)) == canonical_json(domain_as_json(domain))
     if not same:
         cause = f"other trials suggest it from {known}, and only a range's bounds may differ."
-        raise ValueError(f"{cause} Give it another name, or start over with --fresh.")
+        raise ValueError(f"{cause} Give it another name, or start the study afresh.")
 
 
 def widened_outline(outline: list[dict[str, Any]], branch: Branch) -> list[dict[str, Any]]:

@@ -14,6 +14,12 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.schema import CreateColumn
 
+from collections.abc import Callable
+from hptune.config import yaml_text
+from hptune.config.schema import DataSpec
+from hptune.config.study import Study, StudyData
+from hptune.data.model_inputs import FILE as INPUTS_FILE
+from hptune.storage.catalog import StudyRecord
 from hptune.config.defaults import Defaults
 from hptune.config.space import Branch, Choices, Range
 from hptune.config.space_parser import in_branch_order, keyed, moves_a_bound
@@ -27,6 +33,7 @@ from hptune.storage.definition import Definition
 from hptune.tasks.registry import TASKS, TRAINING_ONLY
 
 _REVISION = "the revision of the task in hptune"
+_NO_FOR_YES = {"1": "0", "1.0": "0.0", "true": "false", "yes": "no"}
 _IMPLIED = {
     **{"adaptation": "full", "freeze": 0, "lr_layer_decay": 1.0, "gradual.share": 0.5, "adapters.size": 64},
     **{"lora.r": 8, "lora.dropout": 0.0, "l1": 0.0, "l2": 0.0, "warmup_ratio": 0, "tolerance": 0.0},
@@ -154,3 +161,89 @@ def _value(shown: str) -> Any:
         return json.loads(shown)
     except ValueError:
         return shown
+
+
+
+def model_inputs(record: StudyRecord, open_study: Callable[[], tuple[Study, StudyData]]) -> ModelInputs:
+    """A study of release 1 did not store what its models read, so it is opened and its data is read."""
+    if record.definition.inputs:
+        return record.definition.inputs
+    study, data = open_study()
+    assert study.spec.data and data
+    return ModelInputs.of(record.task, study.spec.data, data)
+
+
+def why_no_adapter(trial: int) -> str:
+    return f"an earlier release merged trial {trial}'s adapter into its model, and kept only that."
+
+
+def exported_inputs(folder: Path) -> ModelInputs:
+    """What the model in an export of any release reads."""
+    if (folder / INPUTS_FILE).is_file():
+        return ModelInputs.read(folder)
+    fix = "Name its study instead, or export it again."
+    if not (folder / "study.yaml").is_file():
+        raise InputError("hptune did not export this model, so what it reads is not known.", fix, place=str(folder))
+    try:
+        return _inputs_of_release_1(folder)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise InputError("its study.yaml and config.json do not say what it reads.", fix, place=str(folder)) from None
+
+
+def _inputs_of_release_1(folder: Path) -> ModelInputs:
+    """Such an export has no file of inputs. Its study is read as plain values: opening it would run its loaders."""
+    # These load pyarrow, which opening a database must not wait for.
+    from hptune.data.loading import template_role
+    from hptune.data.templates import placeholders
+    from hptune.data.writers import SUFFIXES
+
+    file = folder / "study.yaml"
+    study, _ = yaml_text.parse(yaml_text.read_file(file, "a study file"), str(file))
+    if not (task := TASKS.get(study["task"])) or not task.predictor:
+        raise InputError("only your own code knows how to run this model.", place=str(folder))
+    data = DataSpec.model_validate(study["data"])
+    columns = {role: names for role, names in data.columns.items() if names is not None}
+    roles = (
+        {"anchor", "positive"}
+        if data.beir
+        else {*columns, *filter(None, [data.template and template_role(task.shapes)])}
+    )
+    shapes, classes = list(task.shapes), list[str]()
+    if task.name == "classification":
+        target, labels, classes = _classifier_outputs(json.loads((folder / "config.json").read_bytes()))
+        shapes = [shape for shape in shapes if (shape.target, shape.labels) == (target, labels)]
+    shape = min((shape for shape in shapes if roles <= set(shape.roles)), key=lambda shape: len(shape.roles))
+    positions = [name for name in (*data.named_columns, *placeholders(data.template or "")) if isinstance(name, int)]
+    return ModelInputs(
+        task=task.name,
+        shape=shape.name if roles & set(shape.texts) else "",
+        texts=list(shape.texts),
+        target=shape.target,
+        labels=shape.labels,
+        classes=classes,
+        columns=columns,
+        template=data.template,
+        width=max(positions) + 1 if positions and shape.target in columns else 0,
+        layout="table" if columns or Path(data.train or "").suffix in SUFFIXES else "labelled lines",
+        chat_template=study.get("params", {}).get("chat_template") is True,
+    )
+
+
+def _classifier_outputs(config: dict[str, Any]) -> tuple[str, str, list[str]]:
+    """A classifier's target, its kind of labels and its classes."""
+    names = list(config["id2label"].values())
+    if names == ["score"]:
+        return "score", "class", []
+    if len(names) == 1 and (no := _NO_FOR_YES.get((yes := names[0]).lower())):
+        return "label", "class", [no.upper() if yes.isupper() else no.title() if yes.istitle() else no, yes]
+    return "label", "set" if config["problem_type"] == "multi_label_classification" else "class", names
+
+
+def prediction_roles(inputs: ModelInputs) -> list[tuple[str, ...]]:
+    """An export of release 1 may not name its shape. The new rows' column names then decide, as its study's did."""
+    task = TASKS[inputs.task]
+    if inputs.shape:
+        return list(task.prediction_roles(inputs))
+    possible = (replace(inputs, texts=list(shape.texts)) for shape in task.shapes)
+    choices = dict.fromkeys(roles for each in possible for roles in task.prediction_roles(each))
+    return sorted(choices, key=len, reverse=True)

@@ -15,6 +15,7 @@ from hptune.config.schema import placement
 from hptune.config.secrets import Secrets
 from hptune.config.sources import named_files
 from hptune.config.study import Study, StudyData
+from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError, ProblemList
 from hptune.search.methods import method_problems
 from hptune.storage import catalog, urls
@@ -155,7 +156,7 @@ class Target:
         if self.stored and not self.unpacked:
             files = named_files(self.document).values()
             if elsewhere := ", ".join(sorted({str(path) for path in files if not path.is_relative_to(Path.cwd())})):
-                fix = "For the code in this folder instead, add --set folder=."
+                fix = for_caller("For the code in this folder instead, add --set folder=.")
                 notices.insert(0, f"The study runs {elsewhere}. {fix}")
         return notices
 

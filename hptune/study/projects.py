@@ -1,11 +1,13 @@
 """Tells a stored study's own project, wherever it has been moved or copied, from another that uses its name."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 from hptune.config.document import Document
 from hptune.config.paths import local_path, with_absolute_paths
 from hptune.config.sources import named_files, source_files
+from hptune.core.caller import CALLER
 from hptune.core.errors import InputError
 from hptune.search.code_versions import edited
 from hptune.storage.catalog import StudyRecord
@@ -71,6 +73,9 @@ def another_project(record: StudyRecord, document: Document, difference: str) ->
     fix = "Give this study another `name` or another storage."
     if document.objects:
         fix += " If it is the same project, run it from that folder."
+    elif CALLER.get() == "python":
+        change = shlex.quote(f"folder={document.folder}")
+        fix += f" If it is the same project, run it by its name on this storage, with --set {change}."
     else:
         fix += f" If it is the same project, continue it with `{command}` on this storage."
     return InputError(cause, fix, place=document.origin)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.config.study import Study, StudyData
+from hptune.core.caller import for_caller
 from hptune.data.model_inputs import ModelInputs
 from hptune.search.code_versions import comparable, edited, with_version
 from hptune.storage import catalog
@@ -81,7 +82,7 @@ def register(
             tracker.notice(f"{names} changed since this study last ran. The earlier trials keep their scores.")
         else:
             effect = "Trials of other code now guide the search, but cannot win."
-            fix = "If the edit changes no score, run with --keep-scores."
+            fix = for_caller("If the edit changes no score, run with --keep-scores.")
             tracker.notice(f"{names} changed since this study last ran. {effect} {fix}")
     return record
 

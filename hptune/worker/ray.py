@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.config.document import VARIABLE
+from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
 from hptune.storage import urls
 from hptune.storage.claims import NoTrial
@@ -45,7 +46,7 @@ class Cluster:
         try:
             import ray
         except ImportError:
-            raise missing_extra("--ray", "ray") from None
+            raise missing_extra(for_caller("--ray"), "ray") from None
         self._ray: Any = ray
         self._address, self._storage = address, storage
         self._started_ray = not ray.is_initialized()

@@ -167,7 +167,7 @@ def test_bounds_budget_tracking_and_locations_may_change(join):
 @pytest.mark.slow
 def test_any_other_edit_is_refused_with_the_difference(join, change, expected):
     spend(join(study(trials=1)))
-    with pytest.raises(hptune.InputError, match="--fresh") as caught:
+    with pytest.raises(hptune.InputError, match="fresh=True") as caught:
         hptune.run(study(trials=2), set=change)
     assert expected in str(caught.value)
 

@@ -7,8 +7,8 @@ from sentence_transformers import SentenceTransformer
 
 from hptune.core.errors import InputError
 from hptune.core.protocols import RunConfig
+from hptune.reporting.fixed_study import fixed_study
 from hptune.reporting.local_paths import PortablePaths
-from hptune.reporting.model_card import fixed_study
 from hptune.search.records import State, TrialRecord
 from hptune.study.bundles import Bundle
 from hptune.study.identity import refuse_changes

@@ -11,8 +11,8 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification, AutoTokenizer, pipeline
 
 from hptune.api.check import check
+from hptune.api.demo import write_demo
 from hptune.auto.candidates import candidates
-from hptune.cli.demo import write_demo
 from hptune.core.errors import InputError
 from hptune.core.events import Evaluation
 from hptune.core.protocols import RunConfig

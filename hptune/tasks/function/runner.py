@@ -43,7 +43,7 @@ class FunctionTask(OwnCodeTask):
         except AttributeError as error:
             if not (is_optuna_call(error.name) and (error.obj is params or error.obj is trial)):
                 raise
-            fix = "for an objective(trial) that is written for Optuna, use `task: optuna` and run with --fresh"
+            fix = "for an objective(trial) that is written for Optuna, use `task: optuna` and start the study afresh"
             raise TrialFailed(f"{self.source} calls {error.name}, which the function task lacks; {fix}") from error
 
     def _call(self, params: Settings, trial: Trial) -> Generator[Report, None, None]:
