@@ -1,13 +1,14 @@
 """Validates a study file and its data without training."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict, cast
 
-from hptune.auto.candidates import candidates
+from hptune.auto.candidates import candidates, recipe_of
 from hptune.config.sources import named_files
 from hptune.config.space import Branch, Choices, Space
 from hptune.config.study import Study, StudyData
-from hptune.core.errors import InputError, one_line
+from hptune.core.errors import HptuneError, InputError, one_line
 from hptune.study.model_checks import model_notices
 from hptune.study.open import Target
 from hptune.worker.child_process import Child
@@ -31,17 +32,23 @@ class Checked(TypedDict):
 
 
 def check(target: Target) -> Checked:
-    study, data = target.open()
-    models = [model.name for model in candidates(study, data)] if study.recipe else []
+    record = None
+    # A study can be checked where its storage is out of reach.
+    with suppress(HptuneError):
+        record = target.find()
+    study, data = target.open_for_one_run(record)
+    models = [model.name for model in candidates(study, data)] if study.awaits_screening else []
     concrete = _first_usable([_with_model(study, model) for model in models] or [study], data)
     space = []
     for branch in study.space.branches:
         values, when = study.secrets.scrub(str(branch.domain)), branch.condition or None
         space.append({"name": branch.name, "values": values, "searched": branch.searched, "when": when})
     description = _describe_data(concrete, data)
-    if study.recipe:
+    if models:
         # The rest of the space follows from the screening.
-        space = [entry for entry in space if entry["name"] in {*(study.spec.params or {}), *study.recipe.fixed}]
+        space = [
+            entry for entry in space if entry["name"] in {"model", *(study.spec.params or {}), *recipe_of(study).fixed}
+        ]
         description["candidates"] = models
     names = {"name": target.name, "task": study.task.name}
     return cast(Checked, {**names, **description, **study.goals.written(), "space": space})
@@ -74,12 +81,11 @@ def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
     if data is None:
         notes = ["The objective suggests its search space as it runs."] if study.task.suggests_params else []
         return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": notes}
-    from hptune.models.truncation import cuts, task_notices
+    from hptune.models.truncation import cuts
 
     counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]
     try:
         counted = list(cuts(study, data))
-        notices += task_notices(study, data)
     except Exception as error:
         why = f"{study.space.defaults()['model']} gives no tokenizer ({one_line(error)})"
         notices.append(f"The texts that max_length cuts are not counted, because {why}.")
@@ -105,5 +111,5 @@ def _needs_libraries(study: Study) -> bool:
     names_code = any(reference not in loaders for reference in named_files(study.document))
     if names_code or spec.device not in ("auto", "cpu") or spec.precision == "fp16":
         return True
-    added = study.recipe.fixed.keys() - (spec.params or {}).keys() if study.recipe else ()
+    added = recipe_of(study).fixed.keys() - (spec.params or {}).keys() if study.task.recipe else ()
     return any(study.task.needs_libraries(branch) for branch in study.space.branches if branch.name not in added)

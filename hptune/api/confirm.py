@@ -10,14 +10,13 @@ from hptune.search.code_versions import edited
 from hptune.storage import confirmations
 from hptune.study.code import scored_code
 from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
+from hptune.study.open import Target
 from hptune.worker.supervisor import supervise
 
 
 def confirm(target: Target, finalists: int, seeds: int, workers: int) -> Result:
-    study, data = target.open()
     with target.database() as database:
-        study = as_stored(study, target.record(database))
+        study, data = target.open(target.record(database))
     search = study.spec.search
     fresh_seeds = [(search.seed + offset) % 2**32 for offset in range(1, seeds + 1)]
     unpruned = search.model_copy(update={"pruner": Method(name="none")})

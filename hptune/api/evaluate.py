@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
-from hptune.api.own_rows import rows_to_score
+from hptune.api.own_rows import open_to_score
 from hptune.api.trials import kept_model, parse_weights, stored_trial
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError
@@ -17,11 +17,11 @@ from hptune.reporting.error_analysis import Analysis, analyse
 from hptune.storage import catalog, queries
 from hptune.storage.scores import note_look_at_test
 from hptune.storage.staging import staged
-from hptune.study.open import Target, as_stored, with_stored_revision
+from hptune.study.open import Target
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score
-from hptune.worker.screening import screened
+from hptune.worker.supervisor import ready_to_train
 
 if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
@@ -56,14 +56,13 @@ def evaluate(
         from hptune.data.writers import check_suffix
 
         check_suffix(errors, "--errors")
-    study, data = target.open()
-    if errors and not study.task.predictor:
-        raise InputError(f"the {study.spec.task} task has no error analysis.", "Leave it out.", place="--errors")
     with target.database() as database:
         record = catalog.find(database, target.name)
         if record and (weights == "best" or weights.startswith("trial:")):
             target.refuse_other_project(record, database)
-    study, data, other_rows, notice = rows_to_score(target, record, study, data, split)
+    study, data, other_rows, notice = open_to_score(target, record, split)
+    if errors and not study.task.predictor:
+        raise InputError(f"the {study.spec.task} task has no error analysis.", "Leave it out.", place="--errors")
     if notice:
         with Progress(live=False) as progress:
             progress.notice(notice)
@@ -116,18 +115,16 @@ def score_and_analyse(
         if folder:
             if not study.spec.trust_remote_code:
                 refuse_untrusted(folder, KEY_FIX)
-            study = with_stored_revision(study, catalog.find(database, target.name))
         elif weights == "pretrained":
             found = catalog.find(database, target.name)
             trial = database.read(lambda tx: queries.standing(tx, found)).best if found else None
-            study = as_stored(study, found)
         else:
             record = target.record(database)
             trial = stored_trial(database, record, number)
-            stored, study = (target.store(record), kept_model(record, trial)), as_stored(study, record)
+            stored = target.store(record), kept_model(record, trial)
     with Progress() as progress, Child(study, data) as child:
         if weights == "pretrained":
-            study = screened(study, data, child, progress)
+            study = ready_to_train(study, data, child, progress)
         params = trial.params if trial else {}
         settings = study.space.assign(lambda b: params.get(b.name, (*b.default, b.domain.fallback)[0]))
         facts = trial.facts if trial and stored else {}
@@ -145,5 +142,5 @@ def score_and_analyse(
 def _count_use_of_test(target: Target, data: "Dataset", weights: str) -> None:
     with target.database() as database:
         record = catalog.find(database, target.name)
-        if record and data.summary["test"]["digest"] in record.identity.get("data.test", ""):
+        if record and (own := record.definition.splits.get("test")) and own.digest == data.summary["test"]["digest"]:
             note_look_at_test(database, record, weights)

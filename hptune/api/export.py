@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from hptune.api.own_rows import open_as_it_ran, without_added_rows
+from hptune.api.own_rows import open_as_it_ran
 from hptune.api.trials import kept_model, reading_model, stored_trial
 from hptune.config.paths import model_folder
 from hptune.config.sharing import Shared
@@ -132,7 +132,7 @@ def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> Mod
     """None for a task without `predict`."""
     if not has_predictor(record):
         return None
-    inputs = migrations.model_inputs(record, lambda: without_added_rows(record, *target.open()))
+    inputs = migrations.model_inputs(record, lambda: target.open(record))
     return replace(inputs, chat_template=bool(trial.settings.get("chat_template")))
 
 

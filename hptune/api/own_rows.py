@@ -6,45 +6,35 @@ from typing import Any
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.storage.catalog import StudyRecord
-from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
-from hptune.study.stored_data import stored_summary
+from hptune.study.identity import refuse_changes, split_digests
+from hptune.study.open import Target
 
 _SPLITS = ("train", "validation", "test")
 
 
-def without_added_rows(
-    record: StudyRecord, study: Study, data: StudyData, except_split: str | None = None
-) -> tuple[Study, StudyData]:
-    """Leaves out the rows that were appended to the study's files. Other changes stay."""
-    if not (data and study.spec.data):
-        return study, data
-    wanted = {name: summary for name, summary in stored_summary(record).items() if name != except_split}
-    earlier = data.before_growth(wanted, study.spec.data)
-    return (study, data) if earlier is data else (replace(study, data=earlier.traits), earlier)
-
-
 def open_as_it_ran(target: Target, record: StudyRecord) -> tuple[Study, StudyData]:
     """Refuses any change to the study but added rows, which it leaves out."""
-    study, data = without_added_rows(record, *target.open())
-    refuse_changes(record, study := as_stored(study, record), data)
+    study, data = target.open(record)
+    refuse_changes(record, study, data and replace(data, has_grown=False))
     return study, data
 
 
-def rows_to_score(
-    target: Target, record: StudyRecord | None, study: Study, data: StudyData, split: str
+def open_to_score(
+    target: Target, record: StudyRecord | None, split: str
 ) -> tuple[Study, StudyData, str | None, str | None]:
     """Also returns the source of the rows if the user has named others than the study's own, and a notice.
 
     Any other change of the split is refused: rows that are held out anew may be ones that the model was trained on.
     """
-    if not (record and data and split in data.splits):
+    if not (record and (rows := record.definition.rows)):
+        return *target.open(record), None, None
+    is_named = _names_other_rows(target, record, split)
+    kept = replace(rows, splits={name: own for name, own in rows.splits.items() if not (is_named and name == split)})
+    study, data = target.open(replace(record, definition=replace(record.definition, rows=kept)))
+    if not (data and split in data.splits):
         return study, data, None, None
-    is_named, current = _names_other_rows(target, record, split), data
-    study, data = without_added_rows(record, study, data, split if is_named else None)
-    assert data
-    stored = stored_summary(record)
-    changed = {name for name in data.summary if data.summary[name] != stored.get(name)}
+    stored, current = split_digests(rows), split_digests(data.stored_rows)
+    changed = {key.removeprefix("data.") for key in current if current[key] != stored.get(key)}
     if split in changed or ("corpus" in changed and data.searches_corpus(split)):
         origin = data.origins[split]
         if not is_named:
@@ -52,7 +42,7 @@ def rows_to_score(
             fix = f"Undo the change, run the study again with --fresh, or name other rows with --set data.{split}=FILE."
             raise InputError(cause, fix, place=origin)
         return study, data, origin, f"{origin} holds other rows than the study's own {split} split."
-    if "train" in changed or data is not current:
+    if "train" in changed or data.has_grown:
         return study, data, None, f"The data has changed since the study ran. These are its own {split} rows."
     return study, data, None, None
 

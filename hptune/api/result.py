@@ -19,7 +19,7 @@ from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study.code import code_digests
 from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
+from hptune.study.open import Target
 from hptune.tracking.progress import Progress
 
 
@@ -177,8 +177,7 @@ class Result(Fields):
         with self._stored() as (_, record):
             # A table that was changed in place would be split differently, with training rows among those scored.
             if self._target.document.objects:
-                study, data = self._target.open()
-                refuse_changes(record, as_stored(study, record), data)
+                refuse_changes(record, *self._target.open(record))
         file = None if errors is None else Path(errors)
         return evaluate(self._target, self._with_best_as_trial(weights), split, file, analyses=bool(file))["metrics"]
 

@@ -64,7 +64,7 @@ def run(
     for name, count in {"workers": workers, "gpus_per_worker": gpus_per_worker}.items():
         if count is not None and count < 1:
             raise InputError(f"{name} is {count}.", "Give 1 or more.")
-    opened, data = target.open()
+    opened, data = target.open(None if fresh else target.find(wait_for_database))
     if (gpus_per_worker or 1) > 1 and opened.task.uses_training_loop:
         cause = f"a trial of the {opened.spec.task} task trains on one GPU."
         raise InputError(cause, "Use --workers to run a trial on each.", place=f"--gpus-per-worker {gpus_per_worker}")

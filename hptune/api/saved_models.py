@@ -53,9 +53,7 @@ def in_study(target: Target, weights: str, trust_remote_code: bool = False) -> I
         trial = stored_trial(database, record, number)
         project = projects.project_document(record, database.file).folder
     if not (inputs := model_inputs(target, record, trial)):
-        raise InputError(
-            f"predict covers the built-in tasks on text, and not {record.task}.", "Use `hptune export`."
-        )
+        raise InputError(f"predict covers the built-in tasks on text, and not {record.task}.", "Use `hptune export`.")
     is_trusted = trust_remote_code or trusts_remote_code(record)
     saved = SavedModel(Path(), inputs, is_trusted, record.definition.as_run.get("fast_path") is not False)
     if weights == "pretrained":

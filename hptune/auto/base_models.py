@@ -1,14 +1,12 @@
 """The list of base models, and which of them suit some data."""
 
 import functools
-import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hptune.data.language import Language
-
 
 
 @dataclass(frozen=True)

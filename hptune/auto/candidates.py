@@ -1,19 +1,9 @@
 """The base models that `model: auto` screens for a study."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
-
 from hptune.auto import base_models
 from hptune.auto.base_models import BaseModel
-from hptune.config.paths import model_folder
-from hptune.config.schema import StudySpec
-from hptune.config.space import Space
 from hptune.config.study import Study, StudyData
-from hptune.core.errors import Problem
 from hptune.data.language import guess_language
-from hptune.data.shapes import DataTraits
-from hptune.models.model_trust import KEY_FIX, why_untrusted
 from hptune.study.defaults import written_params
 from hptune.tasks.base import Recipe
 

@@ -1,9 +1,9 @@
 """Chooses among the screened models, and sizes each one's training to the budget."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hptune.auto.shortlist import PROBE_ROWS, Measurement, Shortlist
 from hptune.config.space import Settings, by_model

@@ -1,6 +1,5 @@
 """What screening finds out about the base models, and the search space that it leads to."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +49,9 @@ class Shortlist:
     @property
     def recommendation(self) -> Recommendation:
         return Recommendation(next(iter(self.first_tries.values())), self.searched, self.fixed)
+
+    def skipped_sentences(self) -> list[str]:
+        return [f"{model} was not screened: {reason}" for model, reason in self.skipped.items()]
 
     def summary(self) -> dict[str, Any]:
         """As `status --json` gives it."""

@@ -35,7 +35,7 @@ def check(data: Data) -> None:
         head = data["splits"]["train"]["head"]
         table([list(columns), *([_shortened(row[role], len(columns)) for role in columns] for row in head)], "  ")
     splits, spread = data["splits"].items(), "{min:g} to {max:g}, mean {mean:.3g}"
-    has_windows = data["task"] in TASKS and TASKS[data["task"]].splits_long_rows
+    has_windows = data["task"] in TASKS and TASKS[data["task"]].token_limits.splits_long_rows
     sections = {
         "Labels": [[name, _balance(split, "tags" in columns)] for name, split in splits if split["labels"] is not None],
         "Scores": [[name, spread.format(**split["scores"])] for name, split in splits if split["scores"]],

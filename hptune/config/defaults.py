@@ -57,7 +57,11 @@ class Defaults:
 
     def changed_implied(self, declared: Mapping[str, Parameter]) -> Settings:
         """The implied values that training would no longer assume by itself."""
-        return {name: value for name, value in self.implied.items() if value != getattr(declared.get(name), "implied", value)}
+        return {
+            name: value
+            for name, value in self.implied.items()
+            if value != getattr(declared.get(name), "implied", value)
+        }
 
 
 def _with_moved_bound(

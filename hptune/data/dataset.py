@@ -108,7 +108,13 @@ class Dataset:
     def traits(self) -> DataTraits:
         scores = self.scores("train") if self.shapes["train"].target == "score" else None
         extent = None if scores is None else (float(scores.min()), float(scores.max()))
-        return DataTraits(self.shapes["train"], self.shapes["validation"], self.origins["train"], extent, self.classes)
+        shape, sizes = self.shapes["train"], tuple(self._class_counts.values())
+        return DataTraits(shape, self.shapes["validation"], self.origins["train"], extent, self.classes, sizes)
+
+    @cached_property
+    def _class_counts(self) -> Mapping[str, int]:
+        shape = self.shapes["train"]
+        return class_counts(self.splits["train"], shape) if shape.classed or shape.target == "tags" else {}
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

@@ -43,3 +43,5 @@ class DataTraits:
     scores: tuple[float, float] | None = None
     """The lowest and the highest training score, after `score_range`."""
     classes: tuple[str, ...] = ()
+    class_sizes: tuple[int, ...] = ()
+    """How many training rows each class has."""

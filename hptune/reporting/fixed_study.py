@@ -7,7 +7,6 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hptune.auto.base_models import known_prompts
 from hptune.config.sharing import Shared
 from hptune.reporting.local_paths import PortablePaths, with_paths_rewritten
 from hptune.search.records import TrialRecord
@@ -42,9 +41,10 @@ def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) ->
         # Written bare, these would be read as a range or as conditions.
         needs_wrapping = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
         params[name] = {"value": value} if needs_wrapping else value
-    if (task := TASKS.get(study.task)) and task.takes("query_prompt"):
-        # A trial that ran without its model's known prompts must be trained without them again.
-        params |= dict.fromkeys(sorted(known_prompts(trial.settings["model"]).keys() - params.keys()), "")
+    if task := TASKS.get(study.task):
+        params |= {name: value for name, value in task.switched_off(trial.settings).items() if name not in params}
+    if (defaults := study.definition.defaults) and "metric" not in as_run:
+        as_run = {**as_run, "metric": defaults.metric}
     values = {
         "name": f"{study.name}-trial-{trial.number}",
         "folder": paths.project_folder(),

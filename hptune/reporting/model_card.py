@@ -15,7 +15,6 @@ from hptune.reporting.fixed_study import block_yaml
 from hptune.reporting.local_paths import last_names, public_text
 from hptune.search.records import TIME_LIMIT, TrialRecord
 from hptune.storage.catalog import StudyRecord
-from hptune.study.stored_data import stored_summary
 from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
@@ -93,7 +92,7 @@ def model_card(
         parts += ["## Use", example]
     if status["confirmation"]:
         parts += ["## Confirmation", _paragraph(shared.scrub(status["confirmation"]["summary"]))]
-    if rows := [[split, *summary.values()] for split, summary in stored_summary(study).items()]:
+    if rows := [[name, split.rows, split.digest] for name, split in study.definition.splits.items()]:
         parts += ["## Data", _table(["split", "rows", "digest"], rows)]
     rows = [
         [key, public_text(value, key), "yes" if key in trial.params else ""] for key, value in trial.settings.items()

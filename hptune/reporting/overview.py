@@ -15,10 +15,10 @@ from hptune.tracking import formatting
 
 
 def about(study: StudyRecord, status: Data, shared: Shared) -> list[tuple[str, str]]:
-    task, inputs = study.task, study.definition.get("inputs") or {}
-    described = f"{task}, on {inputs['shape']}" if inputs else public_text(task)
-    if len(classes := inputs.get("classes", ())) > 1:
-        described += f" ({len(classes)} {'tags' if inputs['target'] == 'tags' else 'classes'})"
+    task, inputs = study.task, study.definition.inputs
+    described = f"{task}, on {inputs.shape}" if inputs else public_text(task)
+    if inputs and len(inputs.classes) > 1:
+        described += f" ({len(inputs.classes)} {'tags' if inputs.target == 'tags' else 'classes'})"
     lines = [("Task", described)]
     if objective := study.identity.get("objective"):
         lines.append(("Objective", public_text(objective, "objective")))
@@ -35,8 +35,8 @@ def _splits(study: StudyRecord, written: Any) -> list[tuple[str, str]]:
     written = written if isinstance(written, dict) else {"train": written}
     lines = []
     for split, title in {"train": "Training", "validation": "Validation", "test": "Test", "corpus": "Corpus"}.items():
-        if described := study.identity.get(f"data.{split}"):
-            size = f"{int(described.split()[0]):,} {'documents' if split == 'corpus' else 'rows'}"
+        if stored := study.definition.splits.get(split):
+            size = f"{stored.rows:,} {'documents' if split == 'corpus' else 'rows'}"
             source = written.get(split) or written.get("beir")
             origin = f" of {file_name(source)}" if isinstance(source, str) else ""
             lines.append((title, size + (", held out" if split == "validation" and not source else origin)))

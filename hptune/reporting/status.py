@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hptune.auto.shortlist import Shortlist
 from hptune.core.events import overall_usage
 from hptune.reporting.advice import advice
 from hptune.reporting.confirmation import confirmation
@@ -21,6 +22,7 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         return standing, confirmation(tx, study, standing.best), advice(tx, study)
 
     standing, (confirmed, reruns_left), suggestions = database.read(read)
+    shortlist = Shortlist(**study.definition.screening) if study.definition.screening else None
     pareto = [_trial_summary(trial, study, store) for trial in standing.pareto]
     return {
         "name": study.name,
@@ -33,8 +35,8 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         "best": standing.best and _trial_summary(standing.best, study, store),
         **({"pareto": pareto} if len(study.goals.metrics) > 1 else {}),
         "verdict": verdict(standing, study),
-        **({"screening": study.shortlist.summary()} if study.shortlist else {}),
-        "skipped": [*_skipped_models(study), *skipped_scores(standing.scores)],
+        **({"screening": shortlist.summary()} if shortlist else {}),
+        "skipped": [*(shortlist.skipped_sentences() if shortlist else ()), *skipped_scores(standing.scores)],
         "confirmation": confirmed,
         "reruns_to_go": reruns_left,
         "advice": suggestions,
@@ -42,11 +44,6 @@ def status(database: Database, study: StudyRecord, store: ArtifactStore) -> dict
         "stopped": study.stopped,
         "workers": [{"host": worker.host, "pid": worker.pid, "trial": trial} for worker, trial in standing.workers],
     }
-
-
-def _skipped_models(study: StudyRecord) -> list[str]:
-    reasons = study.shortlist.skipped if study.shortlist else {}
-    return [f"{model} was not screened: {reason}" for model, reason in reasons.items()]
 
 
 def trials(database: Database, study: StudyRecord, store: ArtifactStore) -> list[dict[str, Any]]:

@@ -78,7 +78,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     result["warning"] = _majority_warning(result, metric, examples) or untuned_warning
     # The test split may warn, but only the validation split may recommend: a test score that chose a model is biased.
     untuned_leads = has_baseline and not metric.better(result["best"]["validation"], untuned["validation"])
-    result["prefer_untuned"] = untuned_leads and best.trains and "baselines" in study.definition
+    result["prefer_untuned"] = untuned_leads and best.trains and bool(study.definition.baselines)
     summary = [
         *_notes_on_untuned_model(result, best, metric),
         *_test_summary(result, best, "test" in study.definition.splits),

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import pyarrow.compute as pc
 
-from hptune.auto.base_models import AUTO, candidates
+from hptune.auto.base_models import candidates
+from hptune.config.study import AUTO
 from hptune.data.dataset import Dataset
 from hptune.data.language import guess_language
 from hptune.data.roles import is_named_for

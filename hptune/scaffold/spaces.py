@@ -14,7 +14,7 @@ from hptune.core.errors import InputError, ProblemList
 from hptune.data.dataset import Dataset
 from hptune.data.shapes import DataTraits
 from hptune.scaffold.draft import Draft
-from hptune.study.build import build_study, parse_params
+from hptune.study.build import build_study
 from hptune.study.validate import parse_valid_keys
 from hptune.tasks.registry import TASKS
 
@@ -46,7 +46,9 @@ def add_search(dataset: Dataset, draft: Draft, model: str | None) -> None:
         draft.comments["params", "model"] = "hptune screens base models, and sizes the search to them"
     added = {name: chosen[name] for name in (*shown, *particular) if name in chosen}
     if imported:
-        draft.comments |= {("params", name): "hptune's default" for name in added if name != "model" or not study.awaits_screening}
+        draft.comments |= {
+            ("params", name): "hptune's default" for name in added if name != "model" or not study.awaits_screening
+        }
         if "optimizer" in carried:
             draft.said.append("Note: `hptune check` looks the optimizers' names up in torch.")
         if searched := [branch.name for branch in study.space.searched if branch.name in added]:

@@ -16,8 +16,8 @@ from hptune.search.records import State
 from hptune.storage import optuna_compat, presence, tables
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.code_changes import mark_outdated
-from hptune.storage.definition import Definition
 from hptune.storage.database import Database, Transaction
+from hptune.storage.definition import Definition
 from hptune.tasks.registry import TASKS
 
 ID_ATTRIBUTE = "hptune:id"

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from hptune.config.defaults import Defaults
 from hptune.data.model_inputs import ModelInputs
-from hptune.data.stored_rows import StoredRows
+from hptune.data.stored_rows import StoredRows, StoredSplit
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Definition:
     """False until a worker has seen that today's code gives the scores that are stored."""
 
     @property
-    def splits(self) -> dict[str, Any]:
+    def splits(self) -> dict[str, StoredSplit]:
         return self.rows.splits if self.rows else {}
 
     @property

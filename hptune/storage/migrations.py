@@ -6,7 +6,7 @@ facts of those releases that it needs.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,19 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.schema import CreateColumn
 
-from collections.abc import Callable
 from hptune.config import yaml_text
-from hptune.config.schema import DataSpec
-from hptune.config.study import Study, StudyData
-from hptune.data.model_inputs import FILE as INPUTS_FILE
-from hptune.storage.catalog import StudyRecord
 from hptune.config.defaults import Defaults
+from hptune.config.schema import DataSpec
 from hptune.config.space import Branch, Choices, Range
 from hptune.config.space_parser import in_branch_order, keyed, moves_a_bound
+from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
+from hptune.data.model_inputs import FILE as INPUTS_FILE
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.stored_rows import StoredRows, StoredSplit
 from hptune.storage import presence, tables
+from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
 from hptune.storage.definition import Definition
 from hptune.tasks.registry import TASKS, TRAINING_ONLY
@@ -73,7 +72,9 @@ def _upgrade_rows(tx: Transaction) -> None:
         # It has only the digests of the files' bytes, as they last ran. All its trials count as of that code.
         code = [{"files": {name: [digest] for name, digest in row.code.items()}, "group": 0}]
         definition = _definition(row.definition, row.identity, row.outline)
-        tx.execute(studies.update().where(studies.c.id == row.id).values(definition=definition, identity=identity, code=code))
+        tx.execute(
+            studies.update().where(studies.c.id == row.id).values(definition=definition, identity=identity, code=code)
+        )
     tx.execute(tables.formats.update().values(version=tables.FORMAT))
 
 
@@ -127,7 +128,11 @@ def _space(
         is_written = name in params and not moves_a_bound(params[name]) and not (name == "model" and shortlist)
         conditions = [set(entry.get("when") or ()) for entry in in_branch_order(params[name])] if is_written else []
         # The recommended value stood in for the cases that a file's conditions left out. It has no key in Optuna.
-        stand_in = stored[-1:] if len(stored) > 1 and not (stored[-1].when or stored[-1].searched or set() in conditions) else []
+        stand_in = (
+            stored[-1:]
+            if len(stored) > 1 and not (stored[-1].when or stored[-1].searched or set() in conditions)
+            else []
+        )
         for branch in keyed(stored[: len(stored) - len(stand_in)]):
             # Beside the file's own rates, hptune added fixed ones for some optimizers.
             if set(branch.when) in conditions and (branch.searched or name != "lr" or not branch.when):
@@ -161,7 +166,6 @@ def _value(shown: str) -> Any:
         return json.loads(shown)
     except ValueError:
         return shown
-
 
 
 def model_inputs(record: StudyRecord, open_study: Callable[[], tuple[Study, StudyData]]) -> ModelInputs:

@@ -1,7 +1,6 @@
 """A study file, validated: first by itself, then against its data."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -12,14 +11,11 @@ from hptune.config.parameters import BadValue
 from hptune.config.paths import model_folder, names_model
 from hptune.config.schema import StudySpec
 from hptune.config.secrets import Secrets
-from hptune.config.space import Choices, Range, Space
+from hptune.config.space import Choices, Range
 from hptune.config.space_parser import (
     Branches,
     assemble_space,
-    holds_search,
-    moves_a_bound,
     parse_branches,
-    with_range_type,
 )
 from hptune.config.study import AUTO, Study
 from hptune.core.errors import BadParameter, InputError, Problem, raise_problems, suggestion
@@ -27,12 +23,9 @@ from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits
 from hptune.models.model_trust import KEY_FIX, why_untrusted
-from hptune.study.learning_rates import rate_range, recommended_rate, with_rates
-from hptune.study.variables import with_hidden_params
 from hptune.study.defaults import choose_defaults, written_params
+from hptune.study.variables import with_hidden_params
 from hptune.tasks.base import Recommendation, TaskSpec
-from hptune.tasks.registry import TRAINING_ONLY
-from hptune.training.parameters import without_clashes
 
 
 def parse_params(spec: StudySpec, task: TaskSpec, document: Document) -> Branches:

@@ -8,7 +8,14 @@ from hptune.config.document import Document
 from hptune.config.paths import model_folder
 from hptune.config.schema import StudySpec
 from hptune.config.space import Space, by_model
-from hptune.config.space_parser import Branches, assemble_space, holds_search, moves_a_bound, parse_branches, with_range_type
+from hptune.config.space_parser import (
+    Branches,
+    assemble_space,
+    holds_search,
+    moves_a_bound,
+    parse_branches,
+    with_range_type,
+)
 from hptune.config.study import AUTO
 from hptune.core.metrics import Goals
 from hptune.data.shapes import DataTraits
@@ -64,7 +71,9 @@ def choose_defaults(
     # The learning rate and the models' own values depend on the rest of the space.
     partial_space = space_of(params, values)
     rate = (screened and screened.values.get("lr")) or recommended_rate(task, partial_space.defaults())
-    params = {**params, "lr": with_rates(task, params, partial_space)} if searches else {"lr": rate_range(rate), **params}
+    params = (
+        {**params, "lr": with_rates(task, params, partial_space)} if searches else {"lr": rate_range(rate), **params}
+    )
     cases = partial_space.cases("model", "pretrained") if task.has_base_model else ()
     of_models = by_model({case["model"]: task.model_defaults(case, data, document.folder) for case in cases})
     params |= {name: entries for name, entries in of_models.items() if name not in written}
@@ -72,6 +81,8 @@ def choose_defaults(
         space_of(params, values | {"lr": rate}),
         {name: parsed[name] for name in written},
         metric=task.metric(None, data).name,
-        implied={name: parameter.implied for name, parameter in task.parameters.items() if parameter.implied is not None},
+        implied={
+            name: parameter.implied for name, parameter in task.parameters.items() if parameter.implied is not None
+        },
         unused_at_start=tuple(sorted(TRAINING_ONLY)) if screened else (),
     )

@@ -8,12 +8,12 @@ from typing import Any
 import xxhash
 
 from hptune.config.paths import model_folder, names_model
+from hptune.config.schema import StudySpec
 from hptune.config.sources import is_code
 from hptune.config.space import Branch, Range, canonical_json
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.core.user_code import source_file
-from hptune.config.schema import StudySpec
 from hptune.data.stored_rows import StoredRows
 from hptune.storage.catalog import StudyRecord
 from hptune.study.variables import for_comparison
@@ -28,7 +28,11 @@ def task_name(spec: StudySpec, folder: Path) -> str:
 
 
 def split_digests(rows: StoredRows | None) -> Identity:
-    return {f"data.{name}": f"{split.rows} rows with digest {split.digest}" for name, split in rows.splits.items()} if rows else {}
+    return (
+        {f"data.{name}": f"{split.rows} rows with digest {split.digest}" for name, split in rows.splits.items()}
+        if rows
+        else {}
+    )
 
 
 def identity(study: Study) -> Identity:
@@ -60,7 +64,10 @@ def identity(study: Study) -> Identity:
 def refuse_changes(stored: StudyRecord, study: Study, data: StudyData, current: Identity | None = None) -> None:
     """`current` saves computing the study's identity again."""
     before, now = for_comparison(study, stored.identity, current or identity(study))
-    before, now = before | split_digests(stored.definition.rows), now | split_digests(data and data.stored_rows)
+    before, now = (
+        before | split_digests(stored.definition.rows),
+        now | split_digests(data.stored_rows if data else None),
+    )
     differences = list(_differences(before, now, study))
     if data and data.has_grown:
         differences.append("data has rows that were added since")

@@ -4,8 +4,8 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,9 @@ from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
 from hptune.study import projects
-from hptune.study.build import build_study, parse_params
+from hptune.study.build import build_study, parse_params, with_defaults
 from hptune.study.bundles import unpack
-from hptune.study.identity import refuse_changes, split_digests, task_name
+from hptune.study.identity import has_other_params, refuse_changes, task_name
 from hptune.study.validate import apply_changes, parse_valid_keys
 from hptune.tracking.tensorboard_logs import check_tensorboard
 
@@ -61,7 +61,7 @@ def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -
             check_tensorboard()
     with problems.collecting():
         if spec.data and task.uses_training_loop:
-            data = task.read_data(spec.data, document, definition and definition.rows)
+            data = task.read_data(spec.data, document, definition.rows if definition else None)
         has_input = data or not task.uses_training_loop
         if has_input and parsed is not None and not invalid_keys & {"metric", "direction", "params"}:
             build = partial(build_study, spec, task, document, data.traits if data else None, secrets)
@@ -160,6 +160,13 @@ class Target:
                 notices.insert(0, f"The study runs {elsewhere}. {fix}")
         return notices
 
+    def open_for_one_run(self, record: StudyRecord | None) -> tuple[Study, StudyData]:
+        """A run outside the search may change the parameters. Its defaults are then chosen to suit them."""
+        study, data = self.open(record)
+        if record and data and has_other_params(record, study):
+            study = with_defaults(study, None, None)
+        return study, data
+
     def database(self) -> Database:
         return Database(self.storage)
 
@@ -188,7 +195,9 @@ class Target:
             except InputError:
                 # A study can be looked at from a machine that lacks its data.
                 return
-            if split_digests(data and data.stored_rows).get("data.train") != split_digests(record.definition.rows).get("data.train"):
+            if data and data.summary["train"]["digest"] != getattr(
+                record.definition.splits.get("train"), "digest", None
+            ):
                 raise projects.another_project(record, self.document, "data")
 
     def output(self) -> str:

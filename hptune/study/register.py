@@ -1,7 +1,6 @@
 """Creates a study in its storage, or joins the stored one if the study file still describes it."""
 
 import json
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -90,7 +89,7 @@ def register(
 def _definition(study: Study, data: StudyData, database_file: Path | None) -> Definition:
     values, stored_values = json.loads(json.dumps([study.document.values, as_run(study)]))
     folder = str(study.folder)
-    definition = Definition(values, stored_values, folder, [folder], database_file and str(database_file))
+    definition = Definition(values, stored_values, folder, [folder], str(database_file) if database_file else None)
     if not (data and study.spec.data):
         return definition
     return replace(

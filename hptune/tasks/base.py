@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hptune.config.parameters import BadValue, Parameter
@@ -19,12 +20,12 @@ if TYPE_CHECKING:
     import numpy as np
 
     from hptune.config.document import Document
-    from hptune.config.schema import DataSpec, StudySpec
+    from hptune.config.schema import DataSpec
     from hptune.config.study import Study
-    from hptune.data.stored_rows import StoredRows
     from hptune.data.dataset import Dataset
     from hptune.data.model_inputs import ModelInputs
-    from hptune.models.truncation import ModelFiles, TokenCounter
+    from hptune.data.stored_rows import StoredRows
+    from hptune.models.truncation import TokenCounter
 
 Problems = Iterator[BadParameter]
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
@@ -150,7 +151,9 @@ class TaskSpec:
 
     def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
         """For a new study whose file has these `params`. A range for `lr` is added unless it has one."""
-        values = {name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None}
+        values = {
+            name: parameter.default for name, parameter in self.parameters.items() if parameter.default is not None
+        }
         size = values["batch_size"]
         sizes = sorted({max(1, size // 2), size, size * 2})
         return Recommendation(values, {"warmup_ratio": {"low": 0, "high": 0.3}, "batch_size": {"choices": sizes}})

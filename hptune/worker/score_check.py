@@ -35,7 +35,9 @@ def check_scores(
             if name != "loss":
                 relative, absolute = _METRIC_ROUNDING, 2 / record.definition.splits["validation"].rows
             if not math.isclose(scores[name], stored[name], rel_tol=relative, abs_tol=absolute):
-                found = f"{label} has a stored {name} of {stored[name]:.4g}, and this hptune gives it {scores[name]:.4g}"
+                found = (
+                    f"{label} has a stored {name} of {stored[name]:.4g}, and this hptune gives it {scores[name]:.4g}"
+                )
                 fix = "Its models can still be exported. To search on, run with --fresh, or give it another `name`."
                 raise InputError(f"{found}, so new trials would not be comparable.", fix, place=record.name)
     catalog.update(database, record, definition=replace(record.definition, scores_are_checked=True))

@@ -1,10 +1,12 @@
 """The process that owns a study's database connection, its signals, its progress display and its training child."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hptune.auto.screening import screened
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
 from hptune.storage import catalog
@@ -12,17 +14,18 @@ from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import NoTrial
 from hptune.storage.database import Database
+from hptune.study.build import with_defaults
 from hptune.study.model_checks import model_notices
-from hptune.study.open import Target, as_stored
+from hptune.study.open import Target
 from hptune.study.register import register
+from hptune.tracking.observer import Tracker
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.job import Job
 from hptune.worker.local import run_workers
-from hptune.worker.messages import Inspect
+from hptune.worker.messages import Inspect, Screen
 from hptune.worker.outages import ride_out_outages
 from hptune.worker.ray import Cluster
-from hptune.worker.screening import screened
 from hptune.worker.session import Session
 from hptune.worker.signals import Shutdown
 
@@ -37,40 +40,31 @@ class Supervisor:
     shutdown: Shutdown
     child: Child
 
-    def adopt(self, record: StudyRecord | None) -> None:
-        """Takes on the shortlist and the defaults of the stored study."""
-        if (study := as_stored(self.study, record)) is not self.study:
-            self.study = study
-            self.child.reopen(study)
-
     def _enter(self, fresh: bool, keep_scores: bool) -> StudyRecord:
         inspect = partial(self.child.ask, Inspect())
-        return register(self.database, self.target, self.study, self.data, inspect, fresh, self.progress, keep_scores)
+        # Screening is a part of the study's time.
+        seconds = min((self.study.screening or {}).get("seconds", 0), (self.study.spec.search.timeout or math.inf) / 2)
+        return register(
+            self.database, self.target, self.study, self.data, inspect, fresh, self.progress, keep_scores, seconds
+        )
 
     def register(self, fresh: bool, retry_failed: bool, keep_scores: bool, workers: int = 1) -> StudyRecord:
         """Creates the stored study, or joins it."""
-        task, stored = self.study.task, None if fresh else catalog.find(self.database, self.target.name)
-        if stored:
-            self.target.refuse_other_project(stored, self.database)
-            self.adopt(stored)
-        elif self.study.awaits_screening:
+        is_new = fresh or not catalog.find(self.database, self.target.name)
+        if self.study.awaits_screening and is_new:
             check_output(self.target.output())
-            self.study = screened(self.study, self.data, self.child, self.progress, workers)
-        elif task.has_auto_model and "model" not in (self.study.spec.params or {}):
-            self.progress.notice("Add `model: auto` under `params` to search among base models, which usually gains.")
+            self.study = ready_to_train(self.study, self.data, self.child, self.progress, workers)
         for notice in model_notices(self.study, self.data):
             self.progress.notice(notice)
         try:
             record = self._enter(fresh, keep_scores)
         except InputError:
-            # Another worker may have created the study meanwhile, with a shortlist from its own timings.
-            if (
-                stored
-                or fresh
-                or not (self.study.shortlist and (stored := catalog.find(self.database, self.target.name)))
-            ):
+            # Another worker may have created the study since it was opened, with defaults from its own timings.
+            stored = None if fresh else catalog.find(self.database, self.target.name)
+            if not (stored and stored.definition.screening and stored.definition.defaults != self.study.defaults):
                 raise
-            self.adopt(stored)
+            self.study = with_defaults(self.study, stored.definition.defaults, stored.definition.screening)
+            self.child.reopen(self.study)
             record = self._enter(fresh, keep_scores)
         if retry_failed:
             self.progress.notice(f"Failed settings to run again: {catalog.retry_failed(self.database, record)}.")
@@ -94,6 +88,14 @@ class Supervisor:
         if cluster:
             return cluster.run_workers(job, workers, self.study.spec.device, self.shutdown)
         return run_workers(job, self.study, self.data, workers, self.shutdown, self.progress)
+
+
+def ready_to_train(study: Study, data: StudyData, child: Child, tracker: Tracker, workers: int = 1) -> Study:
+    """Screens the base models if the study has yet to, and gives the child the outcome."""
+    if study.awaits_screening:
+        study = screened(study, data, lambda config, rows: child.ask(Screen(config, rows)), tracker, workers)
+        child.reopen(study)
+    return study
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hptune.worker.screening import screened
 from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
@@ -14,7 +15,6 @@ from hptune.auto import base_models
 from hptune.tracking.observer import Tracker
 from hptune.worker import hub_waits
 from hptune.worker.child_process import Child
-from hptune.worker.screening import screened
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("child_in_a_thread")

@@ -1,6 +1,6 @@
 """The columns, parameters and metrics of the causal_lm task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from hptune.config.paths import model_folder
 from hptune.config.space import Settings, Space
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter, Problem
-from hptune.core.metrics import Direction, Metric
+from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
 from hptune.models.text_generation.parameters import (
     GENERATION_PARAMETERS,
@@ -21,14 +21,12 @@ from hptune.models.text_generation.parameters import (
     is_real_valued,
     postprocess_problems,
 )
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths
-from hptune.core.metrics import Goals
-from hptune.tasks.base import Recommendation, TokenLimits
+from hptune.tasks.base import LOOP_COMPONENTS, Problems, Recommendation, TaskSpec, TokenLengths, TokenLimits
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
-    from hptune.models.truncation import ModelFiles, TokenCounter
+    from hptune.models.truncation import TokenCounter
 
 BYTES = "bytes"
 PRESETS = {

@@ -1,17 +1,24 @@
 """The columns, parameters and metrics of the classification task."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from hptune.config.study import AUTO
-from hptune.tasks.base import Recipe, Recommendation, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, one_of, only_when
 from hptune.config.space import Settings, Space
+from hptune.config.study import AUTO
 from hptune.core.errors import BadParameter, brief, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, scale_problems
+from hptune.tasks.base import (
+    LOOP_COMPONENTS,
+    Problems,
+    Recipe,
+    Recommendation,
+    TaskSpec,
+    frozen_embeddings,
+    scale_problems,
+)
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
 
 _INPUTS = {("text",): "texts", ("text", "text_pair"): "pairs", ("anchor", "positive"): "pairs"}
@@ -91,7 +98,9 @@ class Classification(TaskSpec):
             return {"spearman": "maximize", "pearson": "maximize", **dict.fromkeys(("mse", "mae", "loss"), "minimize")}
         names = ["macro_f1", "micro_f1", "accuracy"]
         if data.shape.labels == "class":
-            names = ["macro_f1", "accuracy", "matthews"] if is_imbalanced(data) else ["accuracy", "macro_f1", "matthews"]
+            names = (
+                ["macro_f1", "accuracy", "matthews"] if is_imbalanced(data) else ["accuracy", "macro_f1", "matthews"]
+            )
             if yes_or_no(data.classes):
                 names.append("average_precision")
                 if len(data.shape.texts) == 2:

@@ -5,14 +5,23 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hptune.config.study import AUTO
-from hptune.tasks.base import Recipe, Recommendation, TokenLimits, frozen_embeddings
 from hptune.config.parameters import BadValue, Parameter, only_when
 from hptune.config.space import Branch, Settings, Space
+from hptune.config.study import AUTO
 from hptune.core.errors import BadParameter, brief
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths, scale_problems
+from hptune.tasks.base import (
+    LOOP_COMPONENTS,
+    Problems,
+    Recipe,
+    Recommendation,
+    TaskSpec,
+    TokenLengths,
+    TokenLimits,
+    frozen_embeddings,
+    scale_problems,
+)
 from hptune.tasks.embedding import loss_table as losses
 from hptune.tasks.embedding.loss_table import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
 from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS

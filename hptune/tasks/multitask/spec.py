@@ -1,6 +1,6 @@
 """The multitask task's parameters and metrics."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hptune.config.parameters import Parameter

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from hptune.tasks.base import Recipe, TokenLimits, frozen_embeddings
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import Problems, TokenLengths
+from hptune.tasks.base import Problems, Recipe, TokenLengths, TokenLimits, frozen_embeddings
 from hptune.tasks.classification.spec import BINARY_LOSS, CLASSIFICATION, Classification, losses_for, yes_or_no
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.tags import TagSet
-from hptune.training.parameters import MODEL
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs

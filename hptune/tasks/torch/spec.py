@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hptune.config.parameters import Parameter, code
@@ -17,9 +17,9 @@ from hptune.training.parameters import LOOP_PARAMETERS, MODEL
 
 if TYPE_CHECKING:
     from hptune.config.document import Document
-    from hptune.config.schema import DataSpec, StudySpec
-    from hptune.data.stored_rows import StoredRows
+    from hptune.config.schema import DataSpec
     from hptune.data.dataset import Dataset
+    from hptune.data.stored_rows import StoredRows
 
 EXAMPLES = Shape("your own examples", ("example",), source="code")
 MODULE_PARAMETERS = {
