@@ -119,10 +119,7 @@ class Dataset:
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The classes of the training rows, in the order of a new model's outputs."""
-        shape = self.shapes["train"]
-        if shape.target == "tags":
-            return sort_tags(class_counts(self.splits["train"], shape))
-        return sort_classes(class_counts(self.splits["train"], shape)) if shape.classed else ()
+        return (sort_tags if self.shapes["train"].target == "tags" else sort_classes)(self._class_counts)
 
     @property
     def summary(self) -> dict[str, dict[str, Any]]:
