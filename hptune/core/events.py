@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
 
+from hptune.core.facts import RunFacts
+
 Checkpoint = str | dict[str, str]
 """The key of a stored folder, or a state small enough for the database."""
 
@@ -50,7 +52,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Started:
-    facts: dict[str, Any]
+    facts: RunFacts
     restart_reason: str | None
     """Why the checkpoint could not be used, if the run starts over."""
     suspendable: bool
@@ -76,7 +78,7 @@ class Finished:
 
     model: str | None = None
     """Set when the user's code left files at its end. It takes the place of the best evaluation's model."""
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: RunFacts = field(default_factory=lambda: RunFacts())
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,22 @@ class Pruned:
 
 
 TrainingEvent = Started | Step | Evaluated | Finished | Pruned | Stopped
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One candidate's result on the screening sample."""
+
+    model: str
+    score: float
+    row_seconds: float
+    """The time of a forward pass, for each row."""
+    layers: int
+    width: int
+    cached_rows: float
+    """For how many rows the output of frozen layers can be cached."""
+    in_bf16: bool = False
+    """Whether it was timed in bf16, as training is. An evaluation is fp32 all the same."""
 
 
 class Call(NamedTuple):

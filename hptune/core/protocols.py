@@ -1,13 +1,28 @@
 """What the training child asks of a task."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from hptune.core.errors import BadParameter
-from hptune.core.events import Answer, Call, Checkpoint, Evaluation, Finished, Pruned, Step
+from hptune.core.events import Answer, Call, Checkpoint, Evaluation, Finished, Measurement, Pruned, Step
+from hptune.core.facts import RunFacts
+
+
+@dataclass(frozen=True)
+class DataView:
+    """Which of a study's train and validation rows a run trains on, and which it scores. `data/views.py` makes one."""
+
+    trained: bytes
+    scored: bytes
+    """Each has a bit for every row."""
+
+    @property
+    def scores_rows(self) -> bool:
+        """False for a refit on all rows, whose evaluations hold only its training loss."""
+        return any(self.scored)
 
 
 @dataclass(frozen=True)
@@ -16,13 +31,19 @@ class RunConfig:
 
     settings: dict[str, Any]
     seed: int
-    resolved: Mapping[str, Any] = field(default_factory=dict)
-    """The trial's stored run facts. A resumed run takes from them what `auto` was resolved to."""
+    saved_facts: RunFacts = field(default_factory=lambda: RunFacts())
+    """The trial's stored facts. A resumed run takes from them what `auto` was resolved to."""
     number: int | None = None
     trains: bool = False
     """Set by the task while it builds a model to train, and not one to score or to check."""
     saves_merged: bool = False
     """Whether a LoRA run must save a whole model, because no export will follow."""
+    view: DataView | None = None
+    """None stands for the study's own splits."""
+
+    @property
+    def validates(self) -> bool:
+        return self.view is None or self.view.scores_rows
 
 
 class Artifacts(Protocol):
@@ -41,8 +62,7 @@ class Artifacts(Protocol):
 
 
 class Run(Protocol):
-    facts: dict[str, Any]
-    """What was decided for this run beyond its settings."""
+    facts: RunFacts
     suspendable: bool
     """Whether it can be checkpointed between evaluations."""
     abandonable: bool
@@ -86,14 +106,14 @@ class ObjectiveTask(Protocol):
 
 
 class ModelTask(Task, Protocol):
-    """A task whose model hptune builds, which own code's is not."""
+    """A task whose model hptune builds, so that it can also score and save it outside a trial."""
 
     def score(
         self, config: RunConfig, weights: Path | None, split: str, majority: bool = False, predicts: bool = False
     ) -> dict[str, float]:
         """The metrics of saved weights, or else of the untuned model or the majority class."""
 
-    def screen(self, config: RunConfig, rows: int) -> object:
+    def screen(self, config: RunConfig, rows: int) -> Measurement:
         """Scores and times a candidate of `model: auto` on a sample. Raises BadParameter if it cannot be used."""
 
     def save_untuned(self, config: RunConfig, to: Path) -> None: ...

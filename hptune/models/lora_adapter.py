@@ -32,6 +32,8 @@ _PREFIX = "base_model.model."
 _TOKENS = ".token_adapter.trainable_tokens_delta"
 """What peft puts after a table's name for the vectors of its trained tokens, which it stores whole."""
 _DIGESTED_VALUES = 4096
+_MERGE_OPTIONS = ("r", "lora_alpha", "target_modules", "fan_in_fan_out", "modules_to_save", "trainable_token_indices")
+"""A folder may be a stranger's, and some of peft's other options import a module or load a file."""
 
 
 class NoAdapter(Exception):
@@ -192,22 +194,17 @@ def _digest(model: Any) -> str:
 
 def merge(folder: Path, to: Path, moved_base: Path | None = None) -> None:
     """Writes the plain model. `moved_base` is where a base model in a folder may be now."""
+    import peft
+
     adapter = json.loads((folder / ADAPTER_CONFIG).read_text())
     model = _load_base(folder, adapter, moved_base)
-    weights = {name.removeprefix(_PREFIX): weight for name, weight in load_file(folder / _WEIGHTS).items()}
-    with torch.no_grad():
-        for name in [name.removesuffix(".lora_A.weight") for name in weights if name.endswith(".lora_A.weight")]:
-            layer = model.get_submodule(name)
-            update = weights.pop(f"{name}.lora_B.weight") @ weights.pop(f"{name}.lora_A.weight")
-            layer.weight += (update if isinstance(layer, nn.Linear) else update.T) * (
-                adapter["lora_alpha"] / adapter["r"]
-            )
-        for name, tokens in (adapter.get("trainable_token_indices") or {}).items():
-            model.get_submodule(name).weight[tokens] = weights.pop(name + _TOKENS)
-        state = model.state_dict()
-        for name, weight in weights.items():
-            state[name].copy_(weight)
-    model.save_pretrained(to)
+    config = peft.LoraConfig(**{key: adapter.get(key) for key in _MERGE_OPTIONS})
+    # peft initializes the adapter before it loads it, which must not change what a seeded run draws next.
+    with torch.random.fork_rng(devices=[]):
+        adapted = peft.PeftModel(model, config)
+    if unused := peft.set_peft_model_state_dict(adapted, load_file(folder / _WEIGHTS)).unexpected_keys:
+        raise HptuneError(f"{ADAPTER_CONFIG} has no place for {unused[0]}.", "Export it again.", place=str(folder))
+    adapted.merge_and_unload().save_pretrained(to)
     copy_files(folder, to, [ADAPTER_CONFIG, ADAPTER_MARK, _WEIGHTS, _MODEL_CONFIG])
 
 

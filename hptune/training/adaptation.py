@@ -12,17 +12,23 @@ from hptune.core.errors import BadParameter
 from hptune.training import large_models
 from hptune.training.adapters import Adapters
 from hptune.training.anatomy import EMBEDDINGS, Anatomy, transformers_in
-from hptune.training.parameters import ADAPTATION_PARAMETERS, setting
+from hptune.training.parameters import setting
 from hptune.training.token_vectors import TokenVectors, untrained_tokens
 
 
-def asked_for(settings: Mapping[str, Any]) -> list[str]:
+def adapting_parameters(settings: Mapping[str, Any]) -> list[str]:
     """The parameters that make this run differ from a full fine-tuning at one learning rate."""
-    return [name for name in ADAPTATION_PARAMETERS if settings.get(name) not in (None, "full")]
+    differs = {
+        "adaptation": setting(settings, "adaptation") != "full",
+        "freeze": bool(setting(settings, "freeze")),
+        "freeze_embeddings": settings.get("freeze_embeddings") is not None,
+        "lr_layer_decay": setting(settings, "lr_layer_decay") != 1,
+    }
+    return [name for name in differs if differs[name]]
 
 
 def freezes_layers(settings: Mapping[str, Any]) -> bool:
-    return settings.get("adaptation") in ("lora", "adapters") or bool(settings.get("freeze"))
+    return setting(settings, "adaptation") in ("lora", "adapters") or bool(setting(settings, "freeze"))
 
 
 class Adaptation:
@@ -34,7 +40,7 @@ class Adaptation:
         adapters: What was added to each transformer.
         token_vectors: Set if any of the `markers` is untrained, and the output layer is frozen.
         is_large: Whether a merged copy of the adapted layers would take too much memory to make for an evaluation.
-        bottoms: Each backbone whose embeddings and first layers never train, with those layers' count and weights.
+        frozen_bottoms: Each backbone whose embeddings and first layers never train, with their depth and weights.
     """
 
     def __init__(self, module: nn.Module, settings: Mapping[str, Any], markers: Sequence[int] = ()) -> None:
@@ -43,12 +49,12 @@ class Adaptation:
         self.token_vectors: TokenVectors | None = None
         self._gradual_weights: dict[int, list[nn.Parameter]] = defaultdict(list)
         self.lr_multipliers: dict[int, float] = {}
-        self.bottoms: list[tuple[nn.Module, int, list[nn.Parameter]]] = []
-        total = sum(weight.numel() for weight in module.parameters())
-        if asked := asked_for(settings):
+        self.frozen_bottoms: list[tuple[nn.Module, int, list[nn.Parameter]]] = []
+        self.total_parameters = sum(weight.numel() for weight in module.parameters())
+        if names := adapting_parameters(settings):
             if not (anatomies := transformers_in(module)):
                 cause = f"has no effect on {settings['model']}, which has no layers."
-                raise BadParameter(asked[0], cause, "Remove it.")
+                raise BadParameter(names[0], cause, "Remove it.")
             for anatomy in anatomies:
                 self._adapt(anatomy)
                 self._train_untrained(anatomy.models[0], markers)
@@ -57,11 +63,10 @@ class Adaptation:
         if not self.trained:
             cause = f"leaves no weight of {settings.get('model', 'the model')} to train."
             raise BadParameter("freeze" if settings.get("freeze") else "model", cause, "Freeze less.")
-        self.is_large = total >= large_models.LARGE_MODEL_WEIGHTS
+        self.is_large = self.total_parameters >= large_models.LARGE_MODEL_WEIGHTS
         if large_models.holds_bf16(module):
             large_models.unshare(self.trained.values())
-        trainable = sum(weight.numel() for weight in self.trained.values())
-        self.facts = {"trainable_parameters": trainable, "total_parameters": total}
+        self.trainable_parameters = sum(weight.numel() for weight in self.trained.values())
 
     def _frozen_levels(self, anatomy: Anatomy) -> set[int]:
         freeze, count = setting(self._settings, "freeze") or 0, len(anatomy.layers)
@@ -112,7 +117,9 @@ class Adaptation:
             below = itertools.takewhile(lambda module: module is not anatomy.layers[0], anatomy.backbone.modules())
             for module in [*anatomy.layers[:depth], *(module for module in below if isinstance(module, nn.Dropout))]:
                 module.eval()
-            self.bottoms.append((anatomy.backbone, depth, [weight for _, weight, level in levels if level <= depth]))
+            self.frozen_bottoms.append(
+                (anatomy.backbone, depth, [weight for _, weight, level in levels if level <= depth])
+            )
 
     def _add_adapters(self, anatomy: Anatomy, levels: list[int]) -> None:
         self.adapters.append(adapters := Adapters(anatomy))

@@ -4,6 +4,7 @@ A bottleneck adapter here runs beside a layer's feed-forward block and shares it
 He et al. 2022). That is the same function as a block with a few more hidden units, which is what the export holds.
 """
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -37,8 +38,10 @@ def _linear_like(layer: Any, matrix: Tensor, bias: Tensor | None) -> nn.Module:
 
 
 def _merge_lora(layer: Any) -> nn.Module:
-    base, delta = layer.get_base_layer(), layer.get_delta_weight("default")
-    return _linear_like(base, _matrix(base) + (delta if isinstance(base, nn.Linear) else delta.T), base.bias)
+    """peft merges in place, and undoing that would round the base weights, so it merges a copy."""
+    merged = copy.deepcopy(layer).float()
+    merged.merge()
+    return merged.get_base_layer()
 
 
 class WidenedLinear(nn.Module):

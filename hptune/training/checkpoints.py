@@ -1,12 +1,12 @@
 """Saves a training run's whole state, and restores it into a run that was built from the same seed."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+import xxhash
 
 from hptune.core.errors import Damaged
 from hptune.core.user_code import is_reference
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from hptune.training.loop import Training
 
 _STATE_FILE = "training.pt"
-_PROBE_STEPS = 32
-"""How many steps a model is watched for state that a release-1 checkpoint lacks."""
 
 
 @dataclass
@@ -39,6 +37,23 @@ def _weight_counts(optimizer_state: Mapping[str, Any]) -> list[int]:
     return [len(group["params"]) for group in optimizer_state["param_groups"]]
 
 
+def _epoch_steps(run: "Training") -> list[int]:
+    return [run.plan.steps_per_epoch] * run.settings["epochs"]
+
+
+def _view_digest(run: "Training") -> str | None:
+    return xxhash.xxh3_64_hexdigest(view.trained + view.scored) if (view := run.config.view) else None
+
+
+def _fits_plan(run: "Training", state: Mapping[str, Any]) -> bool:
+    """A checkpoint that lacks its epochs' lengths is judged by its trial's total, and by where it was evaluated."""
+    if "epoch_steps" in state:
+        return state["epoch_steps"] == _epoch_steps(run)
+    saved, total = Progress(**state["progress"]), run.config.saved_facts.get("total_steps", len(run.plan))
+    last_evaluated = saved.steps - len(saved.recent)
+    return total == len(run.plan) and [0, *run.plan.evaluate_after][saved.evaluations] == last_evaluated
+
+
 class Checkpointer:
     """Made before the first step. It keeps no reference to the run, since a cycle would delay freeing the model."""
 
@@ -48,13 +63,13 @@ class Checkpointer:
         self._model = ModelState(learner.module, stateful, run.adaptation.trained, run.hardware.device)
         has_user_loss = regularizer is not None or is_reference(run.settings.get("loss"))
         self._has_user_code = has_user_loss or not learner.known_code
-        self._unverified: dict[str, Any] | None = None
         self.notices: list[str] = []
 
     def save(self, run: "Training", folder: Path) -> None:
         state = {
             **self._model.save(),
-            "epoch_steps": run.plan.epoch_steps,
+            "epoch_steps": _epoch_steps(run),
+            "view": _view_digest(run),
             "optimizer": run.optimizer.state_dict(),
             "scaler": run.scaler.state_dict(),
             "plateau": asdict(run.schedule.plateau),
@@ -73,7 +88,10 @@ class Checkpointer:
             raise Damaged(cause, "build it from torch's global random generator or from a file that does not change")
         if _weight_counts(state["optimizer"]) != _weight_counts(run.optimizer.state_dict()):
             raise Damaged("the checkpoint trained other weights than this version of hptune does")
-        run.set_epoch_steps(state.get("epoch_steps") or run.plan.sampled_epoch_steps)
+        if state.get("view") != _view_digest(run):
+            raise Damaged("the checkpoint was made on other rows")
+        if not _fits_plan(run, state):
+            raise Damaged("its epochs have another number of steps now than they had before the checkpoint")
         if self._has_user_code:
             self._rebuild_missing_state(run, state)
         self._model.load(state)
@@ -88,23 +106,12 @@ class Checkpointer:
 
     def _rebuild_missing_state(self, run: "Training", state: Mapping[str, Any]) -> None:
         """A run follows from its seed, so repeating its steps rebuilds what a checkpoint cannot restore."""
-        saved, is_release_1 = Progress(**state["progress"]), "changes" not in state
-        if not is_release_1 and not self._model.unrestorable(state):
+        saved, holds_only_weights = Progress(**state["progress"]), "changes" not in state
+        if not (holds_only_weights or self._model.unrestorable(state)):
             return
         # What a model creates lazily, it usually creates in its first step.
-        run.replay(min(saved.steps, _PROBE_STEPS if is_release_1 else 1), saved.evaluations)
+        run.replay(saved.steps if holds_only_weights else min(saved.steps, 1), saved.evaluations)
         if missing := self._model.unrestorable(state):
             run.replay(saved.steps, saved.evaluations)
             notice = f"The checkpoint could not restore {missing[0]}, so the trial's earlier steps were repeated."
             self.notices.append(notice)
-        elif is_release_1 and saved.steps > _PROBE_STEPS:
-            self._unverified = {"weights": dict.fromkeys(state["weights"])}
-
-    def warn_of_lost_state(self) -> None:
-        if self._unverified and (missing := self._model.unrestorable(self._unverified)):
-            self._unverified = None
-            warnings.warn(
-                f"{missing[0]} changes in training, but the release-1 checkpoint that this trial resumed from did not "
-                "hold it. The scores may differ from an unbroken run's: check them with `hptune train --trial`.",
-                stacklevel=1,
-            )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from hptune.core.events import Projection
+from hptune.core.facts import RunFacts
 from hptune.core.outcomes import Outcomes
 from hptune.core.predictions import Predictions
 from hptune.training.hardware import Hardware
@@ -51,11 +52,11 @@ class Learner:
         self.module = module.to(hardware.device).train()
         """Holds the model as `model`, and any other weights, such as those of the loss."""
         self.hardware = hardware
-        self.facts: dict[str, Any] = {}
+        self.facts: RunFacts = {}
         self.notices: list[str] = []
         self.outcomes: dict[str, Outcomes] = {}
         """The latest evaluation's per-example results, for the metrics that have them."""
-        self.thorough = False
+        self.keep_per_example_results = False
         """Whether to keep outcomes and predictions even where they cost more than the metric does."""
 
     def batches(self, generator: np.random.Generator) -> Sequence[np.ndarray]:

@@ -6,16 +6,16 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hptune.config.schema import StudySpec
+from hptune.config.study import Study
 from hptune.core.errors import Diverged
 from hptune.core.events import Evaluation, Projection, Step
-from hptune.core.metrics import Metric
+from hptune.core.facts import RunFacts
+from hptune.core.protocols import RunConfig
 from hptune.training.adaptation import Adaptation
 from hptune.training.checkpoints import Checkpointer, Progress
 from hptune.training.costs import costs
@@ -31,27 +31,14 @@ from hptune.training.schedules import Schedule
 from hptune.training.usage import Meter
 
 
-class StudyView(Protocol):
-    """What the loop reads of a study."""
-
-    @property
-    def spec(self) -> StudySpec: ...
-    @property
-    def folder(self) -> Path: ...
-    @property
-    def metric(self) -> Metric: ...
-    def compares_by(self, *names: str) -> str | None: ...
-
-
 class Training:
     """One training run. It can be checkpointed after any event, and continued from there."""
 
     abandonable = False
 
-    def __init__(
-        self, learner: Learner, settings: Mapping[str, Any], study: StudyView, seed: int, validation_rows: int
-    ) -> None:
-        self.learner, self.settings, self.hardware = learner, settings, learner.hardware
+    def __init__(self, learner: Learner, config: RunConfig, study: Study, validation_rows: int) -> None:
+        settings = config.settings
+        self.learner, self.config, self.settings, self.hardware = learner, config, settings, learner.hardware
         self._study, self._validation_rows = study, validation_rows
         self._cost_names = [name for name in COSTS if study.compares_by(name)]
         self.progress = Progress()
@@ -62,10 +49,11 @@ class Training:
         limit = max_steps * per_step if (max_steps := settings.get("max_steps_per_epoch")) else None
 
         def sample_epoch(epoch: int) -> Sequence[np.ndarray]:
-            batches = learner.batches(np.random.default_rng([seed, epoch]))
+            batches = learner.batches(np.random.default_rng([config.seed, epoch]))
             return batches if limit is None else batches[:limit]
 
         self.plan = Plan(sample_epoch, epochs, per_step, evals)
+        self.schedule = Schedule(settings, len(self.plan), study.folder)
         self.optimizer = build_optimizer(learner.module, settings, study.folder, self.adaptation.lr_multipliers)
         self.scaler = torch.amp.GradScaler(self.hardware.device.type, enabled=self.hardware.precision == "fp16")
         penalty = Penalty(learner.module, settings, study.folder)
@@ -74,9 +62,15 @@ class Training:
         tensors = [*learner.module.parameters(), *learner.module.buffers(), *filter(torch.is_tensor, optimizer_state)]
         self._meter = Meter(self.hardware.device, tensors)
         self.accumulator = Accumulator(learner, penalty, self.scaler, self._meter)
-        optimizer_name = f"{type(self.optimizer).__module__}.{type(self.optimizer).__name__}"
-        self.facts = {**learner.facts, **self.adaptation.facts, "optimizer": optimizer_name}
-        self.set_epoch_steps(self.plan.epoch_steps)
+        self.facts: RunFacts = {
+            **learner.facts,
+            "trainable_parameters": self.adaptation.trainable_parameters,
+            "total_parameters": self.adaptation.total_parameters,
+            "optimizer": f"{type(self.optimizer).__module__}.{type(self.optimizer).__name__}",
+            "total_steps": len(self.plan),
+            "warmup_steps": self.schedule.warmup_steps,
+            "steps_per_epoch": self.plan.steps_per_epoch if epochs else None,
+        }
 
     def events(self) -> Generator[Step | Evaluation, None, None]:
         while not self.finished:
@@ -131,11 +125,12 @@ class Training:
         return [Step(*fields) for fields in progress.recent[-len(results) :]]
 
     def _evaluate(self) -> Evaluation:
-        self._checkpointer.warn_of_lost_state()
         progress, projection = self.progress, None
         steps = [Step(*fields) for fields in progress.recent]
+        if not self.config.validates:
+            progress.metrics, progress.recent = _mean_losses(steps), []
         # With fewer steps than evaluations in an epoch, some evaluations find the weights unchanged.
-        if steps or not progress.evaluations:
+        elif steps or not progress.evaluations:
             metrics, projection = self._validate()
             progress.metrics, progress.recent = metrics | _mean_losses(steps), []
             metric = self._study.metric
@@ -150,7 +145,7 @@ class Training:
         histograms = _histograms(self.adaptation.trained) if self._study.spec.tracking.histograms else {}
         usage = self._meter.read()
         if steps:
-            measured = {**self.adaptation.facts, **usage}
+            measured = {"trainable_parameters": self.adaptation.trainable_parameters, **usage}
             progress.metrics |= {name: measured[name] for name in self._cost_names if name in measured}
         epoch = min(progress.evaluations / self.settings["evals_per_epoch"], self.settings["epochs"])
         metrics = dict(progress.metrics)
@@ -195,17 +190,6 @@ class Training:
 
     def restore(self, folder: Path) -> None:
         self._checkpointer.restore(self, folder)
-
-    def set_epoch_steps(self, epoch_steps: Sequence[int]) -> None:
-        self.plan.set_epoch_steps(epoch_steps)
-        self.schedule = Schedule(self.settings, len(self.plan), self._study.folder)
-        self.facts |= {"total_steps": len(self.plan), "warmup_steps": self.schedule.warmup_steps}
-        self.facts["steps_per_epoch"] = epoch_steps[0] if len(set(epoch_steps)) == 1 else None
-
-    def keep_epoch_lengths(self, earlier_facts: Mapping[str, Any]) -> None:
-        """For a rerun of a trial that began under release 1, whose epochs could differ in length."""
-        if "total_steps" in earlier_facts and not earlier_facts.get("steps_per_epoch"):
-            self.set_epoch_steps(self.plan.sampled_epoch_steps)
 
     @property
     def notices(self) -> list[str]:

@@ -179,15 +179,11 @@ class ModelState:
         return {name: packed for name, packed in others.items() if packed is None or digest(packed) != built.get(name)}
 
     def save(self) -> dict[str, Any]:
-        """The checkpoint's entries. `weights` is all that release 1 wrote."""
+        """The checkpoint's entries."""
         slots, persistent = self._inventory().slots, self._module.state_dict().keys()
-        weights: dict[str, Tensor] = {name: slots[name].value for name in sorted(self._trained)}
-        weights |= {name: tensor for name, tensor in self._module.named_buffers() if name in persistent}
-        changes = self._changes(slots)
-        changes |= {name: slots[name].packed for name in weights}
+        buffers = [name for name, _ in self._module.named_buffers() if name in persistent]
+        changes = self._changes(slots) | {name: slots[name].packed for name in (*sorted(self._trained), *buffers)}
         return {
-            # A tensor that is also in `changes` takes up space once.
-            "weights": {name: tensor.detach() for name, tensor in weights.items()},
             "changes": changes,
             "owners": {name: slots[name].owner for name in changes},
             "labels": [name for name in changes if slots[name].is_label],

@@ -1,7 +1,7 @@
 """The parameters of the training loop and of transformer adaptation. This module imports no torch."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,8 @@ from hptune.config.space import Space, arguments
 from hptune.core.errors import BadParameter, brief, suggestion
 from hptune.core.metrics import Direction
 from hptune.core.user_code import is_reference
+
+Problems = Iterator[BadParameter]
 
 ADAPTATIONS = ("full", "gradual", "lora", "adapters")
 _FREEZE_WORDS: dict[str, Any] = {"all_but_last": "all_but_last", "none": 0}
@@ -99,7 +101,7 @@ MODEL = Parameter(
 )
 
 
-def adaptation_problems(space: Space) -> Iterator[BadParameter]:
+def adaptation_problems(space: Space) -> Problems:
     for settings in space.cases("adaptation", "freeze", "lr_layer_decay", *ADAPTATIONS):
         kind = settings.get("adaptation")
         for key in settings:
@@ -266,6 +268,13 @@ def setting(settings: Mapping[str, Any], name: str) -> Any:
     return (LOOP_PARAMETERS.get(name) or TRANSFORMER_PARAMETERS[name]).implied
 
 
+def with_implied(settings: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
+    """Fills in a study's recorded implied values, except the arguments of schedulers that the run does not use."""
+    accepted = {f"scheduler.{name}" for name in _SCHEDULER_ARGUMENTS.get(settings.get("scheduler", ""), ())}
+    names = [name for name in implied if name in accepted or not name.startswith("scheduler.")]
+    return {**settings, **{name: implied[name] for name in names if settings.get(name) is None}}
+
+
 COUNTING_ARGUMENTS = (
     *("k", "n_sma_threshhold", "warmup"),
     *("mini_batch_size", "mini_batch_num_tokens", "n_dims_per_step", "n_layers_per_step"),
@@ -273,7 +282,7 @@ COUNTING_ARGUMENTS = (
 """The arguments of the libraries' optimizers and losses that are whole numbers."""
 
 
-def loop_problems(space: Space) -> Iterator[BadParameter]:
+def loop_problems(space: Space) -> Problems:
     """Finds the parameters that some trial would record without using them."""
     if space.varies("evals_per_epoch"):
         cause = "must be the same for all trials, which are compared step by step."
@@ -302,6 +311,16 @@ def loop_problems(space: Space) -> Iterator[BadParameter]:
     for settings in space.cases("patience", "tolerance"):
         if "tolerance" in settings and settings.get("patience") is None:
             yield BadParameter("tolerance", "has no effect without patience.", "Add `patience`, or remove it.")
+
+
+def scale_problems(space: Space, names: Collection[str], metric: str, instead: str | None) -> Problems:
+    """Refuses to search any of these parameters, or their dotted arguments, since they change the metric's scale."""
+    what = "validation loss" if metric == "loss" else metric
+    other = f"use `metric: {instead}`" if instead else "use a metric of your own"
+    present = {branch.name for branch in space.branches if branch.name.partition(".")[0] in names}
+    for name in filter(space.varies, sorted(present)):
+        cause = f"changes the scale of the {what}, so trials could not be compared."
+        yield BadParameter(name, cause, f"Give it one value, or {other}.")
 
 
 def without_clashes(defaults: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from hptune.config.space import arguments
 from hptune.core.errors import TrialFailed
 from hptune.core.user_code import bind_arguments, load_object
 from hptune.training.optimizers import biases_and_norms
+from hptune.training.parameters import setting
 
 
 class Penalty:
     def __init__(self, module: nn.Module, settings: Mapping[str, Any], folder: Path) -> None:
-        self._module, self._l1, self._l2 = module, settings.get("l1"), settings.get("l2")
+        self._module, self._l1, self._l2 = module, setting(settings, "l1"), setting(settings, "l2")
         self.regularizer: Any = None
         if reference := settings.get("regularizer"):
             code, options = load_object(reference, folder), arguments(settings, "regularizer")

@@ -12,10 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, 
 
 import hptune
 from hptune.api.check import check
-from hptune.core.protocols import RunConfig
-from hptune.core.user_code import load_object
-from hptune.study.open import Target, as_stored
-from hptune.tasks.registry import TASKS
+from hptune.study.open import Target
 from tests import tiny, tiny_chat
 from tests.tiny_chat import conversation, conversations
 
@@ -251,29 +248,6 @@ def test_a_metric_that_takes_the_model_does_not_make_the_study_generate(chat_mod
     Path("own.py").write_text("def size(net, references):\n    return len(references['messages'])")
     scores = tiny.scores(tiny_chat.study(chat_model("chatml"), conversations(4), extra_metrics=["own.py:size"]))
     assert scores["size"] == 6 and "chrf" not in scores
-
-
-def test_a_study_of_release_1_keeps_its_tokens_and_a_fresh_one_does_not(chat_model, join, monkeypatch):
-    values = completions(chat_model("sentencepiece"), [("a1 a2:\n", "yes"), ("b1 b2 b3", "c1 " * 9)], max_length=8)
-    with monkeypatch.context() as release_1:
-        release_1.setitem(vars(TASKS["causal_lm"]), "revision", 1)
-        old = join(values).record
-
-    def start(record):
-        study, data = tiny.prepare(values)
-        study = as_stored(study, record)
-        run = load_object(study.task.implementation, None)(study, data).start(RunConfig(study.space.defaults(), 0))
-        decoded = [
-            [run.learner.tokenizer.convert_ids_to_tokens(part) for part in split(*row)]
-            for row in sequences(run.learner)
-        ]
-        return decoded[0][1], len(decoded[1][0]), "release 1" in " ".join(run.notices)
-
-    assert start(old) == (["▁yes", "</s>"], 1, True)
-    # Code that does not take on the stored revision, as release 1 does not, cannot add trials.
-    with pytest.raises(hptune.InputError, match="revision of the task"):
-        join(values)
-    assert start(join(values, fresh=True).record) == (["yes", "</s>"], 4, False)
 
 
 def test_a_stored_study_refuses_an_edited_template(join):

@@ -7,13 +7,8 @@ from pathlib import Path
 import pytest
 from transformers import GenerationConfig, pipeline
 
-import hptune
-from hptune.core.protocols import RunConfig
-from hptune.study.open import as_stored
 from hptune.tasks.causal_lm.chat import ChatTemplate
-from hptune.tasks.causal_lm.learner import CausalLMTask
 from hptune.tasks.causal_lm.prompts import Limit
-from hptune.tasks.registry import TASKS
 from tests import tiny, tiny_chat
 from tests.tiny_chat import conversation, conversations
 
@@ -151,32 +146,8 @@ def test_the_work_is_linear_in_a_conversations_turns(style, monkeypatch):
     assert work[1] < 4.5 * work[0]
 
 
-INLINE = [conversation("a1", "<think>\nc1\n</think>\n\nb1"), conversation("a2", "b2")]
-
-
-@pytest.mark.parametrize(
-    ("style", "rows", "keys", "change"),
-    [
-        ("qwen2_5", INLINE, {"metric": "chrf"}, None),
-        ("qwen3", INLINE, {}, None),
-        ("qwen3", conversations(4), {"metric": "chrf"}, "scores an answer without the reasoning"),
-        ("qwen3_8", INLINE, {}, "closes the reasoning exactly once"),
-        ("deepseek_r1_distill", conversations(4), {}, "closes the reasoning exactly once"),
-    ],
-)
-def test_a_study_of_release_2_goes_on_unless_its_scores_would_change(
-    chat_model, join, monkeypatch, style, rows, keys, change
-):
-    values = tiny_chat.study(chat_model(style), rows, **keys)
-    with monkeypatch.context() as release_2:
-        release_2.setitem(vars(TASKS["causal_lm"]), "revision", 2)
-        record = join(values).record
-    study, data = tiny.prepare(values)
-    task, config = CausalLMTask(as_stored(study, record), data), RunConfig(study.space.defaults(), 0)
-    assert task.score(config, None, "validation")["loss"] > 0
-    for attempt in (lambda: list(task.problems()), lambda: task.start(config)):
-        if change:
-            with pytest.raises(hptune.InputError, match=f"{change}.*--fresh"):
-                attempt()
-        else:
-            attempt()
+def test_a_prompt_keeps_a_last_system_turn_that_the_template_takes_no_turn_for():
+    chat = ChatTemplate(tiny_chat.tokenizer("gemma"), "gemma")
+    asked = [{"role": "user", "content": "a1"}, {"role": "system", "content": "c1"}]
+    (turn,) = chat.turns([*asked, {"role": "assistant", "content": "b1"}], NO_LIMIT)
+    assert not chat.takes_system and chat.prompt(asked) == turn.prompt != chat.prompt(asked[:1])

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from hptune.core.errors import InputError
+from hptune.core.metric_arguments import argument_roles
 from hptune.models.criterion import Criterion
-from hptune.runners.loop.metric_arguments import argument_roles
 from tests import tiny
 
 TORCH = ("predictions", "targets", "model")

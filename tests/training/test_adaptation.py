@@ -137,8 +137,9 @@ def test_only_the_additions_and_a_new_head_train_and_the_export_is_plain(models,
     assert metrics[main] == pytest.approx(unmerged[main], abs=1e-4) != tiny.scores(values)[main]
     assert not list(Path("model").glob("adapter*"))
     training.save_checkpoint(Path())
-    stored = torch.load("training.pt", weights_only=True)["weights"]
-    assert sum(map(torch.numel, stored.values())) == training.facts["trainable_parameters"]
+    stored = torch.load("training.pt", weights_only=True)["changes"]
+    tensors = [content for kind, content, *_ in stored.values() if kind == "tensor"]
+    assert sum(map(torch.numel, tensors)) == training.facts["trainable_parameters"]
 
 
 def test_the_arguments_of_lora_and_adapters_reach_the_model(models):

@@ -1,5 +1,6 @@
 """Models that are more than one stack of attention layers: multimodal ones, and state-space ones."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -49,11 +50,16 @@ def test_no_other_modalitys_layers_are_counted(kind):
 
 def test_a_trial_that_adapted_the_vision_tower_still_merges_but_starts_over(monkeypatch, tmp_path):
     values = study("gemma3", {"adaptation": "lora"}, SIZES)
-    with monkeypatch.context() as release_2:
-        release_2.setattr(anatomy, "_towers", lambda _: [])
+
+    def with_tower_layers(module):
+        found = anatomy.transformers_in(module)
+        return [replace(each, layers=anatomy.all_layers(each.backbone), towers=[]) for each in found]
+
+    with monkeypatch.context() as patches:
+        patches.setattr("hptune.training.adaptation.transformers_in", with_tower_layers)
         run, metrics = tiny.trained(values)
         run.save_checkpoint(tmp_path)
-        run._save_to_keep(tmp_path / "kept")
+        run.save_kept_model(tmp_path / "kept")
     merge(tmp_path / "kept", Path("merged"))
     assert tiny.scores(values, "merged")["loss"] == pytest.approx(metrics["loss"], rel=1e-5)
     with pytest.raises(Damaged, match="trained other weights"):
@@ -75,5 +81,5 @@ def test_a_large_model_may_read_a_frozen_weight_outside_its_layer(monkeypatch, k
     run = tiny.training(values)
     loss = list(run.events())[-1].metrics["loss"]
     assert run.facts["frozen_precision"] == "bf16"
-    run._save_to_keep(Path("kept"))
+    run.save_kept_model(Path("kept"))
     assert tiny.scores(values, "kept")["loss"] == pytest.approx(loss, rel=1e-5)

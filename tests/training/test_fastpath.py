@@ -214,10 +214,11 @@ def test_a_later_trial_runs_no_frozen_layer_and_gives_a_new_workers_numbers(mode
 def test_tables_of_other_frozen_weights_are_evicted(tiny_model, monkeypatch):
     monkeypatch.setattr(frozen, "TOTAL_BYTES", 1)
     task = tiny.task(tiny.study(tiny_model, "classes", task="classification"))
+    sizes = []
     for depth in (1, 2):
-        list((run := task.start(RunConfig(task.study.space.defaults() | {"freeze": depth}, 0))).events())
-    digest = frozen.cache_of(run.learner.model.base_model).digest
-    assert [key[0] for tables in frozen._tables.values() for key in tables] == [digest, digest]
+        list(task.start(RunConfig(task.study.space.defaults() | {"freeze": depth}, 0)).events())
+        sizes.append(frozen.cached_bytes())
+    assert sizes[0] == sizes[1] > 0
 
 
 @pytest.mark.parametrize("kind", ["bert", "mpnet", "gpt2"])

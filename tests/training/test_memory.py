@@ -44,7 +44,7 @@ def bf16_weights(run):
 
 def keep(run, folder="kept"):
     Path(folder).mkdir()
-    run._save_to_keep(Path(folder))
+    run.save_kept_model(Path(folder))
     return Path(folder).absolute()
 
 

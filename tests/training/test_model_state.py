@@ -144,7 +144,7 @@ class Plugin:
         return model(torch.ones(1)).square()
     def evaluate(self, model, rows): return {"size": self.teacher.bias.item()}
 """
-RELEASE_1_KEYS = ("weights", "optimizer", "scaler", "plateau", "progress", "most_rows", "random")
+OPTIMIZATION_KEYS = ("optimizer", "scaler", "plateau", "progress", "most_rows", "random")
 
 
 @pytest.fixture(autouse=True)
@@ -158,16 +158,18 @@ def study(model="Base", **params):
     return {"task": "torch", "data": data, "params": fixed, "precision": "fp32"}
 
 
-def resume_twice(values, pauses=(4, 2), release_1=False):
+def resume_twice(values, pauses=(4, 2), only_weights=False):
     """Returns the events of a run that is paused after these numbers of events, and its notices."""
     run, seen, notices = tiny.training(values), [], []
     for count in pauses:
         events = run.events()
         seen += [next(events) for _ in range(count)]
         run.save_checkpoint(Path())
-        if release_1:
-            state, release_1 = torch.load("training.pt"), False
-            torch.save({key: state[key] for key in RELEASE_1_KEYS}, "training.pt")
+        if only_weights:
+            state, only_weights = torch.load("training.pt"), False
+            kept = {*run.adaptation.trained, *dict(run.learner.module.named_buffers())}
+            weights = {name: tensor for name, tensor in run.learner.module.state_dict().items() if name in kept}
+            torch.save({"weights": weights} | {key: state[key] for key in OPTIMIZATION_KEYS}, "training.pt")
         run = tiny.training(values)
         run.restore(Path())
         notices += run.notices
@@ -195,21 +197,23 @@ def test_state_in_a_task_class_survives_a_pause():
 
 
 @pytest.mark.parametrize(
-    ("model", "release_1", "missing"), [("Phases", False, "model.phase"), ("Ema", True, "model.ema.weight")]
+    ("model", "only_weights", "missing"), [("Phases", False, "model.phase"), ("Ema", True, "model.ema.weight")]
 )
-def test_state_that_a_checkpoint_lacks_is_made_again_with_a_notice(model, release_1, missing):
-    events, notices = resume_twice(study(model), release_1=release_1)
+def test_state_that_a_checkpoint_lacks_is_made_again_with_a_notice(model, only_weights, missing):
+    events, notices = resume_twice(study(model), only_weights=only_weights)
     assert events == list(tiny.training(study(model)).events())
     assert missing in notices[0]
 
 
-def test_a_release_1_checkpoint_that_lacks_nothing_resumes_without_a_notice():
-    assert resume_twice(study(), release_1=True) == (list(tiny.training(study()).events()), [])
+def test_a_checkpoint_of_weights_alone_that_lacks_nothing_resumes_without_a_notice():
+    assert resume_twice(study(), only_weights=True) == (list(tiny.training(study()).events()), [])
 
 
-def test_state_that_a_release_1_checkpoint_turns_out_to_lack_is_reported():
-    with pytest.warns(UserWarning, match="model.scale changes in training"):
-        resume_twice(study("Late", batch_size=1, epochs=2), pauses=(40,), release_1=True)
+def test_state_that_first_changes_late_is_made_again_for_a_checkpoint_of_weights_alone():
+    values = study("Late", batch_size=1, epochs=2)
+    events, notices = resume_twice(values, pauses=(40,), only_weights=True)
+    assert events == list(tiny.training(values).events())
+    assert "model.scale" in notices[0]
 
 
 def test_a_checkpoint_leaves_out_what_has_not_changed():

@@ -1,9 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
-from hptune.core.events import Step
-from hptune.training import batching
+from hptune.core.errors import Damaged
+from hptune.core.protocols import RunConfig
 from hptune.training.plan import Plan
 from tests import tiny
 
@@ -37,30 +39,34 @@ def test_every_batch_trains_in_its_epoch_when_epochs_differ_in_length(batches_pe
         assert len(rows) == max(count, steps)
 
 
-def test_a_release_1_trial_keeps_each_epochs_own_length(tiny_model, tmp_path, monkeypatch):
-    def uneven(rows, size, generator):
-        count = generator.integers(2, 7)
-        return np.array_split(generator.permutation(rows), count)
+def edit_checkpoint(folder, *removed, **replaced):
+    state = torch.load(folder / "training.pt")
+    torch.save({key: value for key, value in (state | replaced).items() if key not in removed}, folder / "training.pt")
 
-    monkeypatch.setattr(batching, "shuffled", uneven)
-    values = tiny.study(tiny_model, params={"epochs": 3, "loss": "CosineSimilarityLoss"})
-    epochs = [uneven(48, 8, np.random.default_rng([0, epoch])) for epoch in range(3)]
-    expected = [rows.tolist() for batches in epochs for rows in batches]
-    rerun = tiny.training(values)
-    assert rerun.facts["total_steps"] != len(expected)
-    rerun.keep_epoch_lengths({"total_steps": len(expected)})
-    assert [rerun.plan.batches(step)[0].tolist() for step in range(len(rerun.plan))] == expected
 
-    events = rerun.events()
-    next(events)
-    rerun.save_checkpoint(tmp_path)
+@pytest.mark.parametrize("removed", [(), ("epoch_steps", "view")], ids=["with epoch lengths", "without"])
+@pytest.mark.parametrize("pause", [2, 9], ids=["before an evaluation", "after one"])
+def test_a_checkpoint_resumes_only_under_the_plan_that_it_was_made_with(tiny_model, tmp_path, removed, pause):
+    task = tiny.task(tiny.study(tiny_model, "classes", task="classification"))
+    settings = task.study.space.defaults()
+    events = (paused := task.start(RunConfig(settings, 0))).events()
+    list(itertools.islice(events, pause))
+    paused.save_checkpoint(tmp_path)
     rest = list(events)
-    state = torch.load(tmp_path / "training.pt")
-    keys = ("weights", "optimizer", "scaler", "plateau", "progress", "most_rows", "random")
-    torch.save({key: state[key] for key in keys}, tmp_path / "training.pt")
-    for _ in ("from release 1's checkpoint", "from the one written after that"):
-        resumed = tiny.training(values)
-        resumed.restore(tmp_path)
-        resumed.save_checkpoint(tmp_path)
-        assert list(resumed.events()) == rest
-    assert resumed.facts["total_steps"] == len(expected) == 1 + sum(isinstance(event, Step) for event in rest)
+    edit_checkpoint(tmp_path, *removed)
+    with pytest.raises(Damaged, match="another number of steps"):
+        task.start(RunConfig(settings | {"batch_size": 6}, 0, paused.facts)).restore(tmp_path)
+    resumed = task.start(RunConfig(settings, 0, paused.facts))
+    resumed.restore(tmp_path)
+    assert list(resumed.events()) == rest
+
+
+def test_a_checkpoint_whose_epochs_differ_in_length_is_not_resumed(tiny_model, tmp_path):
+    run = tiny.training(tiny.study(tiny_model, "classes", {"epochs": 3}, task="classification"))
+    run.save_checkpoint(tmp_path)
+    edit_checkpoint(tmp_path, epoch_steps=[6, 5, 7])
+    with pytest.raises(Damaged, match="another number of steps"):
+        run.restore(tmp_path)
+    edit_checkpoint(tmp_path, "epoch_steps", progress={"steps": 11, "evaluations": 2})
+    with pytest.raises(Damaged, match="another number of steps"):
+        run.restore(tmp_path)

@@ -31,7 +31,7 @@ def study(architecture="llama", untrained=True, repeats=4, params=None, **keys):
 
 def kept(run):
     (folder := Path("kept").absolute()).mkdir()
-    run._save_to_keep(folder)
+    run.save_kept_model(folder)
     return folder
 
 

@@ -5,11 +5,14 @@ import re
 from hptune.config.parameters import Parameter, code
 from hptune.config.space import Space
 from hptune.core.metrics import Metric
-from hptune.tasks.base import Problems, scale_problems
+from hptune.training.parameters import Problems, scale_problems
 
 TEXT_METRICS = ("chrf", "exact_match", "bleu", "rouge1", "rouge2", "rougeL")
+GENERATION_BATCH_SIZE = 64
 GENERATION_PARAMETERS = {
-    "generation.batch_size": Parameter(int, implied=64, low=1, searchable=False, help="Texts generated at once."),
+    "generation.batch_size": Parameter(
+        int, implied=GENERATION_BATCH_SIZE, low=1, searchable=False, help="Texts generated at once."
+    ),
     "generation.num_beams": Parameter(
         int, low=1, aliases=("generation_num_beams",), help="The beam width. By default the model's."
     ),

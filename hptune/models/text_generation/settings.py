@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 from transformers import GenerationConfig
 
 from hptune.config.space import Settings, Space, arguments
 from hptune.core.errors import BadParameter, one_line, suggestion
-from hptune.models.text_generation.parameters import GENERATION_PARAMETERS
-from hptune.training.evaluation_batches import in_batches
 
 SPARE_TOKENS = 8
 """By default, a generated text may be this much longer than the longest training target."""
@@ -35,8 +32,3 @@ def set_options(config: GenerationConfig, options: dict[str, Any]) -> None:
         why = next((line.strip("- ") for line in str(error).splitlines() if line.startswith("-")), one_line(error))
         key = next((name for name in options if f"`{name}`" in why), next(iter(options), None))
         raise BadParameter(f"generation.{key}" if key else "model", f"is refused by transformers: {why}") from error
-
-
-def generation_batches(rows: np.ndarray, settings: Settings) -> list[np.ndarray]:
-    size = settings.get("generation.batch_size") or GENERATION_PARAMETERS["generation.batch_size"].implied
-    return in_batches(rows, size)

@@ -30,7 +30,8 @@ class LoopRun(Training):
             self.on_overflow(self.progress.steps)
             raise CannotResume("its loss overflowed in fp16, so it now trains in fp32") from None
 
-    def _save_to_keep(self, folder: Path) -> None:
+    def save_kept_model(self, folder: Path) -> None:
+        """Writes what a study keeps of this run: the merged model, its adapter, or both."""
         if self.adapter and self.adapter_alone:
             self.adapter.save_with_model_files(folder)
             return
@@ -43,7 +44,7 @@ class LoopRun(Training):
                 scale_adapter(folder / ADAPTER_FOLDER)
 
     def save(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
-        model_key = artifacts.put("model", self._save_to_keep) if model else None
+        model_key = artifacts.put("model", self.save_kept_model) if model else None
         try:
             return model_key, artifacts.put("checkpoint", self.save_checkpoint) if checkpoint else None
         except CannotWrite:

@@ -4,33 +4,35 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from hptune.auto.shortlist import Measurement
 from hptune.config.paths import model_folder
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter, CannotLoad, HptuneError, InputError
+from hptune.core.events import Measurement
+from hptune.core.facts import RunFacts
 from hptune.core.files import MANIFEST
 from hptune.core.outcomes import Scores
-from hptune.core.protocols import RunConfig
+from hptune.core.protocols import DataView, RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
+from hptune.data.views import viewed
 from hptune.models import pretrained
 from hptune.models.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
 from hptune.runners.loop.loop_run import LoopRun
 from hptune.training import large_models
-from hptune.training.adaptation import Adaptation, asked_for, freezes_layers
+from hptune.training.adaptation import Adaptation, adapting_parameters, freezes_layers
 from hptune.training.anatomy import transformers_in
 from hptune.training.costs import costs
 from hptune.training.devices import best_device, device_name, unused_gpu_warning
@@ -66,6 +68,22 @@ class LoopTask:
         self._fast_path_problems: dict[str, str | None] = {}
         self._overflows: set[str] = set()
         """The models and the settings that fp16 has too small a range for."""
+        self._view: DataView | None = None
+        self._view_tasks: dict[DataView, Self] = {}
+
+    def for_view(self, view: DataView | None) -> Self:
+        """Each view has a task of its own, so that no cache of tokens, probes or activations serves another's rows."""
+        if view is None or view == self._view:
+            return self
+        if view not in self._view_tasks:
+            task = self._view_tasks[view] = self.new_task_for(view)
+            task._view, task._threads = view, self._threads
+            task._fast_path_problems, task._overflows = self._fast_path_problems, self._overflows
+        return self._view_tasks[view]
+
+    def new_task_for(self, view: DataView) -> Self:
+        """A subclass may hand the new task what depends on no rows, such as its loaded models."""
+        return type(self)(self.study, viewed(self.data, view))
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> Learner:
         """A learner for the untuned model, or for saved weights. Random draws follow from the config's seed."""
@@ -84,8 +102,8 @@ class LoopTask:
     def base_dtype(self, config: RunConfig) -> torch.dtype:
         """What the pretrained model is loaded in. A trial that has begun keeps its own."""
         settings, spec = config.settings, self.study.spec
-        if "device" in config.resolved:
-            return torch.bfloat16 if config.resolved.get("frozen_precision") == "bf16" else torch.float32
+        if "device" in config.saved_facts:
+            return torch.bfloat16 if config.saved_facts.get("frozen_precision") == "bf16" else torch.float32
         if not freezes_layers(settings) or self._scoring_hardware().precision != "bf16":
             return torch.float32
         location = str(model_folder(settings["model"], self.study.folder) or settings["model"])
@@ -150,19 +168,22 @@ class LoopTask:
     def _adaptation_cases(self) -> Iterable[Settings]:
         """Each case costs a copy of the model, so ranks, sizes and rates, which no model refuses, get one value."""
         names = [name for name, parameter in ADAPTATION_PARAMETERS.items() if parameter.read or parameter.kind is bool]
-        cases = filter(asked_for, self.study.space.cases("model", *ADAPTATION_PARAMETERS, ends=True))
+        cases = filter(adapting_parameters, self.study.space.cases("model", *ADAPTATION_PARAMETERS, ends=True))
         return {str([settings.get(name) for name in ("model", *names)]): settings for settings in cases}.values()
 
     def start(self, config: RunConfig) -> LoopRun:
-        spec, resolved, config = self.study.spec, config.resolved, replace(config, trains=True)
+        return self.for_view(config.view)._start(config)
+
+    def _start(self, config: RunConfig) -> LoopRun:
+        spec, saved, config = self.study.spec, config.saved_facts, replace(config, trains=True)
         # A trial that ran before this fact was recorded ran on the fast path.
-        fast_path = resolved.get("fast_path", "device" in resolved or spec.fast_path)
-        hardware = Hardware.resolve(spec.device, self._precision(config), resolved.get("onednn"), fast_path)
+        fast_path = saved.get("fast_path", "device" in saved or spec.fast_path)
+        hardware = Hardware.resolve(spec.device, self._precision(config), saved.get("onednn"), fast_path)
         is_auto_fp16 = spec.precision == "auto" and hardware.precision == "fp16"
         if is_auto_fp16 and self._overflow_keys(config) & self._overflows:
             hardware, is_auto_fp16 = replace(hardware, precision="fp32"), False
         # The number of threads changes the order of sums, and so the last digits.
-        threads = min(resolved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
+        threads = min(saved.get("threads", self._threads), max(os.cpu_count() or 1, self._threads))
         torch.set_num_threads(threads)
         reuse_freed_memory()
         try:
@@ -171,17 +192,16 @@ class LoopTask:
             # It loaded when the study was checked, so the trial is not to blame.
             raise HptuneError.of([self.study.locate(problem)]) from None
         seed_all(config.seed)
-        run = LoopRun(learner, config.settings, self.study, config.seed, len(self.data.splits["validation"]))
-        run.keep_epoch_lengths(resolved)
+        run = LoopRun(learner, config, self.study, len(self.data.splits["validation"]))
         if learner.fast_path:
-            for bottom in run.adaptation.bottoms:
+            for bottom in run.adaptation.frozen_bottoms:
                 frozen.declare(*bottom, hardware)
             if not spec.fast_path:
                 notice = "This trial began on the fast path and stays on it. `fast_path: false` applies to new trials."
         # After the frozen layers are declared, so that a pass over the data also fills their cache.
         with isolated(hardware.device):
             self.initialize(learner, config)
-        learner.notices[:0] = filter(None, [*self._hardware_notices(hardware, resolved), notice])
+        learner.notices[:0] = filter(None, [*self._hardware_notices(hardware, saved), notice])
         if is_auto_fp16:
             run.on_overflow = partial(self._note_overflow, config)
         if config.settings.get("adaptation") == "lora" and self.study.task.has_base_model:
@@ -196,9 +216,9 @@ class LoopTask:
 
     def _precision(self, config: RunConfig) -> str:
         """A trial keeps the precision that `auto` gave it, except fp16 when it moves to a CPU."""
-        resolved = config.resolved.get("precision", self.study.spec.precision)
+        precision = config.saved_facts.get("precision", self.study.spec.precision)
         on_cpu = self.study.spec.device == "cpu" or (self.study.spec.device == "auto" and best_device() == "cpu")
-        return self.study.spec.precision if resolved == "fp16" and on_cpu else resolved
+        return self.study.spec.precision if precision == "fp16" and on_cpu else precision
 
     def _overflow_keys(self, config: RunConfig) -> set[str]:
         return {str(config.settings.get("model")), str(config.settings)}
@@ -207,7 +227,7 @@ class LoopTask:
         """A model that overflows at once will in every trial. Later, this trial's settings may be to blame."""
         self._overflows.add(str(config.settings.get("model") if steps <= _STEPS_TO_OVERFLOW else config.settings))
 
-    def _hardware_notices(self, hardware: Hardware, earlier: Mapping[str, Any]) -> Iterator[str | None]:
+    def _hardware_notices(self, hardware: Hardware, earlier: RunFacts) -> Iterator[str | None]:
         if self.study.spec.device == "auto" and hardware.device.type == "cpu":
             yield unused_gpu_warning()
         if (device := earlier.get("device", "").partition(":")[0]) not in ("", hardware.device.type):
@@ -229,12 +249,9 @@ class LoopTask:
         run.adapter_alone = adapter.replaces_model and not needs_whole_model
         run.is_exported_as_saved = config.saves_merged
 
-    def _plain(self, config: RunConfig, weights: Path) -> AbstractContextManager[Path]:
-        return plain_model(weights, model_folder(config.settings.get("model"), self.study.folder))
-
-    def _with_adapter(self, config: RunConfig, hardware: Hardware, weights: Path) -> Learner | None:
+    def _unmerged_learner(self, config: RunConfig, hardware: Hardware, weights: Path) -> Learner | None:
         """A large model's trial is scored as it was trained, since merging its adapter needs the model in fp32."""
-        if config.resolved.get("frozen_precision") != "bf16" or config.settings.get("adaptation") != "lora":
+        if config.saved_facts.get("frozen_precision") != "bf16" or config.settings.get("adaptation") != "lora":
             return None
         # The costs are those of the merged model.
         if self.study.compares_by("parameters", "latency"):
@@ -242,13 +259,14 @@ class LoopTask:
         learner, _ = self._build_with_fallback(config, hardware)
         return learner if load_unmerged(weights, Adaptation(learner.module, config.settings)) else None
 
-    def _ready_to_score(self, config: RunConfig, weights: Path | None, initialize: bool = True) -> Learner:
+    def _learner_to_score(self, config: RunConfig, weights: Path | None, initialize: bool = True) -> Learner:
         torch.set_num_threads(self._threads)
         hardware = self._scoring_hardware()
-        if weights and (learner := self._with_adapter(config, hardware, weights)):
+        if weights and (learner := self._unmerged_learner(config, hardware, weights)):
             return learner
+        base_folder = model_folder(config.settings.get("model"), self.study.folder)
         try:
-            with self._plain(config, weights) if weights else nullcontext() as plain:
+            with plain_model(weights, base_folder) if weights else nullcontext() as plain:
                 learner, notice = self._build_with_fallback(config, hardware, plain)
         except BadParameter as problem:
             raise InputError(f"{problem.parameter} {problem.cause}", problem.fix) from None
@@ -261,9 +279,11 @@ class LoopTask:
     def score(
         self, config: RunConfig, weights: Path | None, split: str, majority: bool = False, predicts: bool = False
     ) -> Scores:
-        learner = self._ready_to_score(config, weights, initialize=not majority)
-        metric, rows = self.study.metric, len(self.data.splits["validation"])
-        learner.thorough = predicts or (split == "test" and "loss" in metric.name)
+        assert config.validates or split != "validation", "a view that holds no rows out has no validation score"
+        task = self.for_view(config.view)
+        learner = task._learner_to_score(config, weights, initialize=not majority)
+        metric, rows = self.study.metric, len(task.data.splits["validation"])
+        learner.keep_per_example_results = predicts or (split == "test" and "loss" in metric.name)
         with learner.evaluating():
             if majority:
                 scores = Scores(learner.evaluate_majority(split))
@@ -277,7 +297,7 @@ class LoopTask:
         return scores
 
     def save_untuned(self, config: RunConfig, to: Path) -> None:
-        learner = self._ready_to_score(config, None)
+        learner = self.for_view(config.view)._learner_to_score(config, None)
         if learner.facts.get("head") == "random":
             cause = "the untuned model has a random head, so its predictions mean nothing."
             raise InputError(cause, "Search with `head: probe` or `model: auto`.", place="--weights pretrained")
@@ -288,7 +308,7 @@ class LoopTask:
     def screen(self, config: RunConfig, rows: int) -> Measurement:
         hardware = self._scoring_hardware()
         reuse_freed_memory()
-        sample = type(self)(self.study, self.data.sampled(rows))
+        sample = type(self)(self.study, self.for_view(config.view).data.sampled(rows))
         sample.reuses_models = False
         learner, _ = sample._build_with_fallback(config, hardware)
         rows = len(sample.data.splits["train"])

@@ -8,8 +8,8 @@ from typing import Any
 
 from hptune.config.study import Study
 from hptune.core.errors import InputError
+from hptune.core.metric_arguments import argument_roles, required_arguments, takes_targets_first
 from hptune.core.user_code import load_object
-from hptune.runners.loop.metric_arguments import argument_roles, required_arguments, takes_targets_first
 from hptune.runners.user_results import as_metrics
 
 Updates = Callable[[Any], Iterable[Sequence[Any]]]

@@ -34,12 +34,18 @@ _QUESTION = {"role": "user", "content": "Hello"}
 
 
 def conversations(columns: Mapping[str, list[str]]) -> list[Conversation]:
-    """From the role `messages`, or from `source` and `target`. Each ends with its last assistant turn."""
-    if "messages" not in columns:
-        pairs = zip(columns["source"], columns["target"], strict=True)
-        return [[{"role": "user", "content": asked}, {"role": "assistant", "content": said}] for asked, said in pairs]
-    parsed = map(json.loads, columns["messages"])
-    return [messages[: _answer_positions(messages)[-1] + 1] for messages in parsed]
+    """From the role `messages`, or else a user's turn from `source` or `text`, and any `target` as its answer."""
+    if "messages" in columns:
+        return list(map(json.loads, columns["messages"]))
+    rows = [[{"role": "user", "content": text}] for text in columns["source" if "source" in columns else "text"]]
+    for row, answer in zip(rows, columns.get("target", ()), strict=False):
+        row.append({"role": "assistant", "content": answer})
+    return rows
+
+
+def answered_conversations(columns: Mapping[str, list[str]]) -> list[Conversation]:
+    """Each ends with its last assistant turn."""
+    return [messages[: _answer_positions(messages)[-1] + 1] for messages in conversations(columns)]
 
 
 def _answer_positions(messages: Conversation) -> list[int]:
@@ -215,17 +221,17 @@ class ChatTemplate:
 
 def _system_in_user_turn(conversation: Conversation) -> Conversation:
     """Moves each system turn to the start of the next user turn, as Gemma 3's template does."""
-    messages, waiting = [], list[str]()
-    for message in conversation:
-        if message["role"] == "system":
-            waiting.append(message["content"])
-        elif message["role"] == "user":
+    messages, waiting = list[Message](), list[str]()
+    for message, following in zip(conversation, [*conversation[1:], None], strict=True):
+        if message["role"] == "user":
             messages.append({"role": "user", "content": "\n\n".join([*filter(None, waiting), message["content"]])})
             waiting = []
-        else:
-            if waiting and messages:
-                # No user turn follows in time, so the system turn ends the one before.
-                last = {**messages[-1], "content": "\n\n".join([messages[-1]["content"], *waiting])}
-                messages[-1], waiting = last, []
+        elif message["role"] != "system":
             messages.append(message)
+        else:
+            waiting.append(message["content"])
+        if message["role"] == "system" and messages and not (following and following["role"] in ("system", "user")):
+            # No user turn follows in time, so the system turn ends the one before.
+            messages[-1] = {**messages[-1], "content": "\n\n".join([messages[-1]["content"], *waiting])}
+            waiting = []
     return messages

@@ -16,29 +16,27 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, PreTrainedTokenizerFast
 
 from hptune.config.space import Range, Settings, arguments
-from hptune.core.errors import BadParameter, InputError, TrialFailed, one_line, suggestion
+from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
 from hptune.models.pretrained import fills_masks, sees_next_token, set_dropout
-from hptune.models.text_generation.metrics import Postprocess, text_metrics
 from hptune.models.text_generation.parameters import TEXT_METRICS
 from hptune.models.text_generation.settings import SPARE_TOKENS, generation_options, set_options
-from hptune.runners.loop.loop_run import LoopRun
+from hptune.runners.loop.generating_learner import GeneratingLearner
 from hptune.runners.loop.loop_task import Check
-from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask, sum_by_row
+from hptune.runners.loop.transformer_task import TransformerTask, sum_by_row
 from hptune.runners.loop.user_metrics import check_user_metrics, takes_predictions, with_user_metrics
-from hptune.tasks.causal_lm import generation, outdated
-from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, conversations
+from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, answered_conversations
 from hptune.tasks.causal_lm.examples import Examples, answered_prompts, blocks
-from hptune.tasks.causal_lm.prompts import Limit, Turn, completion_turns, release_1_turns, start_tokens
+from hptune.tasks.causal_lm.model import SAMPLING_OPTIONS, CausalLMModel
 from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, TokenBatch
+from hptune.training.sequences import TokenBatch
 
 _BLOCK_LENGTH = 256
 _END_TOKEN = "<|endoftext|>"
@@ -67,24 +65,6 @@ class CausalLMTask(TransformerTask):
             return False
         return bool(self.study.compares_by(*TEXT_METRICS)) or takes_predictions(self.study, _TEXT_METRIC_ARGUMENTS)
 
-    @cached_property
-    def _change_since_it_began(self) -> str | None:
-        if self.study.older_revision is None:
-            return None
-        names = "model", "tokenizer", "chat_template", "adaptation", "freeze", "freeze_embeddings", "lr_layer_decay"
-        learners = map(self.build_for_check, self.study.space.cases(*names, ends=True))
-        return next((change for learner in learners for change in outdated.changes(learner, self.generates)), None)
-
-    def _refuse_if_outdated(self) -> None:
-        if change := self._change_since_it_began:
-            cause = f"This study began under an earlier hptune. This one {change}, so new trials would not compare."
-            fix = "Its models can still be exported. To search again, run with --fresh, or give it another `name`."
-            raise InputError(cause, fix)
-
-    def start(self, config: RunConfig) -> LoopRun:
-        self._refuse_if_outdated()
-        return super().start(config)
-
     def checks(self) -> Iterator[Check]:
         space = self.study.space
         check_user_metrics(self.study, _TEXT_METRIC_ARGUMENTS if self.generates else _METRIC_ARGUMENTS)
@@ -94,7 +74,6 @@ class CausalLMTask(TransformerTask):
             yield self.build_for_check, space.cases("generation", "postprocess", ends=True)
         chat_cases = (case for case in space.cases("model", "tokenizer", "chat_template") if case.get("chat_template"))
         yield self._render_every_split, chat_cases
-        yield lambda _: self._refuse_if_outdated(), [space.defaults()]
 
     def _render_every_split(self, settings: Settings) -> None:
         """A chat template may refuse any conversation."""
@@ -125,7 +104,8 @@ class CausalLMTask(TransformerTask):
             raise BadParameter("model", f"names {name}, whose tokenizer has no end token.", "Choose another.")
         running_text = is_running_text(self.data.shapes["train"])
         self.set_max_length(model, tokenizer, settings, bool(weights), _BLOCK_LENGTH if running_text else 0)
-        learner = CausalLMLearner(self, settings, hardware, tokenizer, model)
+        generator = CausalLMModel(model, tokenizer, name, bool(settings.get("chat_template")))
+        learner = CausalLMLearner(self, settings, hardware, generator)
         learner.set_generation(generation_options(settings, self.study.space, bool(weights)), saved=bool(weights))
         learner.facts["from_scratch"] = from_scratch(settings)
         return learner
@@ -176,23 +156,22 @@ def _template_notices(chat: ChatTemplate, model: str, rows: list[Conversation]) 
         yield f"{template} leaves no room for reasoning, {effect}. To train on it, choose a thinking model."
 
 
-class CausalLMLearner(TransformerLearner):
-    def __init__(self, task: CausalLMTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
-        super().__init__(task, settings, hardware, tokenizer, model=model)
-        self._generates, self._postprocess = task.generates, Postprocess(settings, task.study.folder)
-        self.chat = ChatTemplate(tokenizer, settings["model"]) if settings.get("chat_template") else None
-        self._start = [] if self.study.revision == 1 else start_tokens(tokenizer)
-        self._limit = Limit(tokenizer.model_max_length, None if self.chat else len(self._start))
+class CausalLMLearner(GeneratingLearner):
+    _generator: CausalLMModel
+
+    def __init__(self, task: CausalLMTask, settings: Settings, hardware: Hardware, generator: CausalLMModel) -> None:
+        super().__init__(task, settings, hardware, generator)
+        self._generates, self.chat, self._limit = task.generates, generator.chat, generator.limit
 
     def set_generation(self, options: dict[str, Any], saved: bool) -> None:
         config = self.model.generation_config
         if self.chat or not is_running_text(self.data.shapes["train"]):
-            generation.stop_at(config, self.chat.end_token if self.chat else self.tokenizer.eos_token_id)
+            self._generator.stop_after_answer()
         # Where no score reads generated text, a temperature alone keeps the sampling that the model's files ask for.
-        tunes_sampling = not self._generates and options.keys() & generation.SAMPLING_OPTIONS
+        tunes_sampling = not self._generates and options.keys() & SAMPLING_OPTIONS
         is_searched = saved and self.study.space.varies("generation.do_sample")
         if not (options.get("do_sample") or tunes_sampling or is_searched):
-            generation.turn_off_sampling(config)
+            self._generator.turn_off_sampling()
         if self._generates:
             if not (saved and config.max_new_tokens):
                 split = "validation" if is_running_text(self.data.shapes["train"]) else "train"
@@ -208,11 +187,13 @@ class CausalLMLearner(TransformerLearner):
     def encode(self, split: str) -> Examples:
         if is_running_text(self.data.shapes[split]):
             return self._blocks(split)
-        return answered_prompts(self._turns(split), self._limit, self.tokenizer.pad_token_id)
+        chunks = self.data.splits[split].to_batches(_CHUNK_ROWS)
+        turns = (row for chunk in chunks for row in self._generator.turns(chunk.to_pydict()))
+        return answered_prompts(turns, self._limit, self.tokenizer.pad_token_id)
 
     def _blocks(self, split: str) -> Examples:
         """A table's row is a document, with the start and end tokens. A text file's passages are all one."""
-        is_file, start = self.data.shapes[split].source == "text", self._start
+        is_file, start = self.data.shapes[split].source == "text", self._generator.start_tokens
         before, after = ([], []) if is_file else (start, [self.tokenizer.eos_token_id])
 
         def tokenize(texts: list[str]) -> dict[str, list[list[int]]]:
@@ -228,16 +209,6 @@ class CausalLMLearner(TransformerLearner):
             raise TrialFailed(f"the {split} split has fewer than two tokens; add text")
         return blocks(stream, is_target, start, self._limit.tokens, self.tokenizer.pad_token_id)
 
-    def _turns(self, split: str) -> Iterator[list[Turn]]:
-        """The answers in each row, with their prompts."""
-        for chunk in self.data.splits[split].select(self.data.shapes[split].texts).to_batches(_CHUNK_ROWS):
-            columns = chunk.to_pydict()
-            if self.chat:
-                yield from (self.chat.turns(messages, self._limit) for messages in conversations(columns))
-            elif chunk.num_rows:
-                tokenize = release_1_turns if self.study.revision == 1 else completion_turns
-                yield from tokenize(self.tokenizer, columns["source"], columns["target"])
-
     def marker_tokens(self) -> list[int]:
         if is_running_text(self.data.shapes["train"]):
             return []
@@ -247,9 +218,7 @@ class CausalLMLearner(TransformerLearner):
 
     def save(self, folder: Path) -> None:
         if self.chat and not getattr(self.tokenizer, "response_template", None):
-            self.tokenizer.response_template = self.chat.response_template(
-                generation.stop_tokens(self.model.generation_config)
-            )
+            self.tokenizer.response_template = self.chat.response_template(self._generator.stop_tokens)
         super().save(folder)
 
     def predicted_tokens(self) -> np.ndarray:
@@ -261,15 +230,11 @@ class CausalLMLearner(TransformerLearner):
         if self.tokenizer.chat_template:
             self.notices += unused_template_notice(self.settings, shape)
         if self.chat:
-            self.notices += _template_notices(self.chat, self.settings["model"], conversations(rows.to_pydict()))
+            self.notices += _template_notices(
+                self.chat, self.settings["model"], answered_conversations(rows.to_pydict())
+            )
         if examples.too_long:
             self.notices.append(_truncation_notice(examples, len(rows), self._limit.tokens))
-        if self.study.revision == 1 and (not is_running_text(shape) or start_tokens(self.tokenizer)):
-            self.notices.append(
-                "This study keeps the tokenization of release 1, so that its trials stay comparable. That can cut a "
-                "prompt to one token, add a space before a completion, or leave out the start token. "
-                "--fresh starts over without these faults."
-            )
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         tokens = self.inputs(split).batch(rows)
@@ -311,41 +276,25 @@ class CausalLMLearner(TransformerLearner):
         rows = self.data.splits[split].to_pydict()
         available = {"model": self.model, "rows": rows, "tokenizer": self.tokenizer}
         if self._generates:
-            self._generated = generated = self._answers(split, len(self.data.splits[split]))
-            self.outcomes |= text_metrics(generated.texts, generated.targets)
-            available |= {"predictions": generated.texts, "targets": generated.targets}
+            available |= self.score_texts(self._answers(split, len(self.data.splits[split])))
         return with_user_metrics(self.study, values(self.outcomes), available)
 
     def predictions(self, split: str) -> Generated | None:
         """A study that scores no generated text gets a few samples."""
-        if is_running_text(self.data.shapes[split]):
-            return None
-        if self._generates:
+        if self._generates or is_running_text(self.data.shapes[split]):
             return self._generated
-        config = self.model.generation_config
-        generation.turn_off_sampling(config)
-        longest = min(self.inputs(split).longest_answer + SPARE_TOKENS, _SAMPLE_TOKENS)
-        config.max_new_tokens, config.max_length = config.max_new_tokens or longest, None
+        self._generator.turn_off_sampling()
+        self._generator.default_to_new_tokens(min(self.inputs(split).longest_answer + SPARE_TOKENS, _SAMPLE_TOKENS))
         return self._answers(split, _SAMPLE_ROWS)
 
     def _answers(self, split: str, count: int) -> Generated:
-        last = [turns[-1] for turns in conversations(self.data.splits[split][:count].to_pydict())]
-        targets = [self.chat.split(turn)[1] if self.chat else turn["content"] for turn in last]
-        return Generated(self._postprocess(self._generate(split, count)), self._postprocess(targets))
-
-    def _generate(self, split: str, count: int) -> list[str]:
-        """The last answer of each of the first rows, as the model writes it."""
-        length = generation.prompt_limit(self.model, self._limit.tokens)
-
-        def encode() -> Sequences:
-            prompts = [
-                self._limit.shortened(turns[-1].prompt, length) for turns in itertools.islice(self._turns(split), count)
-            ]
-            return Sequences.of([{"input_ids": prompts}], self.tokenizer.pad_token_id)
-
-        prompts = self.cached_tokens(encode, split, bool(self.chat), "prompts", length, count)
-        with self.computing():
-            return generation.generate_answers(self.model, self.tokenizer, prompts, self.settings, self.chat)
+        """The last answer of each of the first rows, as the model writes it and as the data has it."""
+        generator, rows = self._generator, answered_conversations(self.data.splits[split][:count].to_pydict())
+        key = split, bool(self.chat), "prompts", generator.prompt_limit, count
+        prompts = self.cached_tokens(lambda: generator.prompts(row[:-1] for row in rows), *key)
+        return self.generate(
+            prompts, [self.chat.split(row[-1])[1] if self.chat else row[-1]["content"] for row in rows]
+        )
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]

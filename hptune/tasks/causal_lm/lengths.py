@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hptune.models.truncation import TokenCounter
-from hptune.tasks.causal_lm.chat import ChatTemplate, conversations
+from hptune.tasks.causal_lm.chat import ChatTemplate, answered_conversations
 from hptune.tasks.causal_lm.prompts import Encoder, Ids, Limit
 
 
@@ -13,7 +13,7 @@ def row_lengths(counter: TokenCounter, texts: Mapping[str, list[str]]) -> np.nda
     if counter.settings.get("chat_template"):
         template = ChatTemplate(counter.chat_tokenizer(), counter.settings["model"])
         limit = Limit(counter.model_limit(), None)
-        return np.array([max(map(len, template.turns(messages, limit))) for messages in conversations(texts)])
+        return np.array([max(map(len, template.turns(messages, limit))) for messages in answered_conversations(texts)])
 
     def encode(batch: list[str]) -> list[Ids]:
         return [encoding.ids for encoding in counter.tokenizer.encode_batch_fast(batch, add_special_tokens=False)]

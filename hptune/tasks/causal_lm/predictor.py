@@ -1,53 +1,35 @@
 """Answers prompts and conversations, or continues texts, with a saved GPT-style model."""
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from torch import nn
 from transformers import AutoModelForCausalLM
 
 from hptune.core.errors import BadParameter, InputError
-from hptune.models.predictor import Texts, TransformerPredictor
-from hptune.tasks.causal_lm import generation
-from hptune.tasks.causal_lm.chat import ChatTemplate
-from hptune.tasks.causal_lm.prompts import Ids, Limit, start_tokens
-from hptune.training.sequences import Sequences
+from hptune.models.predictor import Texts
+from hptune.models.text_generation.generator import TextPredictor
+from hptune.tasks.causal_lm.chat import conversations
+from hptune.tasks.causal_lm.model import CausalLMModel
 
 _NEW_TOKENS = 256
 """For a model whose study set no limit. It is that of transformers' pipeline."""
 
 
-class CausalLMPredictor(TransformerPredictor):
+class CausalLMPredictor(TextPredictor):
     auto_class = AutoModelForCausalLM
     batch_rows = 64
 
     def load(self, folder: Path, trust_remote_code: bool) -> nn.Module:
         model = super().load(folder, trust_remote_code)
-        config = self.model.generation_config
-        config.max_new_tokens, config.max_length = config.max_new_tokens or _NEW_TOKENS, None
-        self._chat = ChatTemplate(self.tokenizer, str(folder)) if self.inputs.chat_template else None
+        self._generator = CausalLMModel(model, self.tokenizer, str(folder), bool(self.inputs.chat_template))
+        self._generator.default_to_new_tokens(_NEW_TOKENS)
         return model
 
-    def schema(self, roles: Sequence[str]) -> pa.Schema:
-        return pa.schema({"prediction": pa.string()})
-
-    def _prompts(self, role: str, cells: list[str]) -> list[Ids]:
-        if not self._chat:
-            return self.tokenizer(cells, verbose=False)["input_ids"]
-        asked = map(json.loads, cells) if role == "messages" else ([{"role": "user", "content": c}] for c in cells)
+    def compute(self, texts: Texts) -> list[Any]:
         try:
-            return list(map(self._chat.prompt, asked))
+            prompts = self._generator.prompts(conversations(texts))
         except BadParameter as problem:
             raise InputError(f"the model {problem.cause}", problem.fix) from None
-
-    def compute(self, texts: Texts) -> list[Any]:
-        ((role, cells),), tokenizer = texts.items(), self.tokenizer
-        limit = Limit(tokenizer.model_max_length, None if self._chat else len(start_tokens(tokenizer)))
-        length = generation.prompt_limit(self.model, limit.tokens)
-        ids = [limit.shortened(prompt, length) for prompt in self._prompts(role, cells)]
-        prompts = Sequences.of([{"input_ids": ids}], tokenizer.pad_token_id)
         with self.computing():
-            return [generation.generate_answers(self.model, tokenizer, prompts, {}, self._chat)]
+            return [self._generator.generate(prompts, self.hardware.fast_path)]

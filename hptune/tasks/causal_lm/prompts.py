@@ -88,19 +88,3 @@ def start_tokens(tokenizer: Any) -> Ids:
     """What the tokenizer puts before every text: `<s>` for Llama, and nothing for GPT-2."""
     bare, whole = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (False, True))
     return next((whole[:start] for start in range(len(whole)) if whole[start : start + len(bare)] == bare), [])
-
-
-def completion_turns(tokenizer: Any, prompts: list[str], completions: list[str]) -> list[list[Turn]]:
-    answers, end = Encoder.of(tokenizer).continuations(prompts, completions), tokenizer.eos_token_id
-    prompt_ids = tokenizer(prompts, verbose=False)["input_ids"]
-    return [[Turn(prompt, [*answer, end])] for prompt, answer in zip(prompt_ids, answers, strict=True)]
-
-
-def release_1_turns(tokenizer: Any, prompts: list[str], completions: list[str]) -> list[list[Turn]]:
-    """Release 1 tokenized a completion alone, and cut a prompt down to one token before it cut the completion."""
-    limit, turns = tokenizer.model_max_length, []
-    answers = tokenizer(completions, add_special_tokens=False)["input_ids"]
-    for prompt, answer in zip(tokenizer(prompts)["input_ids"], answers, strict=True):
-        answer = [*answer, tokenizer.eos_token_id][: limit - 1]
-        turns.append([Turn(prompt[len(answer) - limit :], answer)])
-    return turns

@@ -14,14 +14,14 @@ from transformers import AutoModelForSeq2SeqLM
 from hptune.config.space import Settings
 from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
-from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
 from hptune.models.pretrained import check_length, max_positions
-from hptune.models.text_generation.metrics import Postprocess, text_metrics
-from hptune.models.text_generation.settings import SPARE_TOKENS, generation_batches, generation_options, set_options
+from hptune.models.text_generation.settings import SPARE_TOKENS, generation_options, set_options
+from hptune.runners.loop.generating_learner import GeneratingLearner
 from hptune.runners.loop.loop_task import Check
-from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask, sum_by_row
+from hptune.runners.loop.transformer_task import TransformerTask, sum_by_row
 from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
+from hptune.tasks.seq2seq.model import Seq2SeqModel
 from hptune.tasks.seq2seq.spec import TARGET_LIMIT
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.vocabulary import logits_at
@@ -40,19 +40,22 @@ class Seq2SeqTask(TransformerTask):
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
         model, tokenizer, _ = self.load_pretrained(AutoModelForSeq2SeqLM, config, weights)
-        learner = Seq2SeqLearner(self, config.settings, hardware, tokenizer, model)
+        learner = Seq2SeqLearner(self, config.settings, hardware, Seq2SeqModel(model, tokenizer))
         options = generation_options(config.settings, self.study.space, saved=bool(weights))
         learner.set_generation(options, keep_length=bool(weights))
         return learner
 
 
-class Seq2SeqLearner(TransformerLearner):
-    def __init__(self, task: Seq2SeqTask, settings: Settings, hardware: Hardware, tokenizer: Any, model: Any) -> None:
-        super().__init__(task, settings, hardware, tokenizer, model=model)
-        default_limit = min(max_positions(model) or TARGET_LIMIT, TARGET_LIMIT)
-        self._target_limit = settings.get("max_target_length") or default_limit
-        check_length(model, self._target_limit, settings["model"], "max_target_length")
-        self._postprocess = Postprocess(settings, task.study.folder)
+class Seq2SeqLearner(GeneratingLearner):
+    _generator: Seq2SeqModel
+
+    def __init__(self, task: Seq2SeqTask, settings: Settings, hardware: Hardware, generator: Seq2SeqModel) -> None:
+        super().__init__(task, settings, hardware, generator)
+        limit = settings.get("max_target_length") or TARGET_LIMIT
+        # An implied limit gives way to the model's, but one that the study file writes does not.
+        if any(branch.name == "max_target_length" and limit in branch.domain for branch in task.study.space.branches):
+            check_length(self.model, limit, settings["model"], "max_target_length")
+        self._target_limit = min(limit, max_positions(self.model) or limit)
 
     def set_generation(self, options: dict[str, Any], keep_length: bool) -> None:
         config = self.model.generation_config
@@ -65,17 +68,13 @@ class Seq2SeqLearner(TransformerLearner):
         self.facts["max_new_tokens"] = config.max_new_tokens
 
     def encode(self, split: str) -> Sequences:
-        return self._tokenize_column(split, "source", "text")
+        return self.tokenize(split, ["source"], self._generator.source_tokens)
 
     def targets(self, split: str) -> Sequences:
-        encode = partial(self._tokenize_column, split, "target", "text_target", max_length=self._target_limit)
-        return self.cached_tokens(encode, split, "target", self._target_limit)
-
-    def _tokenize_column(self, split: str, role: str, argument: str, **options: Any) -> Sequences:
-        def tokenize(texts: list[str]) -> dict[str, Any]:
-            return {"input_ids": self.tokenizer(**{argument: texts}, truncation=True, **options)["input_ids"]}
-
-        return self.tokenize(split, [role], tokenize)
+        tokenize = partial(self._generator.target_tokens, limit=self._target_limit)
+        return self.cached_tokens(
+            lambda: self.tokenize(split, ["target"], tokenize), split, "target", self._target_limit
+        )
 
     def predicted_tokens(self) -> np.ndarray:
         return self.targets("validation").flat["input_ids"]
@@ -114,25 +113,13 @@ class Seq2SeqLearner(TransformerLearner):
     def fast_path_probe(self) -> Probe:
         batch = self._batch(self.inputs("validation").sample(), self.targets("validation").sample())
         sources, shifted, _ = batch.inputs
-        one_step = {"max_new_tokens": 1, "max_length": None, "min_length": 0, "min_new_tokens": 0}
 
         def outputs() -> list[Tensor]:
-            # `generate` calls the encoder with arguments of its own.
-            generated = self._generate_tokens(sources, output_logits=True, return_dict_in_generate=True, **one_step)
-            return [self._logits(sources, shifted), generated.logits[0]]
+            with self.computing():
+                first_logits = self._generator.first_logits(sources, self.fast_path)
+            return [self._logits(sources, shifted), first_logits]
 
         return self.probe_of(outputs)
-
-    def _generate_tokens(self, sources: TokenBatch, **options: Any) -> Any:
-        with self.computing(), self.packed(self.model.get_encoder(), sources):
-            return self.model.generate(**sources.tensors(self.device), **options)
-
-    def _generate(self, split: str) -> list[str]:
-        sources, texts = self.inputs(split), []
-        order = np.argsort(-sources.lengths, kind="stable")
-        for rows in generation_batches(order, self.settings):
-            texts += self.tokenizer.batch_decode(self._generate_tokens(sources.batch(rows)), skip_special_tokens=True)
-        return [texts[index] for index in np.argsort(order)]
 
     def evaluate(self, split: str) -> dict[str, float]:
         lengths = self.targets(split).lengths
@@ -141,13 +128,7 @@ class Seq2SeqLearner(TransformerLearner):
         losses = in_row_order([sum_by_row(self.loss(batch, "none"), batch.inputs[1].real) for batch in loaded], batches)
         if not losses.isfinite().all():
             raise TrialFailed("the model's outputs became NaN or infinite")
-        generated, rows = self._generate(split), self.data.splits[split].to_pydict()
-        predictions, references = self._postprocess(generated), self._postprocess(rows["target"])
-        self._generated = Generated(predictions, references)
-        self.outcomes = text_metrics(predictions, references)
+        rows = self.data.splits[split].to_pydict()
+        available = self.score_texts(self.generate(self.inputs(split), rows["target"])) | {"rows": rows}
         self.outcomes["loss"] = Outcomes.of("ratio", losses.numpy(), lengths)
-        available = {"predictions": predictions, "targets": references, "rows": rows}
         return with_user_metrics(self.study, values(self.outcomes), available)
-
-    def predictions(self, split: str) -> Generated:
-        return self._generated

@@ -1,27 +1,29 @@
 """The torch task: the user's module, data sets, loss and metrics on the shared loop."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
-from torch.utils.data import default_collate
+from torch.utils.data import ConcatDataset, Subset, default_collate
 
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, TrialFailed
 from hptune.core.events import Projection
+from hptune.core.metric_arguments import required_arguments
 from hptune.core.outcomes import Outcomes
-from hptune.core.protocols import RunConfig
+from hptune.core.protocols import DataView, RunConfig
 from hptune.core.user_code import bind_arguments, load_object
 from hptune.data.dataset import Dataset
+from hptune.data.views import POOLED_SPLITS, pooled_rows, viewed
 from hptune.models.criterion import Criterion
 from hptune.runners.loop.loop_task import Check, LoopTask
-from hptune.runners.loop.metric_arguments import required_arguments
 from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
 from hptune.tasks.torch.examples import load_datasets
 from hptune.tasks.torch.weights import load_weights, read_description, save_module
@@ -40,9 +42,19 @@ class ModuleTask(LoopTask):
         super().__init__(study, data)
         assert study.spec.data
         datasets = load_datasets(study.spec.data, study.document)
-        self.datasets = {split: datasets.get(split, datasets["train"]) for split in data.splits}
-        self.positions = {split: rows["position"].to_numpy() for split, rows in data.splits.items()}
-        """Where each of a split's rows is in its data set."""
+        self.examples = {
+            split: Subset(datasets.get(split, datasets["train"]), rows["position"].to_pylist())
+            for split, rows in data.splits.items()
+        }
+
+    def new_task_for(self, view: DataView) -> Self:
+        """This task caches nothing, so a copy can share the user's data sets instead of loading them again."""
+        task, pool = copy.copy(self), ConcatDataset[Any](self.examples[split] for split in POOLED_SPLITS)
+        task.data = viewed(self.data, view)
+        task.examples = self.examples | {
+            split: Subset(pool, rows.tolist()) for split, rows in pooled_rows(view).items()
+        }
+        return task
 
     def checks(self) -> Iterator[Check]:
         space = self.study.space
@@ -109,7 +121,7 @@ class ModuleLearner(Learner):
             self.module.train()
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
-        batches = batching.shuffled(len(self._task.positions["train"]), self._settings["batch_size"], generator)
+        batches = batching.shuffled(len(self._task.examples["train"]), self._settings["batch_size"], generator)
         has_batch_norm = any("BatchNorm" in type(module).__name__ for module in self.model.modules())
         # Batch normalization cannot train on a single row.
         if has_batch_norm and len(batches) > 1 and len(batches[-1]) == 1:
@@ -117,7 +129,7 @@ class ModuleLearner(Learner):
         return batches
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
-        examples = [self._task.datasets[split][index] for index in self._task.positions[split][rows].tolist()]
+        examples = [self._task.examples[split][row] for row in rows.tolist()]
         batch = pytree.tree_map_only(Tensor, self._cast, _to_builtin_containers(self._collate(examples)))
         inputs: tuple[list[Any], dict[str, Any]]
         if isinstance(batch, Mapping):
@@ -165,7 +177,7 @@ class ModuleLearner(Learner):
         return self.criterion(self._outputs(batch), batch.inputs[1])
 
     def _predictions(self, split: str, limit: int | None = None) -> Iterator[tuple[Any, Any, float]]:
-        rows, size = np.arange(len(self._task.positions[split]))[:limit], self._settings["batch_size"]
+        rows, size = np.arange(len(self._task.examples[split]))[:limit], self._settings["batch_size"]
         for batch_rows in in_batches(rows, size):
             batch = self.load(batch_rows, split)
             yield self._outputs(batch), batch.inputs[1], float(np.sum(batch.weight))
@@ -178,7 +190,7 @@ class ModuleLearner(Learner):
                 total_loss += self.criterion(outputs, targets).item() * weight
                 total_weight += weight
             correct.append(self._count_correct(outputs, targets))
-            row_losses.append(self.criterion.by_row(outputs, targets) if self.thorough else None)
+            row_losses.append(self.criterion.by_row(outputs, targets) if self.keep_per_example_results else None)
             if study.user_metrics:
                 batches.append(pytree.tree_map_only(Tensor, Tensor.cpu, (outputs, targets)))
         result = {"loss": total_loss / total_weight if total_weight else float("nan")}
