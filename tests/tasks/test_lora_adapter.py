@@ -176,3 +176,16 @@ def test_a_classifiers_exports_hold_the_model_or_the_adapter_and_never_both(tiny
         "export", "study.yaml", "--to", "no", "--format", "adapter", "--trial", numbers["full"], status=2
     )
     assert "was not trained with" in refused.stderr and not Path("no").exists()
+
+
+def test_a_merge_reads_only_the_options_that_hptune_writes_and_drops_no_weight(models):
+    _, folder = kept(study(models("gpt2"), "causal_lm"))
+    config = json.loads((file := folder / "adapter_config.json").read_text())
+    file.write_text(json.dumps(config | {"megatron_config": {"a": 1}, "megatron_core": "no_such_module"}))
+    random_state = torch.get_rng_state()
+    merge(folder, Path("merged"))
+    assert torch.equal(torch.get_rng_state(), random_state)
+    torch.testing.assert_close(load_file("merged/model.safetensors"), load_file("model/model.safetensors"))
+    file.write_text(json.dumps(config | {"target_modules": ["c_attn"]}))
+    with pytest.raises(hptune.HptuneError, match="has no place for"):
+        merge(folder, Path("partly"))
