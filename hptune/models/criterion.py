@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hptune.config import space
 from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
+from hptune.core.metric_arguments import takes_targets_first
 from hptune.core.user_code import bind_arguments, is_reference, load_object
-from hptune.runners.loop.metric_arguments import takes_targets_first
+from hptune.models.decoding import SIGMOID, SOFTMAX
+from hptune.models.heads import DEFAULT_LOSSES, Head
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
 _ELEMENTWISE_LOSSES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss, nn.BCELoss, nn.BCEWithLogitsLoss)
@@ -64,11 +67,33 @@ class Criterion(nn.Module):
         return loss.reshape(())
 
 
-def with_derived(arguments: Mapping[str, Any], derived: Mapping[str, Any]) -> dict[str, Any]:
-    """A loss's arguments, with those that follow from `label_smoothing` and `class_weights`."""
+def head_criterion(
+    head: Head, settings: space.Settings, class_sizes: Callable[[], tuple[list[int], int]], folder: Path
+) -> Criterion:
+    """The loss that `loss`, `label_smoothing` and `class_weights` describe.
+
+    `class_sizes` gives how many training examples each class has, and how many there are in all.
+    """
+    name, arguments, sigmoid = settings.get("loss"), space.arguments(settings, "loss"), head.activation == SIGMOID
+    # Saved weights may have another kind of head than these settings would give.
+    if not name or not (is_reference(name) or head.multilabel or (name == DEFAULT_LOSSES[SIGMOID]) == sigmoid):
+        name, arguments = DEFAULT_LOSSES[head.activation], {}
+    derived: dict[str, Any] = {}
+    if head.activation == SOFTMAX and settings.get("label_smoothing"):
+        derived["label_smoothing"] = settings["label_smoothing"]
+    if class_weights := settings.get("class_weights"):
+        if class_weights == "balanced":
+            sizes, total = class_sizes()
+            counts = np.array(sizes).clip(1)
+            weights = (total - counts).clip(1) / counts if head.multilabel else total / len(counts) / counts
+        else:
+            weights = np.array([class_weights.get(label, 1.0) for label in head.classes])
+        if sigmoid and not head.multilabel:
+            weights = weights[1:] / weights[0]
+        derived["pos_weight" if sigmoid else "weight"] = weights.tolist()
     for key in derived.keys() & arguments.keys():
         raise BadParameter(f"loss.{key}", "is also set by label_smoothing or class_weights.", "Keep one.")
-    return {**arguments, **derived}
+    return Criterion(name, {**arguments, **derived}, folder)
 
 
 def _build_loss(name: str, arguments: Mapping[str, Any], folder: Path) -> Any:

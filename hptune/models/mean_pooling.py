@@ -17,6 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hptune.config.space import Settings
+from hptune.core.errors import BadParameter
 from hptune.models.pretrained import init_linear
 from hptune.training.fastpath.patching import patch_attribute
 
@@ -57,8 +59,21 @@ def supports(model: Any) -> bool:
     return is_stock and model.config.model_type in LAYOUTS and not getattr(model.config, "is_decoder", False)
 
 
-def freeze_unused(model: Any) -> None:
+def set_pooling(model: Any, settings: Settings, prefers_mean: bool) -> bool:
+    """Chooses what a classifier's head reads. Returns whether hptune has to compute the mean itself, with `pool`."""
+    asked = settings.get("pooling")
+    pooling = asked or ("mean" if prefers_mean else None)
+    if pooling and hasattr(model.config, "classifier_pooling"):
+        model.config.classifier_pooling = pooling
+        return False
+    if asked and not supports(model):
+        fix = f"Remove it, or use a model of one of these types: {', '.join(LAYOUTS)}, modernbert."
+        raise BadParameter("pooling", f"cannot be set for {settings['model']}, whose export would ignore it.", fix)
+    if pooling != "mean" or not supports(model):
+        return False
+    # The mean goes straight to the output layer.
     model.get_submodule(LAYOUTS[model.config.model_type].dense).requires_grad_(False)
+    return True
 
 
 def pool(hidden: Tensor, mask: Tensor) -> Tensor:

@@ -28,20 +28,20 @@ def reset_tokenizer(backend: Any, max_length: int, truncation_side: str) -> None
 
 @contextmanager
 def for_export(stored: Path, trust_remote_code: bool) -> Iterator[Path]:
-    """A copy of a built-in task's model as it is saved today. Files that need no change are links."""
+    """A copy of a built-in task's model that is ready to export. Files that need no change are links."""
     with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:
         folder = Path(shutil.copytree(stored.absolute(), Path(scratch, stored.name), copy_function=os.symlink))
         for file in list(folder.rglob("tokenizer.json")):
             _reset_tokenizer_file(file)
         scale_adapter(folder / ADAPTER_FOLDER)
-        refolds = _has_fragile_pooling(folder, config := _read(folder / "config.json"))
-        if refolds or _has_scaled_scores(config):
-            call_in_new_process(stored.name, _save_again, stored.absolute(), folder, refolds, trust_remote_code)
+        is_fragile = _has_fragile_pooling(folder, config := _read(folder / "config.json"))
+        if is_fragile or _has_scaled_scores(config):
+            call_in_new_process(stored.name, _save_again, stored.absolute(), folder, is_fragile, trust_remote_code)
         yield folder
 
 
 def with_output_notes(card: str, folder: Path) -> str:
-    """The model card, and above its first section what the user of this exported classifier has to know."""
+    """The model card, with notes on how to read this classifier's outputs above its first section."""
     config, notes = _read(folder / "config.json") or _read(folder / "model_config.json"), []
     if scale := config.get("score_range"):
         score = f"{scale[0]:.12g} + {scale[1] - scale[0]:.12g} * score"
@@ -107,7 +107,7 @@ def scale_adapter(folder: Path) -> None:
 
 
 def _has_fragile_pooling(folder: Path, config: dict[str, Any]) -> bool:
-    """Version 0.2.0 saved a pooling layer that training ruins. Its output matrix is 256 times the identity."""
+    """Whether the mean-pooling layer has all its gain in its output matrix, so that more training would ruin it."""
     import numpy as np
     from safetensors import safe_open
 
@@ -126,4 +126,4 @@ def _has_fragile_pooling(folder: Path, config: dict[str, Any]) -> bool:
 def _save_again(*arguments: Any) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    load_object("hptune.tasks.classification.saving:save_again", None)(*arguments)
+    load_object("hptune.models.classifier_saving:save_again", None)(*arguments)

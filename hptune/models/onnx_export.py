@@ -7,18 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
-from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
-from hptune.data.table import TEXT
-from hptune.models import pretrained
+from hptune.core.errors import HptuneError, missing_extra, one_line
 
 _TOLERANCE = 1e-3
 _FILE = "model.onnx"
-_FIX = "Use --format hf."
+FIX = "Use --format hf."
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _WORDS_IN_EACH_TEXT = ([3, 9, 6, 4], [5], [1, 2, 7, 12, 30, 80, 200, 500])
 """The first batch is traced. The others, of other sizes and lengths, show that the graph has fixed neither."""
@@ -43,12 +39,9 @@ class _Traced(nn.Module):
         return self._compute(dict(zip(self._names, tensors, strict=True)))
 
 
-def convert(folder: Path, task: str, trust_remote_code: bool = False) -> float:
+def convert(folder: Path, load_graph: Callable[[], Graph]) -> float:
     """Replaces the weights in an export by the graph. Returns the largest difference from torch."""
-    if task == "embedding":
-        graph = _embedding_graph(folder, trust_remote_code)
-    else:
-        graph = _classifier_graph(folder, task == "token_classification", trust_remote_code)
+    graph = load_graph()
     graph.model.eval()
     with torch.no_grad():
         difference = export_onnx(graph, folder)
@@ -60,42 +53,11 @@ def convert(folder: Path, task: str, trust_remote_code: bool = False) -> float:
     return difference
 
 
-def _sample_batches(tokenizer: Any) -> list[list[str]]:
-    """Texts of random words from the vocabulary."""
+def sample_texts(tokenizer: Any) -> list[list[str]]:
+    """Three batches of texts, of random words from the vocabulary."""
     generator = np.random.default_rng(0)
     ids = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
     return [[tokenizer.decode(generator.choice(ids, size).tolist()) for size in sizes] for sizes in _WORDS_IN_EACH_TEXT]
-
-
-def _classifier_graph(folder: Path, tags_tokens: bool, trust_remote_code: bool) -> Graph:
-    auto_class = AutoModelForTokenClassification if tags_tokens else AutoModelForSequenceClassification
-    with pretrained.loading(folder.name):
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-        model = auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code, dtype=torch.float32)
-    *singles, last = _sample_batches(tokenizer)
-    # Pairs give the token types more than one value.
-    columns = [*([texts] for texts in singles), [last], [last[:3], last[3:6]]]
-    batches = [dict(tokenizer(*texts, padding=True, truncation=True, return_tensors="pt")) for texts in columns]
-    return Graph(model, "logits", lambda inputs: model(**inputs).logits, batches)
-
-
-def _embedding_graph(folder: Path, trust_remote_code: bool) -> Graph:
-    # sentence-transformers takes seconds to import.
-    from hptune.tasks.embedding.models import ModelCache
-    from hptune.tasks.embedding.tokens import Tokens, is_plain
-
-    model = ModelCache(folder, trust_remote_code).load(str(folder), folder.name)
-    if not is_plain(model):
-        raise InputError("Only a model that reads plain token ids can be written as ONNX.", _FIX)
-    batches = [
-        Tokens(model, pa.array(texts, TEXT), prompt, True).features(model, np.arange(len(texts)), model.device)
-        for texts, prompt in zip(_sample_batches(model.tokenizer), (None, "query", "document"), strict=True)
-    ]
-
-    def embed(inputs: dict[str, Any]) -> Tensor:
-        return model({"modality": "text", **inputs})["sentence_embedding"][:, : model.truncate_dim]
-
-    return Graph(model, "sentence_embedding", embed, batches)
 
 
 def export_onnx(graph: Graph, folder: Path) -> float:
@@ -127,9 +89,9 @@ def export_onnx(graph: Graph, folder: Path) -> float:
     except OSError:
         raise
     except Exception as error:
-        raise HptuneError(f"This model cannot be written as ONNX ({one_line(error)}).", _FIX) from error
+        raise HptuneError(f"This model cannot be written as ONNX ({one_line(error)}).", FIX) from error
     torch_outputs = [graph.compute(dict(batch)).numpy() for batch in batches]
     difference = float(np.max([np.abs(a - b).max() for a, b in zip(torch_outputs, onnx_outputs, strict=True)]))
     if not difference <= _TOLERANCE * max(1.0, *(np.abs(output).max() for output in torch_outputs)):
-        raise HptuneError(f"The ONNX graph differs from torch by {difference:.2g}, so it is not kept.", _FIX)
+        raise HptuneError(f"The ONNX graph differs from torch by {difference:.2g}, so it is not kept.", FIX)
     return difference

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel, AutoTokenizer
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
 from hptune.models.hub_access import access_advice
@@ -37,6 +37,13 @@ def loading(name: str, parameter: str = "model") -> Iterator[None]:
         elif "Unrecognized configuration class" in str(error):
             fix = "Choose a model of the kind that this task needs."
         raise CannotLoad(parameter, f"names {name}, which does not load ({one_line(error)}).", fix) from error
+
+
+def load_saved(auto_class: Any, folder: Path, trust_remote_code: bool) -> tuple[Any, Any]:
+    """A saved model in fp32, and its tokenizer."""
+    with loading(str(folder)):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        return auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code, dtype=torch.float32), tokenizer
 
 
 @functools.cache

@@ -12,8 +12,8 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hptune.core.outcomes import values as values_of
-from hptune.tasks.classification.metrics import ranking_metrics
-from hptune.tasks.classification.task import _separate_pairs
+from hptune.models.class_metrics import ranking_metrics
+from hptune.tasks.classification.task import separate_pairs
 from tests import tiny
 
 
@@ -195,7 +195,7 @@ def test_a_querys_candidates_stay_together_in_splits_and_samples(tiny_model):
 @pytest.mark.slow
 def test_gpt2_gets_a_token_between_a_pair_and_its_export_keeps_it():
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    _separate_pairs(tokenizer)
+    separate_pairs(tokenizer)
     tokenizer.save_pretrained("saved")
     again = AutoTokenizer.from_pretrained("saved")
     assert again.decode(again("A man plays", "Nobody")["input_ids"]) == "A man plays<|endoftext|>Nobody"

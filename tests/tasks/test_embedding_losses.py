@@ -35,6 +35,7 @@ def test_a_loss_and_its_gradients_equal_the_librarys_on_padded_batches(tiny_mode
     from sentence_transformers import SentenceTransformer
 
     from hptune.tasks.embedding.evaluation import targets
+    from hptune.tasks.embedding.loading import ModelCache
     from hptune.tasks.embedding.losses import build_loss
     from hptune.training.randomness import seed_all
 
@@ -50,7 +51,9 @@ def test_a_loss_and_its_gradients_equal_the_librarys_on_padded_batches(tiny_mode
     study, data = tiny.prepare(values)
     stock = SentenceTransformer(tiny_model, device="cpu").eval()
     seed_all(0)
-    criterion = build_loss(stock, study.space.defaults(), data.shapes["train"].name, 2, task._models, Path())
+    criterion = build_loss(
+        stock, study.space.defaults(), data.shapes["train"].name, 2, ModelCache(Path(), False), Path()
+    )
     rows, target = data.splits["train"].take(batch), targets(data, "train")
     labels = None if target is None else torch.tensor(target[batch], dtype=torch.float32 if shape == "scored" else None)
     seed_all(1)

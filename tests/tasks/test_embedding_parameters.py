@@ -1,5 +1,8 @@
 """What is recorded is what ran: each parameter is found again on the live object."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from sentence_transformers.sentence_transformer import losses
@@ -75,11 +78,10 @@ def test_a_parameter_reaches_the_live_object(tiny_model, name):
     assert look(tiny.training(tiny.study(tiny_model, params=params))) == expected
 
 
-def test_searched_models_are_each_loaded_once_and_start_untouched(tiny_model, tmp_path, monkeypatch):
+def test_searched_models_are_each_loaded_once_and_start_untouched(tiny_model, tmp_path):
+    tiny_model = shutil.copytree(tiny_model, str(tmp_path / "first"))
     other = str(tiny.encoder(tmp_path / "other", "distilbert"))
     task = tiny.task(tiny.study({"choices": [tiny_model, other]}, params={"max_length": {"choices": [5, None]}}))
-    loads, load = [], task._models.load
-    monkeypatch.setattr(task._models, "load", lambda name, *rest: loads.append(name) or load(name, *rest))
     curves = []
     for model, length, kind in [
         (tiny_model, None, "bert"),
@@ -90,7 +92,8 @@ def test_searched_models_are_each_loaded_once_and_start_untouched(tiny_model, tm
         training = task.start(RunConfig(task.study.space.settings({"model": model, "max_length": length}), 0))
         assert training.learner.model[0].model.config.model_type == kind
         curves.append(list(training.events()))
-    assert loads == [tiny_model, other]
+        # A second read would fail.
+        Path(model, "model.safetensors").unlink(missing_ok=True)
     assert curves[0] == curves[3] != curves[2]
 
 

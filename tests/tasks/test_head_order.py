@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from hptune.tasks.classification import head_order
+from hptune.models import head_order
 from tests import tiny
 
 

@@ -52,7 +52,6 @@ def test_a_lora_embedding_trial_keeps_a_whole_model_since_its_base_has_the_layer
 
 
 def test_a_layer_that_was_saved_with_its_gain_in_one_matrix_is_saved_again(tiny_model, monkeypatch):
-    """As version 0.2.0 saved it."""
     export(tiny_model)
     model, ids = AutoModelForSequenceClassification.from_pretrained("export"), torch.tensor([[0, 9, 12, 2]])
     wanted, layer = model(ids).logits, model.bert.encoder.layer[-1]

@@ -9,7 +9,9 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hptune.core.errors import HptuneError
-from hptune.models.onnx_export import Graph, convert, export_onnx
+from hptune.core.user_code import load_object
+from hptune.models.onnx_export import Graph, export_onnx
+from hptune.tasks.registry import TASKS
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -19,7 +21,7 @@ pytestmark = pytest.mark.slow
 def test_onnxruntime_and_the_tokenizer_beside_the_graph_give_torchs_outputs(tiny_model, task, shape):
     values = tiny.study(tiny_model, shape, {"adaptation": "lora"}, task=task)
     tiny.trained(values)
-    assert convert(Path(shutil.copytree("model", "onnx")), task) < 1e-4
+    assert load_object(TASKS[task].predictor, None).to_onnx(Path(shutil.copytree("model", "onnx"))) < 1e-4
     texts = ["a1", "b1 b2 " * 15, "c0 c1 c2"]
     inputs = AutoTokenizer.from_pretrained("onnx")(texts, padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession("onnx/model.onnx")

@@ -12,7 +12,7 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hptune.core.protocols import RunConfig
-from hptune.tasks.classification import probe
+from hptune.models import probe
 from tests import tiny
 
 
@@ -148,14 +148,13 @@ def test_the_probe_is_as_good_as_scikit_learns():
     assert ours > max(peer.score(features[200:], targets[200:]) for peer in peers) - 0.02
 
 
-def test_leave_one_out_equals_refitting_without_each_row(monkeypatch):
-    monkeypatch.setattr(probe, "_PENALTIES", [0.5])
+def test_leave_one_out_equals_refitting_without_each_row():
     features, targets = blobs(20)
     scaled = probe.standardized(torch.tensor(features))[0].numpy()
     refitted = [
         Ridge(0.5).fit(np.delete(scaled, row, 0), np.delete(targets, row)).predict(scaled[[row]]) for row in range(20)
     ]
-    ours = probe.leave_one_out(torch.tensor(features), torch.tensor(targets).double()[:, None])
+    ours = probe.leave_one_out(torch.tensor(features), torch.tensor(targets).double()[:, None], [0.5])
     np.testing.assert_allclose(ours, refitted, atol=1e-6)
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 import hptune
 from hptune.models import model_files
-from hptune.tasks.registry import TASKS
 from tests import tiny
 
 
@@ -143,17 +141,3 @@ def test_a_model_that_was_stored_on_the_scale_of_training_is_exported_on_the_dat
     with model_files.for_export(Path("model"), trust_remote_code=False) as folder:
         np.testing.assert_allclose(stock(values, str(folder)), 10 + 10 * stock(values), atol=1e-3)
     assert Path("model/model.safetensors").read_bytes() == stored
-
-
-def test_a_stored_study_keeps_the_scale_that_it_began_with(tiny_model, in_process, monkeypatch):
-    values = study(tiny_model, lr={"choices": [0.01, 0.02]}) | {"metric": "mse", "search": {"trials": 1}}
-    with monkeypatch.context() as earlier:
-        earlier.setitem(TASKS, "classification", replace(TASKS["classification"], revision=1))
-        hptune.run(tiny.save(values))
-    values["search"]["trials"] = 2
-    hptune.run(file := tiny.save(values))
-    trials = tiny.cli_json("trials", file)
-    assert len(trials) == 2
-    for trial in trials:
-        tiny.invoke("export", file, "--to", folder := f"trial-{trial['number']}", "--trial", trial["number"])
-        assert trial["value"] == pytest.approx((errors(values, stock(values, folder)) ** 2).mean() / 100, rel=1e-3)

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer
 
 from hptune.core.errors import BadParameter
 from hptune.core.outcomes import values
+from hptune.models.probe import sample_by_class
 from hptune.tasks.token_classification import metrics, text
-from hptune.tasks.token_classification.sampling import sample_by_tag
 from hptune.tasks.token_classification.tags import TagSet, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from tests import tagged
@@ -125,6 +125,6 @@ def test_a_limit_that_leaves_no_room_for_text_is_refused():
 
 def test_the_probes_sample_keeps_the_rare_tags_and_its_weights_restore_the_frequencies():
     tags = np.random.default_rng(1).permutation(np.repeat([0, 1, 3], [900, 90, 10]))
-    chosen, weights = sample_by_tag(tags, 110)
+    chosen, weights = sample_by_class(tags, 110)
     assert np.bincount(tags[chosen]).tolist() == [50, 50, 0, 10]
     np.testing.assert_allclose(np.bincount(tags[chosen], weights), [99, 9.9, 0, 1.1])

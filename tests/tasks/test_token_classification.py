@@ -16,8 +16,8 @@ from hptune.cli.demo import write_demo
 from hptune.core.errors import InputError
 from hptune.core.events import Evaluation
 from hptune.core.protocols import RunConfig
-from hptune.models.onnx_export import convert
 from hptune.study.open import Target
+from hptune.tasks.token_classification.predictor import TokenClassificationPredictor
 from tests import tagged, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
@@ -276,7 +276,7 @@ def test_onnxruntime_gives_the_exports_logits():
     import onnxruntime
 
     tiny.trained(tagged.study(tagged.model("base", "roberta")))
-    convert(Path(shutil.copytree("model", "onnx")), "token_classification")
+    TokenClassificationPredictor.to_onnx(Path(shutil.copytree("model", "onnx")))
     inputs = AutoTokenizer.from_pretrained("onnx")(["Riga", "we met Anna in Oslo"], padding=True, return_tensors="pt")
     session = onnxruntime.InferenceSession("onnx/model.onnx")
     (logits,) = session.run(None, {node.name: inputs[node.name].numpy() for node in session.get_inputs()})

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,18 +22,16 @@ from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
 from hptune.models import mean_pooling, pretrained
 from hptune.models.lora_adapter import plain_model
+from hptune.models.task_model import FastPathSwitch, tokenize_rows
 from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.training import batching
 from hptune.training.evaluation_batches import by_length, in_row_order
-from hptune.training.fastpath.packing import without_padding
-from hptune.training.fastpath.patching import patch_attribute
 from hptune.training.hardware import Hardware
-from hptune.training.learner import PROJECTED_ROWS, Learner, Probe
+from hptune.training.learner import PROJECTED_ROWS, Learner
 from hptune.training.randomness import seed_all
-from hptune.training.sequences import Sequences, TokenBatch
+from hptune.training.sequences import Sequences
 
 _CACHED_SPLITS = 24
-_CHUNK_ROWS = 2048
 _LENGTH_WITHOUT_A_LIMIT = 512
 
 
@@ -94,7 +92,7 @@ class TransformerTask(LoopTask):
             model = cached.copy()
         # A classifier takes the layer off together with the head that reads it.
         is_classifier = auto_class is AutoModelForSequenceClassification
-        if not (isinstance(source, Path) or is_classifier or self.study.revision == 1):
+        if not (isinstance(source, Path) or is_classifier):
             mean_pooling.remove_layer(model)
         for name, module in model.named_modules():
             if isinstance(module, nn.Linear) and f"{name}.weight" in missing:
@@ -133,7 +131,7 @@ class TransformerTask(LoopTask):
         tokenizer.model_max_length = length
 
 
-class TransformerLearner(Learner):
+class TransformerLearner(Learner, FastPathSwitch):
     divisible = True
 
     def __init__(self, task: TransformerTask, settings: Settings, hardware: Hardware, tokenizer: Any, **modules: Any):
@@ -148,22 +146,6 @@ class TransformerLearner(Learner):
         """Tokenizes the model's inputs in a split."""
         raise NotImplementedError
 
-    def packed(
-        self, stack: Any, tokens: TokenBatch, read: np.ndarray | None = None, memory: TokenBatch | None = None
-    ) -> AbstractContextManager[None]:
-        """Around a forward pass: on the fast path, the stack skips this batch's padding."""
-        return without_padding(stack, tokens, read, memory) if self.fast_path else nullcontext()
-
-    def probe_of(self, outputs: Callable[[], list[Tensor]]) -> Probe:
-        """A probe that computes these outputs with the fast path switched on or off."""
-
-        def probe(fast_path: bool) -> list[Tensor]:
-            known_code = fast_path and self.known_code
-            with patch_attribute(self, "fast_path", fast_path), patch_attribute(self, "known_code", known_code):
-                return outputs()
-
-        return probe
-
     def cached_tokens(self, encode: Callable[[], Sequences], *key: Any) -> Sequences:
         """Tokens are shared among the trials that have this tokenizer and this length limit."""
         cache, key = self._token_cache, (self.tokenizer.name_or_path, self.tokenizer.model_max_length, *key)
@@ -176,9 +158,7 @@ class TransformerLearner(Learner):
         return self.cached_tokens(lambda: self.encode(split), split)
 
     def tokenize(self, split: str, roles: Sequence[str], tokenize: Callable[..., Any]) -> Sequences:
-        """Calls `tokenize` with a list of texts for each role, a few thousand rows at a time."""
-        chunks = (chunk for chunk in self.data.splits[split].select(roles).to_batches(_CHUNK_ROWS) if chunk.num_rows)
-        return Sequences.of((tokenize(*chunk.to_pydict().values()) for chunk in chunks), self.tokenizer.pad_token_id)
+        return tokenize_rows(self.data.splits[split].select(roles), tokenize, self.tokenizer.pad_token_id)
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         if not self.notices:

@@ -7,18 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from sentence_transformers import SentenceTransformer
 from sentence_transformers.util import dot_score, normalize_embeddings
 from torch import Tensor
 
-from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes
 from hptune.core.predictions import Numbers, Predictions, Retrieved
 from hptune.data.dataset import Dataset
-from hptune.tasks.classification.metrics import correlations, ranking_metrics
+from hptune.models.class_metrics import correlations, ranking_metrics
 from hptune.tasks.embedding import metrics
-from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.loss_table import CLASSES, SCORED
+from hptune.tasks.embedding.model import Embedder
 from hptune.tasks.embedding.spec import METRICS, RETRIEVAL_METRIC
 from hptune.tasks.embedding.tokens import TokenizedData, Tokens, number_texts
 
@@ -28,14 +26,14 @@ _DOCUMENTS_SHOWN = 3
 class EmbeddingCache:
     """Embeds each distinct text once, for one evaluation."""
 
-    def __init__(self, model: SentenceTransformer, tokenized: TokenizedData, forward: FastForward) -> None:
-        self.model, self._tokenized, self._forward = model, tokenized, forward
+    def __init__(self, embedder: Embedder, tokenized: TokenizedData) -> None:
+        self.model, self._embedder, self._tokenized = embedder.model, embedder, tokenized
         self._embeddings: dict[Tokens, Tensor] = {}
 
     def distinct(self, split: str, role: str) -> tuple[Tensor, np.ndarray]:
         column = self._tokenized.column(self.model, split, role)
         if column.tokens not in self._embeddings:
-            self._embeddings[column.tokens] = self._embed(column.tokens)
+            self._embeddings[column.tokens] = self._embedder.embed(column.tokens)
         return self._embeddings[column.tokens], column.ids
 
     def texts(self, split: str, role: str) -> pa.Array:
@@ -45,13 +43,6 @@ class EmbeddingCache:
     def rows(self, split: str, role: str, indices: np.ndarray | slice = slice(None)) -> Tensor:
         vectors, ids = self.distinct(split, role)
         return vectors[torch.tensor(ids[indices])]
-
-    def _embed(self, tokens: Tokens) -> Tensor:
-        embeddings = self._forward.embed(self.model, tokens)
-        # No score is greater than NaN, so a ranking would put it in first place.
-        if not embeddings.isfinite().all():
-            raise TrialFailed("the embeddings became NaN or infinite")
-        return embeddings
 
 
 def targets(data: Dataset, split: str) -> np.ndarray | None:

@@ -14,24 +14,20 @@ from sentence_transformers.sentence_transformer.modules import Pooling
 from torch import Tensor
 
 from hptune.tasks.embedding.tokens import TOKEN_FEATURES, Features, Tokens
-from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.fastpath.chunks import chunked
 from hptune.training.fastpath.packing import can_pack, without_padding
 from hptune.training.fastpath.patching import patch_forward
 from hptune.training.hardware import Hardware
-from hptune.training.learner import Probe
 from hptune.training.sequences import TokenBatch
 
 _PREFETCHED = "hptune_token_embeddings"
 
 
 class FastForward:
-    """Installs itself. It is no closure, so that a loss which copies the model gets one bound to the new weights."""
+    """Replaces the module's `forward`. Unlike a closure, it follows the weights when a loss copies the model."""
 
-    known_code = False
-
-    def __init__(self, model: SentenceTransformer, hardware: Hardware, plain: bool) -> None:
-        self.module, self.hardware = model[0], hardware
+    def __init__(self, model: SentenceTransformer, hardware: Hardware, plain: bool, known_code: bool) -> None:
+        self.module, self.hardware, self.known_code = model[0], hardware, hardware.fast_path and known_code
         self.path = "padded"
         if plain and hardware.fast_path:
             self.path = "packed" if can_pack(self.module.model) else "chunked"
@@ -59,32 +55,9 @@ class FastForward:
         if self.skips_padding:
             self.prefetch_batches(columns, [tokens.batch(ids) for tokens, ids in texts])
 
-    def embed(self, model: SentenceTransformer, tokens: Tokens) -> Tensor:
-        """The embeddings of all these texts, in their order."""
-        batches, parts = list(by_length(tokens.lengths, model.device)), []
-        for ids in batches:
-            self.prefetch([features := tokens.features(model, ids, model.device)], [(tokens, ids)])
-            parts.append(model(features)["sentence_embedding"][:, : model.truncate_dim])
-        return in_row_order(parts, batches)
-
     def bypassed(self) -> AbstractContextManager[None]:
         """Inside, the model runs the library's own forward pass."""
         return patch_forward(self.module, partial(type(self.module).forward, self.module))
-
-    def probe(self, model: SentenceTransformer, tokens: Tokens) -> Probe | None:
-        if not self.skips_padding:
-            return None
-        batch, sample = tokens.sample(self.hardware.device)
-
-        def probe(fast_path: bool) -> list[Tensor]:
-            features = dict(sample)
-            if not fast_path:
-                with self.bypassed():
-                    return [model(features)["sentence_embedding"]]
-            self.prefetch_batches([features], [batch])
-            return [model(features)["sentence_embedding"]]
-
-        return probe
 
     @property
     def skips_padding(self) -> bool:

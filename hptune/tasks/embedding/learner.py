@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.evaluation import BaseEvaluator
 from sentence_transformers.base.losses import column_merging_disabled
 from torch import Tensor, nn
@@ -19,12 +17,11 @@ from hptune.core.errors import InputError, TrialFailed
 from hptune.core.events import Projection
 from hptune.core.outcomes import values
 from hptune.core.predictions import Predictions
-from hptune.core.user_code import is_reference
 from hptune.data.dataset import Dataset
 from hptune.runners.loop.user_metrics import merge_user_metrics
-from hptune.tasks.embedding import loss_table, models
+from hptune.tasks.embedding import loading, loss_table
 from hptune.tasks.embedding.evaluation import EmbeddingCache, split_metrics, split_predictions, targets
-from hptune.tasks.embedding.forward import FastForward
+from hptune.tasks.embedding.model import Embedder
 from hptune.tasks.embedding.spec import METRICS
 from hptune.tasks.embedding.tokens import Column, TokenizedData, number_texts
 from hptune.training import batching
@@ -42,27 +39,24 @@ class EmbeddingLearner(Learner):
         data: Dataset,
         tokenized: TokenizedData,
         settings: Settings,
-        model: SentenceTransformer,
+        embedder: Embedder,
         criterion: nn.Module,
-        forward: FastForward,
         scores_loss: bool,
     ) -> None:
-        self._study, self._data, self._tokenized, self._forward = study, data, tokenized, forward
+        self._study, self._data, self._tokenized, self._embedder = study, data, tokenized, embedder
         self._batch_size: int = settings["batch_size"]
-        self._device = forward.hardware.device
+        self._device, self._forward = embedder.hardware.device, embedder.forward
         self._targets = {split: targets(data, split) for split in data.splits}
-        self.model, self.criterion = model, criterion
-        super().__init__(nn.ModuleDict({"model": model, "loss": criterion}), forward.hardware)
+        self.model, self.criterion = embedder.model, criterion
+        super().__init__(nn.ModuleDict({"model": self.model, "loss": criterion}), embedder.hardware)
         shape = data.shapes["train"].name
         names = list(loss_table.chain(settings, shape).values())
         self._traits = [loss_table.traits(name, shape) for name in names]
         summed = any(getattr(module, "size_average", True) is False for module in criterion.modules())
         self.divisible = not (summed or any(traits.compares_rows for traits in self._traits))
-        self.fast_path = forward.hardware.fast_path
-        runs_user_code = study.spec.trust_remote_code or any(map(is_reference, names))
-        self.known_code = forward.known_code = self.fast_path and not runs_user_code
+        self.fast_path, self.known_code = embedder.hardware.fast_path, embedder.forward.known_code
         self._one_pass = self.fast_path and all(traits.one_pass for traits in self._traits)
-        self.facts |= {"loss": names, "forward": forward.path, "max_length": model.max_seq_length}
+        self.facts |= {"loss": names, "forward": self._forward.path, "max_length": self.model.max_seq_length}
         guides = (getattr(module, "guide", None) for module in criterion.modules())
         self._guides = [guide.eval() for guide in guides if isinstance(guide, nn.Module)]
         self._scores_loss = scores_loss
@@ -118,7 +112,7 @@ class EmbeddingLearner(Learner):
             return _sum_terms(self.criterion(features, labels))
 
     def evaluate(self, split: str) -> dict[str, float]:
-        cache, names = EmbeddingCache(self.model, self._tokenized, self._forward), self._study.goals.names
+        cache, names = EmbeddingCache(self._embedder, self._tokenized), self._study.goals.names
         self.outcomes = split_metrics(cache, self._data, split, names)
         self._last_embeddings = cache if self.thorough else None
         result = values(self.outcomes)
@@ -138,7 +132,7 @@ class EmbeddingLearner(Learner):
         return split_predictions(self._last_embeddings, self._data, split, self._study.metric.name, self.outcomes)
 
     def screening_score(self) -> float:
-        outcomes = split_metrics(EmbeddingCache(self.model, self._tokenized, self._forward), self._data, "train", [])
+        outcomes = split_metrics(EmbeddingCache(self._embedder, self._tokenized), self._data, "train", [])
         return outcomes[METRICS[self._data.shapes["train"].name][0]].value()
 
     def _mean_loss(self, cache: EmbeddingCache, split: str) -> float:
@@ -157,7 +151,7 @@ class EmbeddingLearner(Learner):
         return self._tokenized.column(self.model, "validation", self._data.shapes["validation"].texts[0])
 
     def fast_path_probe(self) -> Probe | None:
-        return self._forward.probe(self.model, self._first_column().tokens) if self._forward.skips_padding else None
+        return self._embedder.fast_path_probe(self._first_column())
 
     def predictor(self, row: int) -> Callable[[], object]:
         tokens, ids = self._first_column()
@@ -171,10 +165,8 @@ class EmbeddingLearner(Learner):
 
     def projection(self) -> Projection:
         tokens, ids = self._first_column()
-        ids = ids[:PROJECTED_ROWS]
-        batches = (tokens.features(self.model, part, self._device) for part in np.array_split(ids, ceil(len(ids) / 64)))
-        vectors = torch.cat([self.model(features)["sentence_embedding"] for features in batches]).cpu().numpy()
-        return Projection(vectors, self._data.splits["validation"].slice(0, len(ids)).to_pydict())
+        vectors = self._embedder.embed(tokens, ids[:PROJECTED_ROWS]).cpu().numpy()
+        return Projection(vectors, self._data.splits["validation"].slice(0, len(vectors)).to_pydict())
 
     def _user_metric(self, split: str, metric: Any, reference: str) -> Any:
         """A user's metric is an evaluator, or a function that returns either scores or an evaluator."""
@@ -190,7 +182,7 @@ class EmbeddingLearner(Learner):
         return scores
 
     def save(self, folder: Path) -> None:
-        models.save(self.model, folder)
+        loading.save(self.model, folder)
         trained = [(name, weight.detach()) for name, weight in self.module.named_parameters() if weight.requires_grad]
         loss_weights = {name: weight for name, weight in trained if name.startswith("loss.")}
         # The model does not need the loss's weights, but its validation loss does.

@@ -15,8 +15,8 @@ from hptune.config.space import Settings, arguments
 from hptune.core.errors import BadParameter, one_line, suggestion
 from hptune.core.objects import is_in_memory
 from hptune.core.user_code import is_reference, load_object
+from hptune.tasks.embedding.loading import ModelCache
 from hptune.tasks.embedding.loss_table import chain
-from hptune.tasks.embedding.models import ModelCache
 
 _SUPPLIED = ("model", "embedding_dimension", "num_labels")
 _RESERVED = (*_SUPPLIED, "gather_across_devices", "show_progress_bar")

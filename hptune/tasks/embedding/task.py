@@ -18,11 +18,11 @@ from hptune.core.user_code import is_reference, load_object
 from hptune.data.dataset import Dataset
 from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.tasks.embedding import negatives
-from hptune.tasks.embedding.forward import FastForward
 from hptune.tasks.embedding.learner import EmbeddingLearner
+from hptune.tasks.embedding.loading import ModelCache, configure, load, set_prompts
 from hptune.tasks.embedding.loss_table import RECOMMENDED, chain
 from hptune.tasks.embedding.losses import build_loss, check_arguments
-from hptune.tasks.embedding.models import ModelCache, configure, set_prompts
+from hptune.tasks.embedding.model import Embedder
 from hptune.tasks.embedding.tokens import TokenizedData
 from hptune.training.hardware import Hardware
 from hptune.training.randomness import seed_all
@@ -34,7 +34,7 @@ class EmbeddingTask(LoopTask):
     def __init__(self, study: Study, data: Dataset) -> None:
         super().__init__(study, data)
         self._shape = data.shapes["train"].name
-        self._models = ModelCache(study.folder, study.spec.trust_remote_code, keeps_pooling_layer=study.revision == 1)
+        self._models = ModelCache(study.folder, study.spec.trust_remote_code)
         self._tokenized: dict[Hashable, TokenizedData] = {}
         self._negatives: dict[Hashable, dict[str, list[str]]] = {}
         rows = data.splits["train"]
@@ -44,7 +44,7 @@ class EmbeddingTask(LoopTask):
         settings, name = config.settings, config.settings["model"]
         data, has_plain_texts = self.data, any("text" in shape.texts for shape in self.data.shapes.values())
         if weights:
-            model = self._models.load(str(weights), weights.name)
+            model = load(str(weights), weights.name, self.study.spec.trust_remote_code)
             # Where a parameter is searched, saved weights bring their own value.
             configure(model, name, {key: value for key, value in settings.items() if not self.study.space.varies(key)})
             tokenized = TokenizedData(data, model)
@@ -62,14 +62,17 @@ class EmbeddingTask(LoopTask):
             self._tokenized[key] = tokenized
             if len(self._tokenized) > _CACHED_TOKENIZATIONS:
                 del self._tokenized[next(iter(self._tokenized))]
-        forward = FastForward(model.to(hardware.device), hardware, tokenized.plain)
-        seed_all(config.seed)
         # A trial's loss may not suit saved weights, so it is built for them only where it is the score.
         if not (scores_loss := weights is None or bool(self.study.compares_by("loss"))):
             settings = {key: value for key, value in settings.items() if not key.startswith("loss.")}
             settings["loss"] = RECOMMENDED[self._shape]
+        runs_user_code = self.study.spec.trust_remote_code or any(
+            map(is_reference, chain(settings, self._shape).values())
+        )
+        embedder = Embedder(model.to(hardware.device), hardware, tokenized.plain, known_code=not runs_user_code)
+        seed_all(config.seed)
         criterion = build_loss(model, settings, self._shape, self._classes, self._models, self.study.folder)
-        learner = EmbeddingLearner(self.study, data, tokenized, settings, model, criterion, forward, scores_loss)
+        learner = EmbeddingLearner(self.study, data, tokenized, settings, embedder, criterion, scores_loss)
         if weights:
             learner.load_loss_weights(weights)
         return learner

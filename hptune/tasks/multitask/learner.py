@@ -30,14 +30,14 @@ class MultitaskTask(ClassificationTask):
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> "MultitaskLearner":
         settings = config.settings
-        tokenizer, model, head = self.load_classifier(config, weights)
-        source = weights or settings["model"]
+        classifier, head = self.load_classifier(config, hardware, weights)
+        model, source = classifier.model, weights or settings["model"]
         if model.config.is_encoder_decoder:
             raise BadParameter("model", f"names {source}, which has a decoder.", "Choose an encoder or a GPT.")
         # An export keeps its language-model head in a folder of its own.
         if (head_folder := self.study.folder / Path(source).expanduser() / _LM_FOLDER).is_dir():
             source = head_folder if weights else str(head_folder)
-        masked = fills_masks(model.config, tokenizer)
+        masked = fills_masks(model.config, classifier.tokenizer)
         if not masked and sees_next_token(model.config):
             cause = f"names {source}, which sees the next token and cannot fill in masked ones."
             raise BadParameter("model", cause, "Choose a masked language model or a GPT.")
@@ -49,24 +49,22 @@ class MultitaskTask(ClassificationTask):
         if settings.get("adaptation") in ("lora", "adapters"):
             for weight in set(language.parameters()) - set(model.parameters()):
                 weight.requires_grad_(False)
-        return MultitaskLearner(self, settings, hardware, tokenizer, model, head, language=language)
+        return MultitaskLearner(self, settings, classifier, head, language=language)
 
 
 class MultitaskLearner(ClassificationLearner):
     """A GPT-style model predicts each next token, in the classifier's forward pass. An encoder fills in masked ones."""
 
     def __init__(self, *classifier_arguments: Any, language: Any) -> None:
-        super().__init__(*classifier_arguments, language_model=language)
+        super().__init__(*classifier_arguments)
+        self.module.add_module("language_model", language.to(self.device).train())
         self.language, self._masked = language, fills_masks(self.model.config, self.tokenizer)
-        settings = self.settings
+        self.classifier.reads_all_tokens, settings = not self._masked, self.settings
         self.terms = {"classification_loss": settings["classification_weight"], "lm_loss": settings["lm_weight"]}
         self.facts["language_model"] = "masked" if self._masked else "causal"
 
     def predicted_tokens(self) -> np.ndarray:
         return np.append(self.inputs("validation").flat["input_ids"], self._masked)
-
-    def pooled_tokens(self, tokens: TokenBatch) -> np.ndarray | None:
-        return super().pooled_tokens(tokens) if self._masked else None
 
     def _target_mask(self, tokens: TokenBatch) -> np.ndarray:
         """Which tokens the language model is to predict."""
@@ -90,12 +88,12 @@ class MultitaskLearner(ClassificationLearner):
         if self._masked:
             masked_ids = np.where(is_target, self.tokenizer.mask_token_id, ids)
             tokens = TokenBatch({**tokens.arrays, "input_ids": masked_ids}, tokens.real)
-        if self.fast_path and backbone_output is not None and not self._masked:
+        if self.classifier.fast_path and backbone_output is not None and not self._masked:
             patch = patch_forward(backbone, lambda *_, **__: backbone_output)
         else:
-            patch = self.packed(backbone, tokens, read)
-        with self.computing(), patch:
-            return logits_at(self.language, tokens.tensors(self.device), read, self.fast_path)
+            patch = self.classifier.packed(backbone, tokens, read)
+        with self.classifier.computing(), patch:
+            return logits_at(self.language, tokens.tensors(self.device), read, self.classifier.fast_path)
 
     def _language_loss(self, tokens: TokenBatch, is_target: np.ndarray, backbone_output: Any = None) -> Tensor:
         """The sum over the target tokens."""
@@ -107,14 +105,14 @@ class MultitaskLearner(ClassificationLearner):
         is_target = tokens.real & (np.arange(tokens.real.shape[1]) % 2 == 1)
 
         def outputs() -> list[Tensor]:
-            logits, backbone_output = self.logits_and_backbone_output(tokens)
+            logits, backbone_output = self.classifier.logits_and_backbone_output(tokens)
             return [logits, self._language_logits(tokens, is_target, backbone_output)]
 
-        return self.probe_of(outputs)
+        return self.classifier.probe_of(outputs)
 
     def loss(self, batch: Batch) -> Tensor:
         tokens, targets, is_target = batch.inputs
-        logits, backbone_output = self.logits_and_backbone_output(tokens)
+        logits, backbone_output = self.classifier.logits_and_backbone_output(tokens)
         classification = self.criterion(logits, targets)
         language = self._language_loss(tokens, is_target, backbone_output) / max(1, int(is_target.sum()))
         return torch.stack([classification, language])

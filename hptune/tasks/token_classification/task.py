@@ -1,24 +1,23 @@
-"""The token classification task: builds a learner for each trial. Its probe is kept and scaled like a classifier's."""
+"""The token classification task: builds a learner for each trial."""
 
 import json
 import sys
 from pathlib import Path
-from typing import Any
-
-from transformers import AutoModelForTokenClassification
 
 from hptune.config.study import Study
 from hptune.core.protocols import RunConfig
 from hptune.data.dataset import Dataset
-from hptune.tasks.classification.task import ClassificationTask
-from hptune.tasks.token_classification.heads import attach_head
+from hptune.models.heads import attach_tag_head
+from hptune.runners.loop.head_task import HeadTask
+from hptune.runners.loop.transformer_task import TransformerTask
 from hptune.tasks.token_classification.learner import TokenClassificationLearner
+from hptune.tasks.token_classification.model import Tagger
 from hptune.tasks.token_classification.tags import TagSet
 from hptune.tasks.token_classification.text import add_prefix_space
 from hptune.training.hardware import Hardware
 
 
-class TokenClassificationTask(ClassificationTask):
+class TokenClassificationTask(HeadTask, TransformerTask):
     def __init__(self, study: Study, data: Dataset) -> None:
         super().__init__(study, data)
         assert study.data
@@ -33,13 +32,11 @@ class TokenClassificationTask(ClassificationTask):
             self._true_tags[split] = [sys.intern(tag) for cell in cells for tag in json.loads(cell)]
         return self._true_tags[split]
 
-    def prediction_count(self, split: str) -> int:
-        return len(self.true_tags(split))
-
-    def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> Any:
-        model, tokenizer, missing = self.load_pretrained(AutoModelForTokenClassification, config, weights)
+    def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> TokenClassificationLearner:
+        model, tokenizer, _ = self.load_pretrained(Tagger.auto_class, config, weights)
         if tokenizer.is_fast and not weights and add_prefix_space(tokenizer.backend_tokenizer):
             # A tokenizer's class builds its backend anew from these when the export is loaded.
             tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
-        head = attach_head(model, missing, self.tag_set, weights.name if weights else None)
-        return TokenClassificationLearner(self, config.settings, hardware, tokenizer, model, head)
+        head = attach_tag_head(model, self.tag_set.outputs, weights.name if weights else None)
+        tagger = Tagger(model, tokenizer, hardware, self.study.spec.trust_remote_code)
+        return TokenClassificationLearner(self, config.settings, tagger, head)

@@ -17,8 +17,7 @@ from hptune.models.lora_adapter import plain_model
 class ModelCache:
     """Reads each pretrained model once, and hands out copies."""
 
-    def __init__(self, folder: Path, trust_remote_code: bool, keeps_pooling_layer: bool = False) -> None:
-        self._keeps_pooling_layer = keeps_pooling_layer
+    def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         self._folder, self._trust_remote_code = folder, trust_remote_code
         self._loaded: dict[tuple[str, torch.dtype], Any] = {}
 
@@ -28,35 +27,35 @@ class ModelCache:
         return self._loaded[name, dtype].copy()
 
     def read(self, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32) -> SentenceTransformer:
-        """Without keeping a copy."""
-        model = self.load(str(model_folder(name, self._folder) or name), name, parameter, dtype)
-        if not self._keeps_pooling_layer:
-            for module in _transformers(model):
-                mean_pooling.remove_layer(module.model)
+        """A base model, which is not cached. A classifier's export loses the layer that only its head reads."""
+        model = load(str(model_folder(name, self._folder) or name), name, self._trust_remote_code, parameter, dtype)
+        for module in _transformers(model):
+            mean_pooling.remove_layer(module.model)
         return model
 
-    def load(
-        self, location: str, name: str, parameter: str = "model", dtype: torch.dtype = torch.float32
-    ) -> SentenceTransformer:
-        with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:
-            # The model's own files could switch these, and so run their code.
-            guards = {} if self._trust_remote_code else {"weights_only": True, "allow_all_kernels": False}
-            options = {"trust_remote_code": self._trust_remote_code, "model_kwargs": {"dtype": dtype, **guards}}
-            model = SentenceTransformer(str(plain), device="cpu", **options)
-        # encode_document means to fall back on these, but finds an empty `document` prompt first.
-        stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
-        model.prompts["document"] = next(stored, "")
-        for module in _transformers(model):
-            pretrained.disable_activation_checkpointing(module.model)
-            if module.tokenizer is not None and module.tokenizer.pad_token is None:
-                module.tokenizer.pad_token = module.tokenizer.eos_token
-            if (limit := pretrained.max_positions(module.model)) and module.max_seq_length > limit:
-                module.max_seq_length = limit
-            # Nothing reads the pooler, so it does not count among the trained weights.
-            if module.module_output_name == "token_embeddings" and (pooler := getattr(module.model, "pooler", None)):
-                pooler.requires_grad_(False)
-        _pad_on_the_right(model)
-        return model
+
+def load(
+    location: str, name: str, trust_remote_code: bool, parameter: str = "model", dtype: torch.dtype = torch.float32
+) -> SentenceTransformer:
+    with pretrained.loading(name, parameter), plain_model(Path(location)) as plain:
+        # The model's own files could switch these, and so run their code.
+        guards = {} if trust_remote_code else {"weights_only": True, "allow_all_kernels": False}
+        options = {"trust_remote_code": trust_remote_code, "model_kwargs": {"dtype": dtype, **guards}}
+        model = SentenceTransformer(str(plain), device="cpu", **options)
+    # encode_document means to fall back on these, but finds an empty `document` prompt first.
+    stored = filter(None, map(model.prompts.get, ("document", "passage", "corpus")))
+    model.prompts["document"] = next(stored, "")
+    for module in _transformers(model):
+        pretrained.disable_activation_checkpointing(module.model)
+        if module.tokenizer is not None and module.tokenizer.pad_token is None:
+            module.tokenizer.pad_token = module.tokenizer.eos_token
+        if (limit := pretrained.max_positions(module.model)) and module.max_seq_length > limit:
+            module.max_seq_length = limit
+        # Nothing reads the pooler, so it does not count among the trained weights.
+        if module.module_output_name == "token_embeddings" and (pooler := getattr(module.model, "pooler", None)):
+            pooler.requires_grad_(False)
+    _pad_on_the_right(model)
+    return model
 
 
 def _pad_on_the_right(model: SentenceTransformer) -> None:

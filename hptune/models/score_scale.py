@@ -11,8 +11,9 @@ from typing import Any
 from torch import nn
 
 from hptune.data.dataset import Dataset
+from hptune.models.decoding import LINEAR
+from hptune.models.heads import last_linear
 from hptune.models.model_files import RAW_OUTPUTS
-from hptune.tasks.classification.heads import LINEAR, last_linear
 
 Range = tuple[float, float]
 

@@ -1,10 +1,13 @@
 """Matches a trained head's outputs to classes that have no names in common with them, by what it predicts."""
 
-from collections.abc import Sequence
-
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
+
+from hptune.models.decoding import SOFTMAX
+from hptune.models.heads import Head
+from hptune.models.probe import Examples
 
 _ROWS, _ROWS_PER_CLASS, _SHOWN = 256, 4, 6
 _STANDARD_ERRORS = 2
@@ -18,6 +21,14 @@ def sample(targets: np.ndarray) -> np.ndarray:
     classes = np.unique(targets)
     count = max(_ROWS_PER_CLASS, _ROWS // len(classes))
     return np.sort(np.concatenate([shuffled[targets[shuffled] == label][:count] for label in classes]))
+
+
+def match(head: Head, examples: Examples) -> list[int]:
+    """The output of the pretrained head that predicts each class."""
+    _, logits, targets = examples
+    if logits.shape[1] < len(head.classes):
+        return best_order(torch.hstack([-logits, logits]), torch.hstack([1 - targets, targets]))
+    return best_order(logits.softmax(1) if head.activation == SOFTMAX else logits.sigmoid(), targets)
 
 
 def best_order(probabilities: Tensor, targets: Tensor) -> list[int]:
@@ -35,8 +46,8 @@ def reorder(layer: nn.Linear, order: list[int]) -> None:
         weight.data = weight.data[order] if layer.out_features > 1 else weight.data * (order[1] - order[0])
 
 
-def notice(model: str, classes: Sequence[str], outputs: Sequence[str], order: list[int]) -> str:
-    pairs = [f"{label} = {outputs[index]}" for label, index in zip(classes, order, strict=True)]
+def notice(model: str, head: Head, order: list[int]) -> str:
+    pairs = [f"{label} = {head.unmatched[index]}" for label, index in zip(head.classes, order, strict=True)]
     shown = ", ".join(pairs if len(pairs) <= _SHOWN else [*pairs[:_SHOWN], "..."])
     if order == sorted(order):
         return f"The head of {model} keeps its order, since no other fits the training rows clearly better: {shown}."

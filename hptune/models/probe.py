@@ -1,11 +1,18 @@
 """Linear probes: a head that is fitted to the features of a frozen model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+from hptune.models.decoding import LINEAR, SIGMOID, SOFTMAX
+from hptune.models.heads import Head
+from hptune.models.probe_rows import PROBE_ROWS
 
 Loss = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From outputs and targets, with one value for each output: each row's loss, and its gradient."""
@@ -14,6 +21,41 @@ _PENALTIES = [10 ** (power / 2) for power in range(2, -7, -1)]
 """L2 strengths, for features with a mean squared length of 1 and a summed loss. The strongest comes first."""
 _FOLDS, _HELD_OUT_ROWS, _ITERATIONS = 5, 600, 20
 _TYPICAL_CURVATURE = 0.02
+
+
+class Examples(NamedTuple):
+    """Each has a row for each training example."""
+
+    features: Tensor
+    """What the head reads."""
+    logits: Tensor
+    targets: Tensor
+    """With a column for each output, so a class is one-hot."""
+
+
+@contextmanager
+def recorded_features(layer: nn.Linear) -> Iterator[list[Tensor]]:
+    """Inside, the layer's input in each forward pass is added to the list."""
+    features: list[Tensor] = []
+    with layer.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])):
+        yield features
+
+
+def sample_rows(count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:PROBE_ROWS])
+
+
+def sample_by_class(classes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `size` indices in ascending order, and weights that restore the classes' frequencies. Their mean is 1.
+
+    Most words are no entity, so a plain sample would hold few that are. This thins out only the most common classes.
+    """
+    order = np.random.default_rng(0).permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    rank_within_class = np.arange(len(classes)) - classes[order].searchsorted(classes[order])
+    chosen = np.sort(order[np.argsort(rank_within_class, kind="stable")[:size]])
+    weights = np.bincount(classes)[classes[chosen]] / np.bincount(classes[chosen])[classes[chosen]]
+    return chosen, weights / weights.mean()
 
 
 def squared_error(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,6 +76,16 @@ def standardized(features: Tensor, centred: bool = True) -> tuple[Tensor, Tensor
     centre = features.mean(0) if centred else torch.zeros_like(features[0])
     scale = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
     return (features - centre) / scale, centre, scale
+
+
+def fit_head(head: Head, examples: Examples, weights: Tensor, shift: float) -> dict[str, Tensor]:
+    """The head's fitted weights. A pretrained head is corrected, and not replaced. The model adds `shift` to it."""
+    features, logits, targets = examples
+    loss = {SOFTMAX: cross_entropy, SIGMOID: binary_cross_entropy, LINEAR: squared_error}[head.activation]
+    offsets = logits if head.is_pretrained else torch.full_like(logits, shift)
+    weight, bias = fit_probe(features, offsets, targets, weights, loss, head.layer.bias is not None)
+    fitted, current = {"weight": weight, "bias": bias}, head.layer.state_dict()
+    return {name: fitted[name] + old.cpu() if head.is_pretrained else fitted[name] for name, old in current.items()}
 
 
 def fit_probe(
@@ -86,11 +138,11 @@ def fit_probe(
     return weight, fitted[-1] - weight @ centre
 
 
-def leave_one_out(features: Tensor, targets: Tensor) -> Tensor:
+def leave_one_out(features: Tensor, targets: Tensor, penalties: Sequence[float] = _PENALTIES) -> Tensor:
     """Each row's prediction by a ridge regression on all the other rows. It takes one SVD, so it suits screening."""
     left, singular, _ = torch.linalg.svd(standardized(features.double())[0], full_matrices=False)
     centred, predictions = targets - targets.mean(0), []
-    for penalty in _PENALTIES:
+    for penalty in penalties:
         kept = singular**2 / (singular**2 + penalty)
         leverage = left.square() @ kept + 1 / len(features)
         residuals = centred - left @ (kept[:, None] * (left.T @ centred))
@@ -98,7 +150,8 @@ def leave_one_out(features: Tensor, targets: Tensor) -> Tensor:
     return min(predictions, key=lambda predicted: (predicted - targets).square().sum().item())
 
 
-def explained_variance(features: Tensor, targets: Tensor) -> float:
-    """The R² of `leave_one_out`."""
-    errors = leave_one_out(features, targets) - targets
+def explained_variance(examples: Examples) -> float:
+    """The share of the targets' variance that `leave_one_out` predicts from the features."""
+    targets = examples.targets.double()
+    errors = leave_one_out(examples.features, targets) - targets
     return 1 - (errors.square().sum() / (targets - targets.mean(0)).square().sum().clamp(min=1e-12)).item()

@@ -7,9 +7,8 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from hptune.models import mean_pooling, pretrained
+from hptune.models import mean_pooling, pretrained, score_scale
 from hptune.models.model_files import RAW_OUTPUTS
-from hptune.tasks.classification import score_scale
 
 
 @contextmanager
@@ -18,8 +17,8 @@ def as_saved(model: Any, reads_mean: bool) -> Iterator[None]:
         yield
 
 
-def save_again(stored: Path, to: Path, refolds: bool, trust_remote_code: bool) -> None:
-    """Replaces the weights and the config in `to`, for a model that an earlier version saved."""
+def save_again(stored: Path, to: Path, has_pooling_layer: bool, trust_remote_code: bool) -> None:
+    """Replaces the weights and the config in `to`, for a stored model with scaled scores or a fragile pooling layer."""
     with pretrained.loading(str(stored)):
         model = AutoModelForSequenceClassification.from_pretrained(stored, trust_remote_code=trust_remote_code)
     if scores := score_scale.scores_of_head(model.config):
@@ -27,5 +26,5 @@ def save_again(stored: Path, to: Path, refolds: bool, trust_remote_code: bool) -
     # These are links to the stored files. A model's own code is saved again too.
     for file in [*to.glob("*.py"), to / "config.json", *to.glob("*.safetensors*")]:
         file.unlink()
-    with as_saved(model, refolds and mean_pooling.unfold(model)):
+    with as_saved(model, has_pooling_layer and mean_pooling.unfold(model)):
         model.save_pretrained(to)

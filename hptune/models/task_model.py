@@ -1,0 +1,119 @@
+"""The base classes of the models that turn rows into predictions. They know no study.
+
+Training, evaluation, `predict` and the ONNX export all go through a task's one model class.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from hptune.core.errors import TrialFailed
+from hptune.models import onnx_export, pretrained
+from hptune.training.fastpath.packing import can_pack, without_padding
+from hptune.training.fastpath.patching import patch_attribute
+from hptune.training.hardware import Hardware
+from hptune.training.learner import Probe
+from hptune.training.sequences import Sequences, TokenBatch
+
+_CHUNK_ROWS = 2048
+
+
+class NotFinite(TrialFailed):
+    """A model's outputs hold NaN or infinity."""
+
+
+def require_finite(outputs: Tensor) -> Tensor:
+    """No number is greater than NaN, so it would be taken for the best class or the best document."""
+    if not outputs.isfinite().all():
+        raise NotFinite("the model's outputs became NaN or infinite")
+    return outputs
+
+
+def tokenize_rows(rows: pa.Table, tokenize: Callable[..., Any], pad_token: int) -> Sequences:
+    """Calls `tokenize` with a list of texts for each column, a few thousand rows at a time."""
+    chunks = (chunk for chunk in rows.to_batches(_CHUNK_ROWS) if chunk.num_rows)
+    return Sequences.of((tokenize(*chunk.to_pydict().values()) for chunk in chunks), pad_token)
+
+
+class TaskModel:
+    model: Any
+    """The torch module."""
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> Self:
+        """A saved model, as its files describe it."""
+        raise NotImplementedError
+
+    def tokenize(self, rows: pa.Table) -> Any:
+        """`rows` has a column of texts for each role."""
+        raise NotImplementedError
+
+    def fast_path_probe(self, tokens: Any) -> Probe | None:
+        """On a few of these rows, which `tokenize` gave. None if the fast path patches nothing in this model."""
+        raise NotImplementedError
+
+    def onnx_graph(self) -> onnx_export.Graph:
+        raise NotImplementedError
+
+
+class FastPathSwitch:
+    """For a class whose forward passes run on the fast path or off it."""
+
+    fast_path: bool
+    known_code: bool
+
+    def packed(
+        self, stack: Any, tokens: TokenBatch, read: np.ndarray | None = None, memory: TokenBatch | None = None
+    ) -> AbstractContextManager[None]:
+        """Around a forward pass: on the fast path, the stack skips this batch's padding."""
+        return without_padding(stack, tokens, read, memory) if self.fast_path else nullcontext()
+
+    def probe_of(self, outputs: Callable[[], list[Tensor]]) -> Probe:
+        """A probe that computes these outputs with the fast path switched on or off."""
+
+        def probe(fast_path: bool) -> list[Tensor]:
+            known_code = fast_path and self.known_code
+            with patch_attribute(self, "fast_path", fast_path), patch_attribute(self, "known_code", known_code):
+                return outputs()
+
+        return probe
+
+
+class TextEncoder(TaskModel, FastPathSwitch):
+    """A transformers model that ends in a linear head, with its tokenizer."""
+
+    auto_class: Any
+
+    def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, trust_remote_code: bool) -> None:
+        self.model, self.tokenizer, self.hardware, self.device = model, tokenizer, hardware, hardware.device
+        self.fast_path, self.known_code = hardware.fast_path, hardware.fast_path and not trust_remote_code
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> Self:
+        return cls(*pretrained.load_saved(cls.auto_class, folder, trust_remote_code), hardware, trust_remote_code)
+
+    def tokenize(self, rows: pa.Table) -> Sequences:
+        return tokenize_rows(rows, lambda *texts: self.tokenizer(*texts, truncation=True), self.tokenizer.pad_token_id)
+
+    def computing(self) -> AbstractContextManager[None]:
+        return self.hardware.computing(self.model.training, self.known_code)
+
+    def outputs_to_compare(self, tokens: TokenBatch) -> list[Tensor]:
+        """The logits and some hidden states, since an untrained head may hide a difference in those."""
+        raise NotImplementedError
+
+    def fast_path_probe(self, tokens: Sequences) -> Probe | None:
+        sample = tokens.sample()
+        return self.probe_of(lambda: self.outputs_to_compare(sample)) if can_pack(self.model.base_model) else None
+
+    def onnx_graph(self) -> onnx_export.Graph:
+        *singles, last = onnx_export.sample_texts(self.tokenizer)
+        # Pairs give the token types more than one value.
+        columns = [*([texts] for texts in singles), [last], [last[:3], last[3:6]]]
+        batches = [self.tokenizer(*texts, padding=True, truncation=True, return_tensors="pt") for texts in columns]
+        return onnx_export.Graph(self.model, "logits", lambda inputs: self.model(**inputs).logits, batches)

@@ -1,0 +1,153 @@
+"""The targets, the loss and the metrics of a model that gives each row a class, several labels or a number.
+
+Nothing here knows what the model reads.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hptune.core.outcomes import Outcomes, values
+from hptune.core.predictions import Classified, Numbers, Predictions
+from hptune.data.labels import class_counts
+from hptune.models import class_metrics, head_order, probe
+from hptune.models.decoding import SOFTMAX, ClassDecoder, NumberDecoder
+from hptune.models.heads import Head
+from hptune.runners.loop.head_task import HeadLearner
+from hptune.runners.loop.user_metrics import with_user_metrics
+from hptune.tasks.classification.spec import yes_or_no
+
+_METRICS_THAT_BALANCE_CLASSES = ("macro_f1", "matthews")
+
+
+class RowLearner(HeadLearner):
+    def set_head(self, head: Head) -> None:
+        self.shape = self.data.shapes["train"]
+        super().set_head(head)
+        self._targets = {split: self._encode_targets(split) for split in self.data.splits}
+
+    def features_and_logits(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """What the head reads and gives for these training rows."""
+        raise NotImplementedError
+
+    def class_sizes(self) -> tuple[list[int], int]:
+        counts = class_counts(rows := self.data.splits["train"], self.shape)
+        return [counts[label] for label in self.classes], len(rows)
+
+    def _encode_targets(self, split: str) -> np.ndarray:
+        """Scores, class ids, or a multi-hot vector for each row. Classes that the model lacks get the highest ids."""
+        if self.shape.target == "score":
+            return self.data.scores(split)
+        rows = self.data.splits[split]
+        labels = dict.fromkeys([*self.classes, *class_counts(rows, self.shape)])
+        ids = {label: index for index, label in enumerate(labels)}
+        cells = rows["label"].combine_chunks().dictionary_encode()
+        if not self.head.multilabel:
+            return np.array([ids[cell] for cell in cells.dictionary.to_pylist()])[cells.indices.to_numpy()]
+        multi_hot = np.zeros((len(cells.dictionary), len(ids)), dtype=np.int8)
+        for index, cell in enumerate(cells.dictionary.to_pylist()):
+            multi_hot[index, [ids[label] for label in json.loads(cell)]] = 1
+        return multi_hot[cells.indices.to_numpy()]
+
+    def _hard_targets(self, split: str, rows: np.ndarray | slice = slice(None)) -> Tensor:
+        if self.head.activation == SOFTMAX:
+            return torch.tensor(self._targets[split][rows], dtype=torch.long)
+        targets = torch.tensor(self._targets[split][rows], dtype=torch.float32)
+        return targets[:, : len(self.classes)] if self.head.multilabel else targets[:, None]
+
+    def loss_targets(self, split: str, rows: np.ndarray) -> Tensor:
+        """The cross-entropy loss smooths its targets itself."""
+        targets, smoothing = self._hard_targets(split, rows), self.settings.get("label_smoothing")
+        return targets * (1 - smoothing) + smoothing / 2 if smoothing and self.head.activation != SOFTMAX else targets
+
+    def _examples(self, rows: np.ndarray) -> probe.Examples:
+        targets = self._hard_targets("train", rows)
+        if self.head.activation == SOFTMAX:
+            targets = nn.functional.one_hot(targets, len(self.classes)).float()
+        return probe.Examples(*self.features_and_logits(rows), targets)
+
+    def probe_examples(self) -> tuple[probe.Examples, Tensor]:
+        examples = self._examples(rows := probe.sample_rows(len(self._targets["train"])))
+        if self.head.activation != SOFTMAX or self.study.metric.name not in _METRICS_THAT_BALANCE_CLASSES:
+            return examples, torch.ones(len(rows))
+        weights = 1 / (examples.targets @ examples.targets.sum(0))
+        return examples, weights / weights.mean()
+
+    def matching_examples(self) -> probe.Examples:
+        return self._examples(head_order.sample(self._targets["train"]))
+
+    def screening_score(self) -> float:
+        return probe.explained_variance(self._examples(np.arange(len(self._targets["train"]))))
+
+    def evaluate_majority(self, split: str) -> dict[str, float]:
+        """The metrics of giving every row the frequencies of the classes in the training split."""
+        targets = self._hard_targets("train")
+        if self.head.activation == SOFTMAX:
+            logits = targets.bincount(minlength=len(self.classes)).double().clamp(min=0.5).log()
+        else:
+            logits = targets.double().mean(0).logit(eps=1e-6)
+        return self.score_logits(logits.float().expand(self.example_count(split), -1).to(self.hardware.device), split)
+
+    def score_logits(self, logits: Tensor, split: str) -> dict[str, float]:
+        """The loss and the metrics, from the logits of all the split's rows."""
+        result, rows = self.compute_metrics(logits.cpu().double().numpy(), split), np.arange(len(logits))
+        if self.classes and not self.head.multilabel:
+            # A class that the model has no output for has no loss.
+            rows = rows[self._targets[split] < len(self.classes)]
+        logits, targets = logits[torch.from_numpy(rows)], self.loss_targets(split, rows).to(logits.device)
+        if self.thorough and (row_losses := self.criterion.by_row(logits, targets)) is not None:
+            self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", row_losses)
+        return {"loss": self.criterion(logits, targets).item(), **result}
+
+    def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
+        if self.classes:
+            return self._class_metrics(logits, split)
+        decoder = NumberDecoder(self.head.activation, self.data.score_range)
+        scores, targets = decoder.scores(logits), self.data.splits[split]["score"].to_numpy()
+        self._predicted: Predictions = Numbers(decoder.outputs(logits))
+        self.outcomes = class_metrics.regression_metrics(scores, targets)
+        return self._with_user_metrics(split, scores.tolist(), targets.tolist(), (scores, targets))
+
+    def _class_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
+        rows, targets = self.data.splits[split], self._targets[split]
+        decoder = ClassDecoder(self.classes, self.head.multilabel)
+        decisions = decoder.decide(probabilities := decoder.probabilities(logits))
+        self._predicted = Classified(self.classes, probabilities)
+        predictions, labels = decoder.names(decisions), rows["label"].to_pylist()
+        if self.head.multilabel:
+            self.outcomes = class_metrics.multilabel_metrics(decisions, targets)
+            return self._with_user_metrics(split, predictions, list(map(json.loads, labels)), (probabilities, targets))
+        self.outcomes, binary = class_metrics.class_metrics(decisions, targets), None
+        if self.study.user_metrics and all(map(str.isdecimal, {*self.classes, *labels})):
+            predictions, labels = list(map(int, predictions)), list(map(int, labels))
+        if yes_or_no(self.data.classes):
+            (no, yes), logits = map(self.classes.index, self.data.classes), decoder.class_logits(logits)
+            binary = probabilities[:, yes], (targets == yes).astype(np.int64)
+            queries = rows[self.shape.texts[0]] if len(self.shape.texts) == 2 else None
+            self.outcomes |= class_metrics.ranking_metrics(logits[:, yes] - logits[:, no], targets == yes, queries)
+        return self._with_user_metrics(split, predictions, labels, (probabilities, targets), binary)
+
+    def _with_user_metrics(
+        self,
+        split: str,
+        predictions: list[Any],
+        labels: list[Any],
+        arrays: tuple[np.ndarray, np.ndarray],
+        binary: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> dict[str, float]:
+        """`arrays` are the probabilities and the targets. For a yes-or-no label, `binary` holds those of the yes."""
+        if not self.study.user_metrics:
+            return values(self.outcomes)
+
+        def updates(metric: Any) -> list[list[Tensor]]:
+            return [list(map(torch.tensor, binary if binary and "Multiclass" not in repr(metric) else arrays))]
+
+        available = {"predictions": predictions, "targets": labels, "probabilities": (binary or arrays)[0]}
+        available |= {"classes": list(self.classes), "rows": self.data.splits[split].to_pydict()}
+        return with_user_metrics(self.study, values(self.outcomes), available, updates)
+
+    def predictions(self, split: str) -> Predictions:
+        return self._predicted
