@@ -1,20 +1,12 @@
-"""Turns a classifier as it is trained into the model that is saved."""
+"""Saves a stored classifier again, in the form that is exported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
 from hptune.models import mean_pooling, pretrained, score_scale
 from hptune.models.model_files import RAW_OUTPUTS
-
-
-@contextmanager
-def as_saved(model: Any, reads_mean: bool) -> Iterator[None]:
-    with score_scale.on_data_scale(model), mean_pooling.folded(model) if reads_mean else nullcontext():
-        yield
 
 
 def save_again(stored: Path, to: Path, has_pooling_layer: bool, trust_remote_code: bool) -> None:
@@ -26,5 +18,6 @@ def save_again(stored: Path, to: Path, has_pooling_layer: bool, trust_remote_cod
     # These are links to the stored files. A model's own code is saved again too.
     for file in [*to.glob("*.py"), to / "config.json", *to.glob("*.safetensors*")]:
         file.unlink()
-    with as_saved(model, has_pooling_layer and mean_pooling.unfold(model)):
+    reads_mean = has_pooling_layer and mean_pooling.unfold(model)
+    with score_scale.on_data_scale(model), mean_pooling.folded(model) if reads_mean else nullcontext():
         model.save_pretrained(to)

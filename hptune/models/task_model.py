@@ -53,7 +53,7 @@ class TaskModel:
         """`rows` has a column of texts for each role."""
         raise NotImplementedError
 
-    def fast_path_probe(self, tokens: Any) -> Probe | None:
+    def fast_path_probe(self, tokens: Any, /) -> Probe | None:
         """On a few of these rows, which `tokenize` gave. None if the fast path patches nothing in this model."""
         raise NotImplementedError
 

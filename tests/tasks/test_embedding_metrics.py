@@ -85,8 +85,7 @@ def test_retrieval_on_pairs_equals_the_librarys_evaluator(prompted):
     assert {name: ours[name] for name in theirs} == pytest.approx(theirs)
 
 
-def test_retrieval_on_a_beir_folder_equals_the_librarys_evaluator(prompted, monkeypatch):
-    monkeypatch.setattr(metrics, "_BLOCK", 200)
+def test_retrieval_on_a_beir_folder_equals_the_librarys_evaluator(prompted):
     rows = tiny.rows("pairs", 80)
     documents = {f"d{n}": row["positive"] for n, row in enumerate(rows)}
     queries = {f"q{n}": row["anchor"] for n, row in enumerate(rows[:12])}
@@ -161,3 +160,19 @@ def test_a_passage_prompt_is_the_document_prompt_in_the_export_too(tiny_model):
     SentenceTransformer(tiny_model, prompts={"passage": "passage : "}).save("model", create_model_card=False)
     _, model, _, _ = trained(tiny.study("./model", "pairs"))
     assert np.array_equal(model.encode_document("a1 a2"), model.encode("passage : a1 a2"))
+
+
+def test_a_corpus_that_is_ranked_in_several_blocks_gives_every_query_its_own_rank():
+    positions = torch.arange(4500.0)[:, None]
+    # Every third query wants the document that comes second: it is a little nearer than its other neighbour.
+    wanted = np.arange(4400) + (np.arange(4400) % 3 == 0)
+    relevant = np.column_stack([np.arange(4400), wanted])
+    blocks = []
+
+    def similarity(queries, documents):
+        blocks.append(len(queries))
+        return -(queries - documents.T).abs()
+
+    ranked = metrics.retrieval(positions[:4400] + 0.25, positions, relevant, similarity, ["mrr@10"])
+    assert len(blocks) > 1
+    assert ranked["mrr@10"].table[:, 0].tolist() == [0.5 if query % 3 == 0 else 1 for query in range(4400)]

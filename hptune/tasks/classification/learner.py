@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from hptune.config.space import Settings
-from hptune.models import mean_pooling
-from hptune.models.classifier_saving import as_saved
+from hptune.models import mean_pooling, score_scale
 from hptune.models.heads import Head
 from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask
 from hptune.tasks.classification.model import Classifier
@@ -53,5 +52,5 @@ class ClassificationLearner(RowLearner, TransformerLearner):
         return mean_pooling.folded(self.model) if self.classifier.reads_mean else nullcontext()
 
     def save(self, folder: Path) -> None:
-        with as_saved(self.model, self.classifier.reads_mean):
+        with score_scale.on_data_scale(self.model), self.as_exported():
             super().save(folder)

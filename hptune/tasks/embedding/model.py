@@ -49,10 +49,10 @@ class Embedder(TaskModel):
             parts.append(self._vectors(features))
         return require_finite(in_row_order(parts, batches))
 
-    def fast_path_probe(self, tokens: Column) -> Probe | None:
+    def fast_path_probe(self, column: Column) -> Probe | None:
         if not self.forward.skips_padding:
             return None
-        batch, sample = tokens.tokens.sample(self.hardware.device)
+        batch, sample = column.tokens.sample(self.hardware.device)
 
         def probe(fast_path: bool) -> list[Tensor]:
             features = dict(sample)

@@ -66,10 +66,9 @@ class EmbeddingTask(LoopTask):
         if not (scores_loss := weights is None or bool(self.study.compares_by("loss"))):
             settings = {key: value for key, value in settings.items() if not key.startswith("loss.")}
             settings["loss"] = RECOMMENDED[self._shape]
-        runs_user_code = self.study.spec.trust_remote_code or any(
-            map(is_reference, chain(settings, self._shape).values())
-        )
-        embedder = Embedder(model.to(hardware.device), hardware, tokenized.plain, known_code=not runs_user_code)
+        has_user_loss = any(map(is_reference, chain(settings, self._shape).values()))
+        known_code = not (self.study.spec.trust_remote_code or has_user_loss)
+        embedder = Embedder(model.to(hardware.device), hardware, tokenized.plain, known_code)
         seed_all(config.seed)
         criterion = build_loss(model, settings, self._shape, self._classes, self._models, self.study.folder)
         learner = EmbeddingLearner(self.study, data, tokenized, settings, embedder, criterion, scores_loss)

@@ -59,10 +59,10 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         return [json.loads(cell) for cell in self.data.splits[split]["tokens"].to_pylist()]
 
     def _windows(self, split: str, for_training: bool = False) -> Windows:
-        windows = self.cached_tokens(
-            lambda: self.tagger.windows(self._sentences(split), for_training), split, for_training
-        )
-        return cast(Windows, windows)
+        def encode() -> Windows:
+            return self.tagger.windows(self._sentences(split), for_training)
+
+        return cast(Windows, self.cached_tokens(encode, split, for_training))
 
     def inputs(self, split: str) -> Windows:
         return self._windows(split, for_training=split == "train")
@@ -124,10 +124,8 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
 
     def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
         windows, probabilities = self._windows(split), self.tagger.decoder.probabilities(logits)
-        predictions, targets = (
-            self.tagger.word_tags(probabilities, windows),
-            windows.by_sentence(self._true_tags(split)),
-        )
+        predictions = self.tagger.word_tags(probabilities, windows)
+        targets = windows.by_sentence(self._true_tags(split))
         self._last_tags = predictions, targets
         self.outcomes = metrics.entity_metrics(predictions, targets) if self._tag_set.marks_entities else {}
         self.outcomes["token_accuracy"] = metrics.token_accuracy(predictions, targets)

@@ -81,6 +81,6 @@ class Tagger(TextEncoder):
 
     def word_tags(self, probabilities: np.ndarray, windows: Windows) -> list[list[str]]:
         """Each sentence's tags, from the probabilities of `word_logits`."""
-        tags = self.decoder.names(self.decoder.decide(probabilities))
-        seen = [tag if has_tokens else None for tag, has_tokens in zip(tags, windows.has_tokens, strict=True)]
-        return [fill_gaps(sentence) for sentence in windows.by_sentence(seen)]
+        tags = np.array(self.decoder.names(self.decoder.decide(probabilities)), dtype=object)
+        tags[~windows.has_tokens] = None
+        return [fill_gaps(sentence) for sentence in windows.by_sentence(tags.tolist())]
