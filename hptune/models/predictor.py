@@ -1,7 +1,6 @@
 """The base classes of the predictors, which run a saved model on new texts. They need no study."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,18 +8,16 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import nn
 
 from hptune.core.errors import BadParameter, HptuneError, InputError
 from hptune.data.model_inputs import SavedModel
-from hptune.models import onnx_export, pretrained
+from hptune.models import onnx_export
 from hptune.models.lora_adapter import plain_model
 from hptune.models.task_model import NotFinite, TaskModel
 from hptune.training.fastpath.check import probe_problem
-from hptune.training.fastpath.packing import can_pack, without_padding
 from hptune.training.hardware import Hardware, reuse_freed_memory
 from hptune.training.learner import Probe
-from hptune.training.sequences import Sequences, TokenBatch
 
 Texts = Mapping[str, list[str]]
 """A list for each role."""
@@ -36,7 +33,7 @@ class Predictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self.inputs, self.hardware = saved.inputs, Hardware.resolve("auto", "fp32", fast_path=saved.fast_path)
-        self.device, self._known_code = self.hardware.device, not saved.trust_remote_code
+        self.device = self.hardware.device
         transformers.logging.disable_progress_bar()
         try:
             with plain_model(saved.folder, saved.base_folder) as folder:
@@ -81,9 +78,6 @@ class Predictor:
         except NotFinite:
             raise HptuneError("The model's outputs are NaN or infinite.", "Use another model.") from None
 
-    def computing(self) -> AbstractContextManager[None]:
-        return self.hardware.computing(training=False, known_code=self._known_code)
-
 
 class ModelPredictor(Predictor, Generic[Model]):
     """Runs the model class that its task trains, and lays out the results as columns."""
@@ -102,29 +96,3 @@ class ModelPredictor(Predictor, Generic[Model]):
 
     def fast_path_probe(self) -> Probe | None:
         return self.task_model.fast_path_probe(self.task_model.tokenize(pa.table({"text": SAMPLE_TEXTS})))
-
-
-class TransformerPredictor(Predictor):
-    auto_class: Any
-
-    def load(self, folder: Path, trust_remote_code: bool) -> nn.Module:
-        self.model, self.tokenizer = pretrained.load_saved(self.auto_class, folder, trust_remote_code)
-        return self.model
-
-    def sequences(self, *columns: list[str]) -> Sequences:
-        return Sequences.of([self.tokenizer(*columns, truncation=True)], self.tokenizer.pad_token_id)
-
-    def packed(self, stack: Any, tokens: TokenBatch, read: Any = None) -> AbstractContextManager[None]:
-        return without_padding(stack, tokens, read) if self.hardware.fast_path else nullcontext()
-
-    def probe_of(self, stack: Any, outputs: Callable[[TokenBatch], Tensor]) -> Probe | None:
-        tokens, fast = self.sequences(SAMPLE_TEXTS).sample(), self.hardware
-
-        def probe(fast_path: bool) -> list[Tensor]:
-            self.hardware = fast if fast_path else replace(fast, fast_path=False)
-            try:
-                return [outputs(tokens)]
-            finally:
-                self.hardware = fast
-
-        return probe if can_pack(stack) else None

@@ -61,11 +61,24 @@ class TaskModel:
         raise NotImplementedError
 
 
-class FastPathSwitch:
-    """For a class whose forward passes run on the fast path or off it."""
+class TransformerModel(TaskModel):
+    """A transformers model with its tokenizer."""
 
-    fast_path: bool
-    known_code: bool
+    auto_class: Any
+
+    def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, trust_remote_code: bool) -> None:
+        self.model, self.tokenizer, self.hardware, self.device = model, tokenizer, hardware, hardware.device
+        self.fast_path, self.known_code = hardware.fast_path, hardware.fast_path and not trust_remote_code
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> Self:
+        return cls(*pretrained.load_saved(cls.auto_class, folder, trust_remote_code), hardware, trust_remote_code)
+
+    def tokenize(self, rows: pa.Table) -> Sequences:
+        return tokenize_rows(rows, lambda *texts: self.tokenizer(*texts, truncation=True), self.tokenizer.pad_token_id)
+
+    def computing(self) -> AbstractContextManager[None]:
+        return self.hardware.computing(self.model.training, self.known_code)
 
     def packed(
         self, stack: Any, tokens: TokenBatch, read: np.ndarray | None = None, memory: TokenBatch | None = None
@@ -84,24 +97,8 @@ class FastPathSwitch:
         return probe
 
 
-class TextEncoder(TaskModel, FastPathSwitch):
-    """A transformers model that ends in a linear head, with its tokenizer."""
-
-    auto_class: Any
-
-    def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, trust_remote_code: bool) -> None:
-        self.model, self.tokenizer, self.hardware, self.device = model, tokenizer, hardware, hardware.device
-        self.fast_path, self.known_code = hardware.fast_path, hardware.fast_path and not trust_remote_code
-
-    @classmethod
-    def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> Self:
-        return cls(*pretrained.load_saved(cls.auto_class, folder, trust_remote_code), hardware, trust_remote_code)
-
-    def tokenize(self, rows: pa.Table) -> Sequences:
-        return tokenize_rows(rows, lambda *texts: self.tokenizer(*texts, truncation=True), self.tokenizer.pad_token_id)
-
-    def computing(self) -> AbstractContextManager[None]:
-        return self.hardware.computing(self.model.training, self.known_code)
+class TextEncoder(TransformerModel):
+    """Its model ends in a linear head."""
 
     def outputs_to_compare(self, tokens: TokenBatch) -> list[Tensor]:
         """The logits and some hidden states, since an untrained head may hide a difference in those."""

@@ -20,8 +20,7 @@ class GeneratingLearner(TransformerLearner):
 
     def generate(self, prompts: Sequences, targets: list[str]) -> Generated:
         batch_size = self.settings.get("generation.batch_size") or GENERATION_BATCH_SIZE
-        with self.computing():
-            texts = self._generator.generate(prompts, self.fast_path, batch_size)
+        texts = self._generator.generate(prompts, batch_size)
         return Generated(self._postprocess(texts), self._postprocess(targets))
 
     def score_texts(self, generated: Generated) -> dict[str, Any]:

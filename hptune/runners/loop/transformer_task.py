@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,11 +18,11 @@ from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter
 from hptune.core.events import Projection
-from hptune.core.protocols import RunConfig
+from hptune.core.protocols import DataView, RunConfig
 from hptune.data.dataset import Dataset
 from hptune.models import mean_pooling, pretrained
 from hptune.models.lora_adapter import plain_model
-from hptune.models.task_model import FastPathSwitch, tokenize_rows
+from hptune.models.task_model import tokenize_rows
 from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.training import batching
 from hptune.training.evaluation_batches import by_length, in_row_order
@@ -44,6 +44,11 @@ class TransformerTask(LoopTask):
         self._loaded: dict[Hashable, Any] = {}
         self.token_cache: dict[Hashable, Sequences] = {}
         """The least recently used entry comes first."""
+
+    def new_task_for(self, view: DataView) -> Self:
+        task = super().new_task_for(view)
+        task._loaded = self._loaded
+        return task
 
     def checks(self) -> Iterator[Check]:
         names = [name for name, parameter in self.study.task.parameters.items() if parameter.changes_tokens]
@@ -131,7 +136,7 @@ class TransformerTask(LoopTask):
         tokenizer.model_max_length = length
 
 
-class TransformerLearner(Learner, FastPathSwitch):
+class TransformerLearner(Learner):
     divisible = True
 
     def __init__(self, task: TransformerTask, settings: Settings, hardware: Hardware, tokenizer: Any, **modules: Any):

@@ -32,7 +32,6 @@ from hptune.tasks.causal_lm.examples import Examples, answered_prompts, blocks
 from hptune.tasks.causal_lm.model import SAMPLING_OPTIONS, CausalLMModel
 from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
 from hptune.training.evaluation_batches import by_length, in_row_order
-from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.randomness import seed_all
@@ -104,7 +103,9 @@ class CausalLMTask(TransformerTask):
             raise BadParameter("model", f"names {name}, whose tokenizer has no end token.", "Choose another.")
         running_text = is_running_text(self.data.shapes["train"])
         self.set_max_length(model, tokenizer, settings, bool(weights), _BLOCK_LENGTH if running_text else 0)
-        generator = CausalLMModel(model, tokenizer, name, bool(settings.get("chat_template")))
+        generator = CausalLMModel(model, tokenizer, hardware, self.study.spec.trust_remote_code)
+        if settings.get("chat_template"):
+            generator.use_template(name)
         learner = CausalLMLearner(self, settings, hardware, generator)
         learner.set_generation(generation_options(settings, self.study.space, bool(weights)), saved=bool(weights))
         learner.facts["from_scratch"] = from_scratch(settings)
@@ -243,16 +244,14 @@ class CausalLMLearner(GeneratingLearner):
         return Batch((tokens, is_target), int(is_target.sum()), int(tokens.lengths.sum()))
 
     def _logits_and_targets(self, tokens: TokenBatch, is_target: np.ndarray) -> tuple[Tensor, Tensor]:
-        read = np.roll(is_target, -1, 1)
-        with self.computing(), self.packed(self.model.base_model, tokens, read):
-            logits = logits_at(self.model, tokens.tensors(self.device), read, self.fast_path)
-        return logits, on_device(tokens.arrays["input_ids"][is_target], self.device).long()
+        targets = on_device(tokens.arrays["input_ids"][is_target], self.device).long()
+        return self._generator.logits(tokens, is_target), targets
 
     def fast_path_probe(self) -> Probe:
         tokens = self.inputs("validation").sample()
         tokens = replace(tokens, arrays={"input_ids": tokens.arrays["input_ids"]})
         is_target = tokens.real & (np.arange(tokens.real.shape[1]) % 2 == 1)
-        return self.probe_of(lambda: [self._logits_and_targets(tokens, is_target)[0]])
+        return self._generator.probe_of(lambda: [self._generator.logits(tokens, is_target)])
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(*self._logits_and_targets(*batch.inputs))

@@ -1,15 +1,18 @@
 """A GPT-style model: how rows become its prompts and its training tokens, and how it answers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+from torch import Tensor
+from transformers import AutoModelForCausalLM
 
 from hptune.core.metrics import as_list
 from hptune.models.pretrained import max_positions
 from hptune.models.text_generation.generator import TextGenerator
 from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, answered_conversations
 from hptune.tasks.causal_lm.prompts import Encoder, Ids, Limit, Turn, start_tokens
+from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.sequences import Sequences, TokenBatch
 
 SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
@@ -18,11 +21,25 @@ SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_
 class CausalLMModel(TextGenerator):
     """Without a chat template, a conversation is a prompt and its completion, or the prompt alone."""
 
-    def __init__(self, model: Any, tokenizer: Any, name: str, uses_template: bool) -> None:
-        super().__init__(model, tokenizer)
-        self.chat = ChatTemplate(tokenizer, name) if uses_template else None
-        self.start_tokens = start_tokens(tokenizer)
-        self.limit = Limit(tokenizer.model_max_length, None if self.chat else len(self.start_tokens))
+    auto_class = AutoModelForCausalLM
+    chat: ChatTemplate | None = None
+
+    def use_template(self, model_name: str) -> None:
+        self.chat = ChatTemplate(self.tokenizer, model_name)
+
+    @cached_property
+    def start_tokens(self) -> Ids:
+        return start_tokens(self.tokenizer)
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(self.tokenizer.model_max_length, None if self.chat else len(self.start_tokens))
+
+    def logits(self, tokens: TokenBatch, is_target: np.ndarray) -> Tensor:
+        """A row for each target, from the token before it."""
+        read = np.roll(is_target, -1, 1)
+        with self.computing(), self.packed(self.model.base_model, tokens, read):
+            return logits_at(self.model, tokens.tensors(self.device), read, self.fast_path)
 
     @property
     def stop_tokens(self) -> Ids:
@@ -75,12 +92,12 @@ class CausalLMModel(TextGenerator):
         positions = max_positions(self.model.base_model)
         return np.minimum(limits, positions - prompts.lengths) if positions else limits
 
-    def write(self, prompts: TokenBatch, new_tokens: int, fast_path: bool) -> list[str]:
+    def write(self, prompts: TokenBatch, new_tokens: int) -> list[str]:
         # A repetition penalty counts the padding too, so each row is padded with a token that it holds anyway.
         ids = prompts.arrays["input_ids"]
         padded = TokenBatch({"input_ids": np.where(prompts.real, ids, ids[:, :1])}, prompts.real).left_padded()
         options = {"pad_token_id": self.tokenizer.pad_token_id, "tokenizer": self.tokenizer}
-        generated = self.model.generate(**padded.tensors(self.model.device), max_new_tokens=new_tokens, **options)
+        generated = self.model.generate(**padded.tensors(self.device), max_new_tokens=new_tokens, **options)
         return list(map(self._decode, generated[:, ids.shape[1] :].tolist()))
 
     def _decode(self, ids: Ids) -> str:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from transformers import AutoModelForCausalLM
 
 from hptune.core.errors import BadParameter, InputError
 from hptune.models.predictor import Texts
@@ -16,20 +15,23 @@ _NEW_TOKENS = 256
 """For a model whose study set no limit. It is that of transformers' pipeline."""
 
 
-class CausalLMPredictor(TextPredictor):
-    auto_class = AutoModelForCausalLM
+class CausalLMPredictor(TextPredictor[CausalLMModel]):
+    model_class = CausalLMModel
     batch_rows = 64
 
     def load(self, folder: Path, trust_remote_code: bool) -> nn.Module:
         model = super().load(folder, trust_remote_code)
-        self._generator = CausalLMModel(model, self.tokenizer, str(folder), bool(self.inputs.chat_template))
-        self._generator.default_to_new_tokens(_NEW_TOKENS)
+        if self.inputs.chat_template:
+            self.task_model.use_template(str(folder))
+        self.task_model.default_to_new_tokens(_NEW_TOKENS)
         return model
+
+    def fast_path_probe(self) -> None:
+        """Generation packs nothing."""
 
     def compute(self, texts: Texts) -> list[Any]:
         try:
-            prompts = self._generator.prompts(conversations(texts))
+            prompts = self.task_model.prompts(conversations(texts))
         except BadParameter as problem:
             raise InputError(f"the model {problem.cause}", problem.fix) from None
-        with self.computing():
-            return [self._generator.generate(prompts, self.hardware.fast_path)]
+        return [self.task_model.generate(prompts)]

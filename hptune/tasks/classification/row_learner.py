@@ -98,7 +98,7 @@ class RowLearner(HeadLearner):
             # A class that the model has no output for has no loss.
             rows = rows[self._targets[split] < len(self.classes)]
         logits, targets = logits[torch.from_numpy(rows)], self.loss_targets(split, rows).to(logits.device)
-        if self.thorough and (row_losses := self.criterion.by_row(logits, targets)) is not None:
+        if self.keep_per_example_results and (row_losses := self.criterion.by_row(logits, targets)) is not None:
             self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", row_losses)
         return {"loss": self.criterion(logits, targets).item(), **result}
 

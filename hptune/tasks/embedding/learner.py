@@ -114,7 +114,7 @@ class EmbeddingLearner(Learner):
     def evaluate(self, split: str) -> dict[str, float]:
         cache, names = EmbeddingCache(self._embedder, self._tokenized), self._study.goals.names
         self.outcomes = split_metrics(cache, self._data, split, names)
-        self._last_embeddings = cache if self.thorough else None
+        self._last_embeddings = cache if self.keep_per_example_results else None
         result = values(self.outcomes)
         if "embedding_size" in names:
             result["embedding_size"] = self.model.get_embedding_dimension()

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from sentence_transformers.base.evaluation import BaseEvaluator
 from hptune.config.space import Settings, arguments
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter, InputError, one_line
-from hptune.core.protocols import RunConfig
+from hptune.core.protocols import DataView, RunConfig
 from hptune.core.user_code import is_reference, load_object
 from hptune.data.dataset import Dataset
 from hptune.runners.loop.loop_task import Check, LoopTask
@@ -39,6 +39,11 @@ class EmbeddingTask(LoopTask):
         self._negatives: dict[Hashable, dict[str, list[str]]] = {}
         rows = data.splits["train"]
         self._classes = len(pc.unique(rows["label"])) if "label" in rows.column_names else 0
+
+    def new_task_for(self, view: DataView) -> Self:
+        task = super().new_task_for(view)
+        task._models = self._models
+        return task
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> EmbeddingLearner:
         settings, name = config.settings, config.settings["model"]

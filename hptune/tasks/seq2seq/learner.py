@@ -24,7 +24,6 @@ from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metri
 from hptune.tasks.seq2seq.model import Seq2SeqModel
 from hptune.tasks.seq2seq.spec import TARGET_LIMIT
 from hptune.training.evaluation_batches import by_length, in_row_order
-from hptune.training.fastpath.vocabulary import logits_at
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
 from hptune.training.sequences import Sequences, TokenBatch
@@ -40,7 +39,9 @@ class Seq2SeqTask(TransformerTask):
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
         model, tokenizer, _ = self.load_pretrained(AutoModelForSeq2SeqLM, config, weights)
-        learner = Seq2SeqLearner(self, config.settings, hardware, Seq2SeqModel(model, tokenizer))
+        learner = Seq2SeqLearner(
+            self, config.settings, hardware, Seq2SeqModel(model, tokenizer, hardware, self.study.spec.trust_remote_code)
+        )
         options = generation_options(config.settings, self.study.space, saved=bool(weights))
         learner.set_generation(options, keep_length=bool(weights))
         return learner
@@ -68,13 +69,12 @@ class Seq2SeqLearner(GeneratingLearner):
         self.facts["max_new_tokens"] = config.max_new_tokens
 
     def encode(self, split: str) -> Sequences:
-        return self.tokenize(split, ["source"], self._generator.source_tokens)
+        return self._generator.tokenize(self.data.splits[split].select(["source"]))
 
     def targets(self, split: str) -> Sequences:
-        tokenize = partial(self._generator.target_tokens, limit=self._target_limit)
-        return self.cached_tokens(
-            lambda: self.tokenize(split, ["target"], tokenize), split, "target", self._target_limit
-        )
+        rows, limit = self.data.splits[split].select(["target"]), self._target_limit
+        encode = partial(self._generator.tokenize, rows, "text_target", max_length=limit)
+        return self.cached_tokens(encode, split, "target", limit)
 
     def predicted_tokens(self) -> np.ndarray:
         return self.targets("validation").flat["input_ids"]
@@ -100,26 +100,16 @@ class Seq2SeqLearner(GeneratingLearner):
         inputs = sources, TokenBatch({"input_ids": shifted}, targets.real), labels[targets.real]
         return Batch(inputs, count, count + int(sources.lengths.sum()))
 
-    def _logits(self, sources: TokenBatch, shifted: TokenBatch) -> Tensor:
-        inputs = {**sources.tensors(self.device), "decoder_input_ids": shifted.tensors(self.device)["input_ids"]}
-        encoder, decoder = self.model.get_encoder(), self.model.get_decoder()
-        with self.computing(), self.packed(encoder, sources), self.packed(decoder, shifted, memory=sources):
-            return logits_at(self.model, inputs, shifted.real, self.fast_path)
-
     def loss(self, batch: Batch, reduction: str = "mean") -> Tensor:
         sources, shifted, labels = batch.inputs
-        return cross_entropy(self._logits(sources, shifted), on_device(labels, self.device), reduction=reduction)
+        logits = self._generator.logits(sources, shifted)
+        return cross_entropy(logits, on_device(labels, self.device), reduction=reduction)
 
     def fast_path_probe(self) -> Probe:
         batch = self._batch(self.inputs("validation").sample(), self.targets("validation").sample())
         sources, shifted, _ = batch.inputs
-
-        def outputs() -> list[Tensor]:
-            with self.computing():
-                first_logits = self._generator.first_logits(sources, self.fast_path)
-            return [self._logits(sources, shifted), first_logits]
-
-        return self.probe_of(outputs)
+        generator = self._generator
+        return generator.probe_of(lambda: [generator.logits(sources, shifted), generator.first_logits(sources)])
 
     def evaluate(self, split: str) -> dict[str, float]:
         lengths = self.targets(split).lengths

@@ -116,7 +116,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         windows, ids = self._windows(split), self._ids(self._true_tags(split))
         has_loss = windows.has_tokens & (ids != _NO_OUTPUT)
         logits, targets = logits[has_loss].to(self.device), on_device(ids[has_loss], self.device)
-        if self.thorough and (word_losses := self.criterion.by_row(logits, targets)) is not None:
+        if self.keep_per_example_results and (word_losses := self.criterion.by_row(logits, targets)) is not None:
             table = np.zeros((len(ids), 2))
             table[has_loss] = word_losses
             self.outcomes["loss"] = Outcomes("ratio", np.array([part.sum(0) for part in windows.by_sentence(table)]))
