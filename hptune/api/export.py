@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import shlex
 import warnings
 from collections.abc import Iterator
@@ -18,7 +19,6 @@ from hptune.core.caller import CALLER, Caller, called_from, for_caller
 from hptune.core.errors import BadParameter, HptuneError, InputError, one_line, suggestion
 from hptune.core.files import ADAPTER_CONFIG, ADAPTER_FOLDER, copy_files, is_adapter
 from hptune.core.isolation import call_in_new_process
-from hptune.core.user_code import load_object
 from hptune.core.write_failures import full_disk, write_failure
 from hptune.data.model_inputs import ModelInputs
 from hptune.models.model_files import for_export, with_output_notes
@@ -39,6 +39,8 @@ from hptune.worker.messages import SaveUntuned, run_config
 
 Format = Literal["hf", "onnx", "adapter"]
 Weights = Literal["best", "pretrained"]
+_MERGE = "hptune.models.lora_adapter:merge"
+
 
 
 class Exported(NamedTuple):
@@ -86,7 +88,7 @@ def _export_trial(target: Target, to: Path, number: int | None, format: str) -> 
         if format == "adapter":
             _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
         elif is_adapter(folder):
-            _call_with_torch(key, "lora_adapter:merge", folder, staging, base_folder(target, trial, project))
+            _call_with_torch(key, _MERGE, folder, staging, base_folder(target, trial, project))
         else:
             copy_files(folder, staging, [ADAPTER_FOLDER] if is_adapter(folder / ADAPTER_FOLDER) else [])
         difference = _convert_to_onnx(key, record, staging) if format == "onnx" else None
@@ -169,12 +171,12 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
 
 
 def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
-    return _call_with_torch(key, "onnx_export:convert", folder, record.task, trusts_remote_code(record))
+    return _call_with_torch(key, f"{TASKS[record.task].predictor}.to_onnx", folder, record.definition.trusts_remote_code)
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
-    """Calls a function of `hptune.models` in a process of its own, because it imports torch."""
-    return call_in_new_process(key, _call_quietly, CALLER.get(), f"hptune.models.{function}", *arguments)
+    """Calls a `module:function` in a process of its own, because it imports torch."""
+    return call_in_new_process(key, _call_quietly, CALLER.get(), function, *arguments)
 
 
 def _call_quietly(caller: Caller | None, reference: str, *arguments: Any) -> Any:
@@ -183,7 +185,7 @@ def _call_quietly(caller: Caller | None, reference: str, *arguments: Any) -> Any
     os.environ.setdefault("TORCH_LOGS", "-onnx")
     try:
         with called_from(caller), warnings.catch_warnings(action="ignore"):
-            return load_object(reference, None)(*arguments)
+            return pkgutil.resolve_name(reference)(*arguments)
     except HptuneError:
         raise
     except BadParameter as problem:

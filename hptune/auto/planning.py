@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hptune.auto.shortlist import PROBE_ROWS, Measurement, Shortlist
+from hptune.auto.shortlist import Shortlist
+from hptune.core.events import Measurement
 from hptune.config.space import Settings, by_model
+from hptune.models.probe_rows import PROBE_ROWS
 from hptune.tasks.base import Recipe
 
 NOMINAL_SECONDS = 1800.0

@@ -6,9 +6,6 @@ from typing import Any
 from hptune.config.space import Settings
 from hptune.tasks.base import Recommendation
 
-PROBE_ROWS = 4096
-"""A probe is fitted to at most this many training rows."""
-
 
 @dataclass(frozen=True)
 class Measurement:

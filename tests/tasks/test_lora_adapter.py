@@ -15,8 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 import hptune
 from hptune.core.files import MANIFEST
 from hptune.models.lora_adapter import merge
-from hptune.models.onnx_export import convert
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
+from hptune.tasks.embedding.predictor import EmbeddingPredictor
 from tests import tiny, tiny_chat
 
 pytestmark = pytest.mark.slow
@@ -131,7 +131,7 @@ def test_an_adapter_is_never_merged_into_other_weights():
 
 def test_an_adapter_alone_becomes_onnx(models):
     merge(kept(study(models("bert"), "embedding"))[1], Path("onnx"))
-    assert convert(Path("onnx"), "embedding") < 1e-4
+    assert EmbeddingPredictor.to_onnx(Path("onnx")) < 1e-4
     assert Path("onnx/config.json").exists() and not list(Path("onnx").glob("*adapter*"))
 
 
