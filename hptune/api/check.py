@@ -9,7 +9,7 @@ from hptune.config.sources import named_files
 from hptune.config.space import Branch, Choices, Space
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, one_line
-from hptune.study.model_checks import model_notices
+from hptune.study.model_checks import cuts, model_notices
 from hptune.study.open import Target
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Inspect
@@ -81,8 +81,6 @@ def _describe_data(study: Study, data: StudyData) -> dict[str, Any]:
     if data is None:
         notes = ["The objective suggests its search space as it runs."] if study.task.suggests_params else []
         return {"shape": None, "columns": {}, "splits": {}, "classes": (), "corpus": None, "cuts": [], "notices": notes}
-    from hptune.models.truncation import cuts
-
     counted, notices = [], [*map(str, data.notices), *model_notices(study, data)]
     try:
         counted = list(cuts(study, data))

@@ -42,7 +42,6 @@ Weights = Literal["best", "pretrained"]
 _MERGE = "hptune.models.lora_adapter:merge"
 
 
-
 class Exported(NamedTuple):
     folder: str
     trial: int | None
@@ -110,6 +109,8 @@ def _check_format(task: str, format: str) -> None:
     if format == "onnx" and task not in covered:
         cause = for_caller(f"--format onnx covers these tasks: {', '.join(covered)}.")
         raise InputError(cause, f"For {task}, leave --format out.")
+    if format == "adapter" and task in TASKS and not TASKS[task].uses_training_loop:
+        raise InputError("your own code was not trained with hptune's `adaptation: lora`.", "Leave --format out.")
 
 
 @contextmanager
@@ -117,17 +118,15 @@ def _model_files(target: Target, record: StudyRecord, trial: TrialRecord) -> Ite
     """What a user's own code saved is exported as it is."""
     with (
         reading_model(target, record, trial) as stored,
-        for_export(stored, trusts_remote_code(record)) if has_predictor(record) else nullcontext(stored) as folder,
+        for_export(stored, record.definition.trusts_remote_code)
+        if has_predictor(record)
+        else nullcontext(stored) as folder,
     ):
         yield folder
 
 
 def has_predictor(record: StudyRecord) -> bool:
     return bool((task := TASKS.get(record.task)) and task.predictor)
-
-
-def trusts_remote_code(record: StudyRecord) -> bool:
-    return record.definition.trusts_remote_code
 
 
 def model_inputs(target: Target, record: StudyRecord, trial: TrialRecord) -> ModelInputs | None:
@@ -157,7 +156,7 @@ def _make_shareable(
     data = data if isinstance(data, dict) else {}
     hides_values = "${" in str([settings, data.get("score_range")])
     hides_columns = "${" in str([data.get("template"), data.get("columns")])
-    name, trusted = paths.export.name, trusts_remote_code(record)
+    name, trusted = paths.export.name, record.definition.trusts_remote_code
     return Example(folder, name, inputs, trial.facts, trusted, module, hides_values, hides_columns).markdown()
 
 
@@ -171,7 +170,9 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
 
 
 def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
-    return _call_with_torch(key, f"{TASKS[record.task].predictor}.to_onnx", folder, record.definition.trusts_remote_code)
+    return _call_with_torch(
+        key, f"{TASKS[record.task].predictor}.to_onnx", folder, record.definition.trusts_remote_code
+    )
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
@@ -217,7 +218,7 @@ def _copy_adapter(folder: Path, to: Path, trial: TrialRecord, base: Path | None)
 
 def _no_adapter(trial: TrialRecord) -> InputError:
     fix = "Leave --format out to export the whole model."
-    if "total_steps" not in trial.facts or trial.settings.get("adaptation") != "lora":
+    if trial.settings.get("adaptation") != "lora":
         cause = f"trial {trial.number} was not trained with hptune's `adaptation: lora`."
     elif reason := trial.facts.get("no_adapter"):
         cause = f"trial {trial.number} cannot be written as an adapter, because {reason}."

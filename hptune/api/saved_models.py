@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from hptune.api.export import base_folder, export, model_inputs, trusts_remote_code
+from hptune.api.export import base_folder, export, model_inputs
 from hptune.api.trials import parse_weights, reading_model, stored_trial
 from hptune.core.errors import InputError
 from hptune.data import model_inputs as inputs_file
@@ -54,7 +54,7 @@ def in_study(target: Target, weights: str, trust_remote_code: bool = False) -> I
         project = projects.project_document(record, database.file).folder
     if not (inputs := model_inputs(target, record, trial)):
         raise InputError(f"predict covers the built-in tasks on text, and not {record.task}.", "Use `hptune export`.")
-    is_trusted = trust_remote_code or trusts_remote_code(record)
+    is_trusted = trust_remote_code or record.definition.trusts_remote_code
     saved = SavedModel(Path(), inputs, is_trusted, record.definition.as_run.get("fast_path") is not False)
     if weights == "pretrained":
         with tempfile.TemporaryDirectory(prefix="hptune-") as scratch:

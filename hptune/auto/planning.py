@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hptune.auto.shortlist import Shortlist
-from hptune.core.events import Measurement
 from hptune.config.space import Settings, by_model
+from hptune.core.events import Measurement
 from hptune.models.probe_rows import PROBE_ROWS
 from hptune.tasks.base import Recipe
 

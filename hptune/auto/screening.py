@@ -9,9 +9,9 @@ from dataclasses import asdict, replace
 from hptune.auto.base_models import BaseModel
 from hptune.auto.candidates import candidates, recipe_of
 from hptune.auto.planning import NOMINAL_SECONDS, Planner, Workload
-from hptune.auto.shortlist import Measurement
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, Problem
+from hptune.core.events import Measurement
 from hptune.core.protocols import RunConfig
 from hptune.models.hub_access import REACH_THE_HUB
 from hptune.study.build import with_defaults

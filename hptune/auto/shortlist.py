@@ -8,22 +8,6 @@ from hptune.tasks.base import Recommendation
 
 
 @dataclass(frozen=True)
-class Measurement:
-    """One candidate's result on the screening sample."""
-
-    model: str
-    score: float
-    row_seconds: float
-    """The time of a forward pass, for each row."""
-    layers: int
-    width: int
-    cached_rows: float
-    """For how many rows the output of frozen layers can be cached."""
-    in_bf16: bool = False
-    """Whether it was timed in bf16, as training is. An evaluation is fp32 all the same."""
-
-
-@dataclass(frozen=True)
 class Shortlist:
     """It is stored with the study as JSON, so that every worker and every resume searches the same space."""
 

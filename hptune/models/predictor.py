@@ -1,7 +1,6 @@
 """The base classes of the predictors, which run a saved model on new texts. They need no study."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar

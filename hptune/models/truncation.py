@@ -1,8 +1,8 @@
-"""Counts the texts that a model's length limit cuts, with its tokenizer and without torch."""
+"""Reads a model's configuration and its tokenizer, without torch."""
 
 import importlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundE
 from tokenizers import Tokenizer
 
 from hptune.config.paths import model_folder
-from hptune.config.study import Study
-from hptune.data.dataset import Dataset
 from hptune.models.hub_access import access_advice
-
-_MAX_ROWS = 20_000
 
 
 class ModelFiles:
@@ -74,31 +70,3 @@ class TokenCounter(ModelFiles):
     def lengths(self, texts: list[Any], special: bool = True) -> np.ndarray:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=special)
         return np.array(list(map(len, encodings)))
-
-
-def task_notices(study: Study, data: Dataset) -> list[str]:
-    if not study.task.has_base_model:
-        return []
-    defaults = study.space.defaults()
-    return study.task.model_notices(ModelFiles(defaults["model"], study.folder), defaults, data.shapes["train"])
-
-
-def cuts(study: Study, data: Dataset) -> Iterator[dict[str, Any]]:
-    """Counts with the default model, for each limit that the study tries and each split. A large split is sampled."""
-    task, defaults = study.task, study.space.defaults()
-    if not task.truncates(defaults, data.shapes["train"]):
-        return
-    counter = TokenCounter(defaults["model"], study.folder, defaults)
-    tables = data.splits if data.corpus is None else {**data.splits, "corpus": data.corpus}
-    for split, rows in tables.items():
-        sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).astype(int)))
-        if split == "corpus":
-            texts = {"positive": sample["text"].to_pylist()}
-        else:
-            texts = {role: sample[role].to_pylist() for role in data.shapes[split].texts}
-        for parameter, lengths in task.token_lengths(counter, texts).items():
-            default = task.default_limit(counter, parameter)
-            about = {"texts": len(lengths), "longest": int(lengths.max()), "sampled": len(sample) < len(rows)}
-            for limit in sorted({case.get(parameter) or default for case in study.space.cases(parameter, ends=True)}):
-                cut = int((lengths > limit).sum())
-                yield {"parameter": parameter, "limit": limit, "split": split, "cut": cut, **about}

@@ -62,14 +62,14 @@ def model_card(
     trial = replace(trial, settings=shared.settings(trial.settings, trial.params))
     is_best = bool(status["best"]) and status["best"]["number"] == trial.number
     # A task class of the user's is not in the registry.
-    has_base_model = "total_steps" in facts and (task not in TASKS or TASKS[task].has_base_model)
+    has_base_model = task not in TASKS or TASKS[task].has_base_model
     base = trial.settings.get("model") if has_base_model else None
     metadata: dict[str, Any] = {"tags": ["hptune"]}
     origin = ""
     if facts.get("from_scratch"):
         origin = f", trained from scratch as {public_text(base)}"
     elif base:
-        origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned_description(base, facts)}"
+        origin = f", fine-tuned from {public_text(base)}" if trial.trains else f": {_untuned(base, facts.get('head'))}"
         if not model_folder(base, folder) and "${" not in base:
             metadata = {"base_model": base, **metadata}
     if as_adapter:
@@ -116,9 +116,8 @@ def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
         )
 
 
-def _untuned_description(base: str, facts: Mapping[str, Any]) -> str:
-    name = public_text(base)
-    return f"a linear probe on the frozen {name}" if facts.get("head") == "probe" else f"{name}, untuned"
+def _untuned(base: str, head: str | None) -> str:
+    return f"a linear probe on the frozen {public_text(base)}" if head == "probe" else f"{public_text(base)}, untuned"
 
 
 def untuned_card(
@@ -126,8 +125,8 @@ def untuned_card(
 ) -> str:
     """For `export --weights pretrained`."""
     settings = Shared.of(study).settings(settings, searched=())
-    model = _untuned_description(settings["model"], settings)
-    what = f"The model that the hptune study {study.name} started from: {model}."
+    untuned = _untuned(settings["model"], settings.get("head"))
+    what = f"The model that the hptune study {study.name} started from: {untuned}."
     header = [f"{study.metric.name} ({study.metric.direction})", *scores]
     table = _table(header, [["this model", *map(formatting.score, scores.values())]])
     use = ["## Use", example] if example else []

@@ -4,11 +4,12 @@ import functools
 import json
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hptune.core.facts import RunFacts
 from hptune.core.files import ADAPTER_CONFIG, is_adapter
 from hptune.core.objects import is_in_memory
 from hptune.data.model_inputs import ModelInputs
@@ -39,7 +40,7 @@ class Example:
     name: str
     """What the export's folder will be called."""
     inputs: ModelInputs | None
-    facts: Mapping[str, Any]
+    facts: RunFacts
     trust_remote_code: bool = False
     module: str | None = None
     """The reference to the user's code that builds the model, if it does."""

@@ -9,6 +9,7 @@ import xxhash
 
 from hptune.config.space import Settings, canonical_json
 from hptune.core.events import Evaluated
+from hptune.core.facts import RunFacts
 from hptune.core.metrics import Goals
 from hptune.tasks.registry import TRAINING_ONLY
 
@@ -41,7 +42,7 @@ class TrialRecord:
     """The searched values."""
     settings: Settings
     """The searched and the fixed values."""
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: RunFacts = field(default_factory=lambda: RunFacts())
     memo: dict[str, Any] = field(default_factory=dict)
     """The system attributes that Optuna's sampler and pruner set on the trial."""
     defaults: bool = False

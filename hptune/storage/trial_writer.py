@@ -9,6 +9,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 
 from hptune.core.errors import TrialCrashed
 from hptune.core.events import Checkpoint, Evaluated, Evaluation
+from hptune.core.facts import RunFacts
 from hptune.core.metrics import pareto_front
 from hptune.core.protocols import Artifacts
 from hptune.search.records import TIME_LIMIT, State, TrialRecord
@@ -37,7 +38,7 @@ class Trial(Protocol):
     seconds: float
     """The training time so far. It is stored with the next write."""
 
-    def set_facts(self, facts: dict[str, Any]) -> None:
+    def set_facts(self, facts: RunFacts) -> None:
         """What was decided for the run beyond its settings. It is stored with the next write."""
 
     def rewind(self, to_start: bool = False) -> None:
@@ -97,7 +98,7 @@ class TrialWriter(Trial):
                 if self.stored.facts and self.stored.facts != before.facts:
                     trial.facts = self.stored.facts
                     for name in filter(trial.facts.__contains__, _FACTS_IN_DASHBOARD):
-                        tx.optuna.set_trial_user_attr(change.optuna_id, name, trial.facts[name])
+                        tx.optuna.set_trial_user_attr(change.optuna_id, name, trial.facts.get(name))
                 work(change)
                 if changed := {name: value for name, value in vars(trial).items() if value != getattr(before, name)}:
                     tx.execute(_trials.update().where(*self._where), changed)
@@ -120,7 +121,7 @@ class TrialWriter(Trial):
     def check_lease(self) -> None:
         self._write(lambda change: None)
 
-    def set_facts(self, facts: dict[str, Any]) -> None:
+    def set_facts(self, facts: RunFacts) -> None:
         self.stored = replace(self.stored, facts=facts)
 
     def rewind(self, to_start: bool = False) -> None:

@@ -11,6 +11,7 @@ from hptune.config.space import Branch, Settings
 from hptune.config.study import Study
 from hptune.core.errors import HptuneError, TrialCrashed
 from hptune.core.events import Checkpoint, Evaluated, Evaluation
+from hptune.core.facts import RunFacts
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.search.records import State, TrialRecord
 from hptune.search.scheduler import BudgetLeft, Decide, Decision
@@ -32,7 +33,7 @@ class UnstoredTrial(Trial):
         self._goals = study.goals
         self._evaluations: list[Evaluation] = []
 
-    def set_facts(self, facts: dict[str, Any]) -> None:
+    def set_facts(self, facts: RunFacts) -> None:
         self.stored.facts = facts
 
     def record(self, evaluated: Evaluated, decide: Decide) -> Decision:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hptune.config.study import AUTO, Study, StudyData
 from hptune.core.errors import BadParameter, InputError, brief
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2000
 _MAX_UNKNOWN_SHARE = 0.1
+_MAX_COUNTED_ROWS = 20_000
 
 
 def model_notices(study: Study, data: StudyData) -> Iterator[str]:
@@ -77,3 +78,26 @@ def _unknown(counter: TokenCounter, study: Study, model: str, texts: list[str]) 
     fix = "The model cannot learn from those. Choose a multilingual model, or one for this language"
     suggests_auto = study.task.recipe and not study.screening
     return BadParameter("model", cause, f"{fix}, or write `model: {AUTO}`." if suggests_auto else f"{fix}.")
+
+
+def cuts(study: Study, data: Dataset) -> Iterator[dict[str, Any]]:
+    """Counts with the default model, for each limit that the study tries and each split. A large split is sampled."""
+    from hptune.models.truncation import TokenCounter
+
+    task, defaults = study.task, study.space.defaults()
+    if "max_length" not in task.parameters or not task.token_limits.apply(defaults, data.shapes["train"]):
+        return
+    counter = TokenCounter(defaults["model"], study.folder, defaults)
+    tables = data.splits if data.corpus is None else {**data.splits, "corpus": data.corpus}
+    for split, rows in tables.items():
+        sample = rows.take(np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _MAX_COUNTED_ROWS)).astype(int)))
+        if split == "corpus":
+            texts = {"positive": sample["text"].to_pylist()}
+        else:
+            texts = {role: sample[role].to_pylist() for role in data.shapes[split].texts}
+        for parameter, lengths in task.token_limits.lengths(counter, texts).items():
+            default = task.parameters[parameter].implied or task.token_limits.of_model(counter)
+            about = {"texts": len(lengths), "longest": int(lengths.max()), "sampled": len(sample) < len(rows)}
+            for limit in sorted({case.get(parameter) or default for case in study.space.cases(parameter, ends=True)}):
+                cut = int((lengths > limit).sum())
+                yield {"parameter": parameter, "limit": limit, "split": split, "cut": cut, **about}

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hptune.config.parameters import BadValue, Parameter
 from hptune.config.space import Branch, Choices, Settings, Space
-from hptune.core.errors import BadParameter, Problem, suggestion
+from hptune.core.errors import Problem, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import call_isolated, is_reference
 from hptune.data.shapes import DataTraits, Shape
-from hptune.training.parameters import COSTS, COUNTING_ARGUMENTS, adaptation_problems, loop_problems
+from hptune.training.parameters import COSTS, COUNTING_ARGUMENTS, Problems, adaptation_problems, loop_problems
 
 # `hptune --help` imports every task's spec, and so must not pay for pydantic, numpy or pyarrow.
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from hptune.data.stored_rows import StoredRows
     from hptune.models.truncation import TokenCounter
 
-Problems = Iterator[BadParameter]
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
 
 LOOP_COMPONENTS = ("optimizer", "scheduler", "regularizer")
@@ -222,13 +221,3 @@ class TaskSpec:
     def extra_identity(self, study: Study) -> dict[str, Any]:
         """What else may not change once trials exist, beside the study file, the data and the model's weights."""
         return {}
-
-
-def scale_problems(space: Space, names: Collection[str], metric: str, instead: str | None) -> Problems:
-    """Refuses to search any of these parameters, or their dotted arguments, since they change the metric's scale."""
-    what = "validation loss" if metric == "loss" else metric
-    other = f"use `metric: {instead}`" if instead else "use a metric of your own"
-    present = {branch.name for branch in space.branches if branch.name.partition(".")[0] in names}
-    for name in filter(space.varies, sorted(present)):
-        cause = f"changes the scale of the {what}, so trials could not be compared."
-        yield BadParameter(name, cause, f"Give it one value, or {other}.")

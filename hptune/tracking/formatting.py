@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hptune.core.facts import RunFacts
+
 
 def score(value: float | None) -> str:
     if value is None:
@@ -60,7 +62,7 @@ def spread(value: float | None) -> str:
     return "-" if value is None else signed(value)[1:]
 
 
-def hardware(facts: Mapping[str, Any]) -> str | None:
+def hardware(facts: RunFacts) -> str | None:
     """None for the user's own code, which picks its device itself."""
     if "device_name" not in facts:
         return None

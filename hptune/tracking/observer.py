@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.core.events import Evaluation, Step
+from hptune.core.facts import RunFacts
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class TrialStart:
     """None for a training outside the search."""
     params: Mapping[str, Any]
     settings: Mapping[str, Any]
-    facts: Mapping[str, Any]
+    facts: RunFacts
     epochs_done: float = 0.0
     resumed: bool = False
     notices: Sequence[str] = ()

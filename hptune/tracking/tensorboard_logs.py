@@ -50,7 +50,7 @@ class TensorBoardLogs(Integration):
         self._folder = self._root / (self._train_name if start.number is None else f"trial-{start.number}")
         self._writer = EventFileWriter(str(self._folder))
         self._step, self._session_started = 0, False
-        self._counts_steps = "total_steps" in start.facts
+        self._counts_steps = self._study.task.uses_training_loop
         # An objective that suggests its own parameters has them only when it ends.
         if not self._study.task.suggests_params:
             self._write_hparams(start)

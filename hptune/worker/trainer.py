@@ -54,12 +54,15 @@ class Trainer:
                         if self._suspending:
                             raise _Suspended
                         continue
-                    require_finite(event.metrics, self._goals.names)
-                    is_best = best is None or metric.better(event.metrics[metric.name], best)
+                    if request.config.validates:
+                        require_finite(event.metrics, self._goals.names)
+                    # A run that holds no rows out has no score, so its latest model is the one to keep.
+                    score = event.metrics.get(metric.name) if request.config.validates else None
+                    is_best = best is None or score is None or metric.better(score, best)
                     keeps_model, resumable = is_best and request.keeps_model, request.resumable and not event.last
                     model, checkpoint = run.save(artifacts, model=keeps_model, checkpoint=resumable)
                     if is_best:
-                        best, best_model, best_step = event.metrics[metric.name], model, event.number
+                        best, best_model, best_step = score, model, event.number
                     # Own code that had to start over would do so again after another pause.
                     pausable = run.pausable and (run.suspendable or not restart_reason)
                     yield Evaluated(replace(event, is_best=is_best), checkpoint, model, pausable, artifacts.size)

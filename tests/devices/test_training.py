@@ -66,7 +66,7 @@ def test_a_paused_trial_goes_on_on_either_device(models, tmp_path, devices):
     paused, task = tiny.training(first), tiny.task(second)
     list(itertools.islice(paused.events(), 3))
     paused.save_checkpoint(tmp_path)
-    resumed = task.start(replace(RunConfig(task.study.space.defaults(), 0), resolved=paused.facts))
+    resumed = task.start(replace(RunConfig(task.study.space.defaults(), 0), saved_facts=paused.facts))
     resumed.restore(tmp_path)
     assert train_losses(resumed) == pytest.approx(train_losses(tiny.training(first)), rel=5e-2)
     assert any("It began on" in notice for notice in resumed.notices) == (devices[0] != devices[1])

@@ -6,8 +6,9 @@ import pytest
 from hptune.auto import base_models
 from hptune.auto.order import BaseModelOrder
 from hptune.auto.planning import Planner, Workload
-from hptune.auto.shortlist import Measurement, Recipe
+from hptune.auto.shortlist import Recipe
 from hptune.core.errors import InputError
+from hptune.core.events import Measurement
 from hptune.data.language import guess_language
 from hptune.search.history import History
 from hptune.search.records import State, TrialRecord

@@ -14,6 +14,7 @@ from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.core.errors import BadParameter, CannotResume, TrialFailed
 from hptune.core.events import Checkpoint, Evaluation, Finished
+from hptune.core.facts import RunFacts
 from hptune.core.files import STATE_FILE, copy_files
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.runners.hf_trainer.in_process import with_trainer_reports
@@ -106,7 +107,7 @@ class OwnCodeRun:
         self._last_metrics: dict[str, float] | None = None
         self._resumed_at = 0
         self._restored: tuple[RestoredState, RestoredFiles] | None = None
-        self.facts: dict[str, Any] = {}
+        self.facts: RunFacts = {}
         self.notices: list[str] = []
 
     @property

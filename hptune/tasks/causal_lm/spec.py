@@ -21,8 +21,8 @@ from hptune.models.text_generation.parameters import (
     is_real_valued,
     postprocess_problems,
 )
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, Recommendation, TaskSpec, TokenLengths, TokenLimits
-from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
+from hptune.tasks.base import LOOP_COMPONENTS, Recommendation, TaskSpec, TokenLengths, TokenLimits
+from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs

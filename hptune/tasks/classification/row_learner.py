@@ -3,7 +3,6 @@
 Nothing here knows what the model reads.
 """
 
-import json
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Classified, Numbers, Predictions
-from hptune.data.labels import class_counts
+from hptune.data.labels import class_counts, distinct_cells
 from hptune.models import class_metrics, head_order, probe
 from hptune.models.decoding import SOFTMAX, ClassDecoder, NumberDecoder
 from hptune.models.heads import Head
@@ -44,13 +43,13 @@ class RowLearner(HeadLearner):
         rows = self.data.splits[split]
         labels = dict.fromkeys([*self.classes, *class_counts(rows, self.shape)])
         ids = {label: index for index, label in enumerate(labels)}
-        cells = rows["label"].combine_chunks().dictionary_encode()
+        cells, indices = distinct_cells(rows["label"].to_pylist())
         if not self.head.multilabel:
-            return np.array([ids[cell] for cell in cells.dictionary.to_pylist()])[cells.indices.to_numpy()]
-        multi_hot = np.zeros((len(cells.dictionary), len(ids)), dtype=np.int8)
-        for index, cell in enumerate(cells.dictionary.to_pylist()):
-            multi_hot[index, [ids[label] for label in json.loads(cell)]] = 1
-        return multi_hot[cells.indices.to_numpy()]
+            return np.array([ids[cell] for cell in cells])[indices]
+        multi_hot = np.zeros((len(cells), len(ids)), dtype=np.int8)
+        for index, cell in enumerate(cells):
+            multi_hot[index, [ids[label] for label in cell]] = 1
+        return multi_hot[indices]
 
     def _hard_targets(self, split: str, rows: np.ndarray | slice = slice(None)) -> Tensor:
         if self.head.activation == SOFTMAX:
@@ -107,7 +106,9 @@ class RowLearner(HeadLearner):
             return self._class_metrics(logits, split)
         decoder = NumberDecoder(self.head.activation, self.data.score_range)
         scores, targets = decoder.scores(logits), self.data.splits[split]["score"].to_numpy()
-        self._predicted: Predictions = Numbers(decoder.outputs(logits))
+        self._predicted: Predictions = Numbers(outputs := decoder.outputs(logits))
+        if self.study.defaults and not self.study.defaults.errors_in_data_units:
+            scores, targets = outputs, self._targets[split]
         self.outcomes = class_metrics.regression_metrics(scores, targets)
         return self._with_user_metrics(split, scores.tolist(), targets.tolist(), (scores, targets))
 
@@ -119,7 +120,7 @@ class RowLearner(HeadLearner):
         predictions, labels = decoder.names(decisions), rows["label"].to_pylist()
         if self.head.multilabel:
             self.outcomes = class_metrics.multilabel_metrics(decisions, targets)
-            return self._with_user_metrics(split, predictions, list(map(json.loads, labels)), (probabilities, targets))
+            return self._with_user_metrics(split, predictions, labels, (probabilities, targets))
         self.outcomes, binary = class_metrics.class_metrics(decisions, targets), None
         if self.study.user_metrics and all(map(str.isdecimal, {*self.classes, *labels})):
             predictions, labels = list(map(int, predictions)), list(map(int, labels))

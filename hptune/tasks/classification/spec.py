@@ -10,16 +10,8 @@ from hptune.core.errors import BadParameter, brief, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import (
-    LOOP_COMPONENTS,
-    Problems,
-    Recipe,
-    Recommendation,
-    TaskSpec,
-    frozen_embeddings,
-    scale_problems,
-)
-from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
+from hptune.tasks.base import LOOP_COMPONENTS, Recipe, Recommendation, TaskSpec, frozen_embeddings
+from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, scale_problems
 
 _INPUTS = {("text",): "texts", ("text", "text_pair"): "pairs", ("anchor", "positive"): "pairs"}
 _SHAPES = tuple(

@@ -13,18 +13,16 @@ from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
 from hptune.tasks.base import (
     LOOP_COMPONENTS,
-    Problems,
     Recipe,
     Recommendation,
     TaskSpec,
     TokenLengths,
     TokenLimits,
     frozen_embeddings,
-    scale_problems,
 )
 from hptune.tasks.embedding import loss_table as losses
 from hptune.tasks.embedding.loss_table import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
-from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS
+from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, scale_problems
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs

@@ -8,9 +8,9 @@ from hptune.config.space import Space
 from hptune.core.errors import BadParameter
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits
-from hptune.tasks.base import Problems, Recommendation
+from hptune.tasks.base import Recommendation
 from hptune.tasks.classification.spec import CLASSIFICATION, HEAD_PARAMETERS, Classification
-from hptune.training.parameters import MODEL
+from hptune.training.parameters import MODEL, Problems
 
 
 class Multitask(Classification):

@@ -14,8 +14,8 @@ from hptune.models.text_generation.parameters import (
     is_real_valued,
     postprocess_problems,
 )
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, TokenLengths, TokenLimits
-from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, token_limit
+from hptune.tasks.base import LOOP_COMPONENTS, TaskSpec, TokenLengths, TokenLimits
+from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, token_limit
 
 if TYPE_CHECKING:
     from hptune.models.truncation import TokenCounter

@@ -1,6 +1,5 @@
 """One trial's tagger. Every token is trained, and each word is scored by its first token."""
 
-import json
 from collections import Counter
 from functools import cached_property
 from typing import Any, cast

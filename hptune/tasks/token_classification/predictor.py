@@ -34,8 +34,8 @@ class TokenClassificationPredictor(ModelPredictor[Tagger]):
     def compute(self, texts: Texts) -> list[Any]:
         return self._tag_words(texts["tokens"]) if "tokens" in texts else [list(self._find_in_texts(texts["text"]))]
 
-    def _tag_words(self, cells: list[str]) -> list[Any]:
-        tagger, sentences = self.task_model, list(map(json.loads, cells))
+    def _tag_words(self, sentences: list[Any]) -> list[Any]:
+        tagger = self.task_model
         windows = tagger.windows(sentences)
         probabilities = tagger.decoder.probabilities(tagger.word_logits(windows).double().numpy())
         confidence = np.where(windows.has_tokens, tagger.decoder.confidence(probabilities), np.nan)

@@ -10,10 +10,11 @@ from hptune.config.space import Space
 from hptune.core.errors import BadParameter, suggestion
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import Problems, Recipe, TokenLengths, TokenLimits, frozen_embeddings
+from hptune.tasks.base import Recipe, TokenLengths, TokenLimits, frozen_embeddings
 from hptune.tasks.classification.spec import BINARY_LOSS, CLASSIFICATION, Classification, losses_for, yes_or_no
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.tags import TagSet
+from hptune.training.parameters import Problems
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs

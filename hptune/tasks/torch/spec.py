@@ -12,8 +12,8 @@ from hptune.core.isolation import call_in_new_process
 from hptune.core.metrics import Direction, Metric
 from hptune.core.user_code import load_object
 from hptune.data.shapes import DataTraits, Shape
-from hptune.tasks.base import LOOP_COMPONENTS, Problems, TaskSpec, scale_problems
-from hptune.training.parameters import LOOP_PARAMETERS, MODEL
+from hptune.tasks.base import LOOP_COMPONENTS, TaskSpec
+from hptune.training.parameters import LOOP_PARAMETERS, MODEL, Problems, scale_problems
 
 if TYPE_CHECKING:
     from hptune.config.document import Document
