@@ -1,4 +1,4 @@
-"""Prints docs/parameters.md from the tasks' declarations."""
+"""Prints docs/reference/parameters.md from the tasks' declarations."""
 
 import json
 import math
@@ -16,13 +16,14 @@ This page lists what you can fix or search under `params`. This study searches t
 task: classification
 data: labelled.csv
 params:
+  model: distilbert/distilbert-base-uncased
   lr: {low: 1e-5, high: 3e-4, log: true}
   freeze: 2
 ```
 
 [The study file](study-file.md#parameters) explains ranges, choices and conditions. A dotted name such as
 `optimizer.momentum` or `loss.scale` passes an argument to that component. An alias can be written in place of a name.
-This page is [generated from the code](architecture.md#generated-files).
+This page is [generated from the code](../internals/contributing.md#generated-files).
 """
 SHARED = {"Training loop": LOOP_PARAMETERS, "Transformers": TRANSFORMER_PARAMETERS}
 TYPES = {int: "integer", float: "number", str: "text", bool: "true or false", list: "list"}

@@ -27,14 +27,14 @@ def test_a_study_file_in_the_docs_is_valid(text):
         tiny.write_csv(f"{name}.csv", tiny.rows(shape))
     for name in ("train", "dev", "test"):
         Path(f"{name}.csv").write_text("a,b,1\nc,d,5\n")
-    Path("train.py").write_text(blocks(ROOT / "docs/tasks/own-code.md", "python")[0])
+    Path("train.py").write_text(blocks(ROOT / "docs/guides/own-code.md", "python")[0])
     Path("tagged.conll").write_text("".join(f"we O\nsaw O\nR{n} B-LOC\n\n" for n in range(40)))
     Path("book.txt").write_text("Once upon a time.\n" * 99)
-    for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/tasks/own-model.md", "python"), strict=True):
+    for name, code in zip(("net.py", "bag.py"), blocks(ROOT / "docs/guides/own-model.md", "python"), strict=True):
         Path(name).write_text(code)
     Path("study.yaml").write_text(text.replace("[python,", f"[{sys.executable},"))
     if "task: optuna" in text:
-        Path("train.py").write_text(blocks(ROOT / "docs/migrating.md", "python")[0])
+        Path("train.py").write_text(blocks(ROOT / "docs/guides/optuna.md", "python")[0])
         assert check(Target.of("study.yaml"))["task"] == "optuna"
         return
     checked = check(Target.of("study.yaml"))
@@ -51,7 +51,7 @@ def test_a_shipped_study_is_valid(file):
 
 @pytest.mark.slow
 def test_the_function_in_the_docs_finds_its_minimum():
-    page = ROOT / "docs/tasks/own-code.md"
+    page = ROOT / "docs/guides/own-code.md"
     Path("study.yaml").write_text(blocks(page, "yaml")[0])
     Path("train.py").write_text(blocks(page, "python")[0])
     assert hptune.run("study.yaml", progress=False).best.value < 0.01
@@ -60,7 +60,7 @@ def test_the_function_in_the_docs_finds_its_minimum():
 @pytest.mark.slow
 @pytest.mark.usefixtures("child_in_a_thread")
 def test_init_writes_the_study_that_the_docs_show_for_their_optuna_script():
-    page = ROOT / "docs/migrating.md"
+    page = ROOT / "docs/guides/optuna.md"
     Path("train.py").write_text(blocks(page, "python")[0])
     tiny.invoke("init", "train.py:objective")
     assert parse(Path("study.yaml").read_text(), "")[0] == parse(blocks(page, "yaml")[0], "")[0]
@@ -81,6 +81,6 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 
 def test_the_public_api_is_what_the_manual_lists():
-    listed = re.findall(r"^\| `(\w+)[`(]", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)[`(]", (ROOT / "docs/guides/python.md").read_text(), re.MULTILINE)
     assert sorted(listed) == hptune.__all__ == ["HptuneError", "InputError", "Result", "TrainerCallback", "load", "run"]
     assert all(callable(getattr(hptune, name)) for name in listed)

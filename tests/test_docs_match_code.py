@@ -9,7 +9,7 @@ from hptune.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
+INTERNALS = "\n".join(page.read_text() for page in sorted(ROOT.glob("docs/internals/*.md")))
 
 
 def inline_code(text):
@@ -27,9 +27,9 @@ def defines(node, dotted_name):
     return False
 
 
-def test_every_path_and_definition_in_the_architecture_page_exists():
+def test_every_path_and_definition_in_the_internals_pages_exists():
     references = [
-        text for text in inline_code(ARCHITECTURE) if re.search(r"/|\.(py|toml|txt)\b", text) and text != "OUTPUT/ID/"
+        text for text in inline_code(INTERNALS) if re.search(r"/|\.(py|toml|txt)\b", text) and text != "OUTPUT/ID/"
     ]
     assert len(references) > 30
     missing = []
@@ -41,10 +41,10 @@ def test_every_path_and_definition_in_the_architecture_page_exists():
     assert not missing
 
 
-def test_every_name_in_the_architecture_page_is_in_the_code():
+def test_every_name_in_the_internals_pages_is_in_the_code():
     files = [*ROOT.glob("hptune/**/*.py"), ROOT / "tests/conftest.py"]
     words = {word for file in files for word in re.findall(r"\w+", file.read_text())}
-    names = set(filter(str.isidentifier, inline_code(ARCHITECTURE)))
+    names = set(filter(str.isidentifier, inline_code(INTERNALS)))
     assert len(names) > 15
     assert not names - words
 
@@ -52,7 +52,7 @@ def test_every_name_in_the_architecture_page_is_in_the_code():
 def test_the_layer_diagram_is_the_import_contract():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     (layers,) = [contract["layers"] for contract in contracts if contract["type"] == "layers"]
-    diagram = re.search(r"## Layers.*?```text\n(.*?)```", ARCHITECTURE, re.DOTALL)[1]
+    diagram = re.search(r"## Layers.*?```text\n(.*?)```", INTERNALS, re.DOTALL)[1]
     assert [line.split()[0] for line in diagram.splitlines()] == layers
 
 
@@ -61,7 +61,9 @@ def test_every_command_and_flag_in_the_manual_exists():
         name: {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         for name, command in typer.main.get_command(app).commands.items()
     }
-    listed = [text for text in inline_code((ROOT / "docs/commands.md").read_text()) if text.split()[0] in flags]
+    listed = [
+        text for text in inline_code((ROOT / "docs/reference/commands.md").read_text()) if text.split()[0] in flags
+    ]
     assert {text.split()[0] for text in listed} == flags.keys()
 
     used = []
@@ -72,3 +74,21 @@ def test_every_command_and_flag_in_the_manual_exists():
     assert len(used) > 40
     for line in [*listed, *used]:
         assert set(re.findall(r"--[a-z-]+", line)) <= flags[line.split()[0]], line
+
+
+def test_every_message_that_the_manual_explains_is_in_the_code():
+    quoted = re.findall(r'^\| "(.*?)" \|', (ROOT / "docs/start/troubleshooting.md").read_text(), re.MULTILINE)
+    source = "".join(file.read_text() for file in ROOT.glob("hptune/**/*.py"))
+    assert len(quoted) > 8
+    assert not [message for message in quoted if message not in source]
+
+
+def test_the_installing_page_lists_the_extras():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/start/installing.md").read_text(), re.MULTILINE)
+    assert set(inline_code(" ".join(cells))) == {name for name, packages in extras.items() if packages}
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / file for file in re.findall(r"\]\(([^)#]+)", PAGES[0].read_text())}
+    assert not set(PAGES[1:]) - linked

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import hptune
 from hptune.cli.main import app
 
-TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
+TUTORIAL = Path(__file__).parents[1] / "docs/start/tutorial.md"
 LINE_BREAK = "<br>"
 
 
