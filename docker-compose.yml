@@ -1,6 +1,6 @@
 # DB_PASSWORD=... docker compose up --build --scale worker=4
 #
-# docs/distributed.md shows how to submit a study.
+# docs/guides/distributed.md shows how to submit a study.
 
 x-hptune: &hptune
   build: .

@@ -42,7 +42,7 @@ def test_a_peers_curve_keeps_its_result_and_the_models_that_led_longest():
     assert longest_leaders(models[:1]) == [(10, "a")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/performance.md"])
 def test_the_headline_is_what_the_records_give_without_cranfield(page):
     results = {name: {method: records.load(name, method) for method in ("hptune", "optuna")} for name in SETS}
     headline = report.summary(results)

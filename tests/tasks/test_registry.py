@@ -52,4 +52,5 @@ def test_every_parameter_has_help_and_a_valid_default(task):
 
 
 def test_the_manual_lists_the_declared_parameters():
-    assert (ROOT / "docs/parameters.md").read_text() == parameters_page.page(), "see Generated files in architecture.md"
+    page = (ROOT / "docs/reference/parameters.md").read_text()
+    assert page == parameters_page.page(), "see Generated files in contributing.md"
