@@ -10,13 +10,15 @@ from greenlet import getcurrent, greenlet
 
 from hptune.core.errors import TrialFailed
 from hptune.core.events import Evaluated, Evaluation, Finished
+from hptune.search.decisions import NoTrial
 from hptune.storage import catalog, presence
-from hptune.storage.claims import Claims, NoTrial
+from hptune.storage.claims import Claims
 from hptune.storage.trial_writer import TrialWriter
 from hptune.study.open import Target
 from hptune.study.register import register
 from hptune.tracking.observer import Tracker
 from hptune.worker.messages import Train
+from hptune.worker.policies import policy_for
 from hptune.worker.trainer import Trainer
 from hptune.worker.trial import run_trial
 
@@ -75,7 +77,7 @@ def run_in_process(claims, claimed, task, artifacts, epoch_seconds=0):
             yield event
 
     trial = TrialWriter(claims, claimed, artifacts)
-    run_trial(trial, training, claims.scheduler.decide, Tracker())
+    run_trial(trial, training, Tracker())
     return trial.stored
 
 
@@ -91,7 +93,7 @@ def joined(values, storage, fresh=False):
     study, _ = target.open()
     with target.database() as database:
         record = register(database, target, study, None, lambda: None, fresh, Tracker())
-        yield Claims(database, record, study, presence.Worker.this_process())
+        yield Claims(database, record, study, policy_for(study))
 
 
 def _as_metrics(score):
@@ -119,7 +121,7 @@ def times_left(claims, score, epoch_seconds, workers=1, overhead=0.0):
     greenlet, which hands control to the simulated clock for the length of an epoch.
     """
     database, record, clock = claims.database, claims.record, getcurrent()
-    others = [Claims(database, record, claims.study, presence.Worker.this_process()) for _ in range(workers - 1)]
+    others = [Claims(database, record, claims.study, type(claims.policy)) for _ in range(workers - 1)]
     everyone = [claims, *others]
     for joining in everyone:
         database.write(partial(presence.renew, worker=joining.worker, study=record.id, lease=3600, since=None))

@@ -2,6 +2,7 @@ import functools
 import gc
 import os
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from hypothesis import settings
 from optuna.storages._rdb.storage import _VersionManager
 
 from hptune.storage.claims import Claims
-from hptune.storage.presence import Worker
 from hptune.study.open import Target
 from hptune.study.register import register
 from hptune.tracking.observer import Tracker
+from hptune.worker.child_process import Child
+from hptune.worker.policies import policy_for
 from tests import processes, servers
 
 # The test processes share two cores, and tiny models gain nothing from threads.
@@ -142,32 +144,29 @@ def child_in_process(monkeypatch):
     from hptune.api import check as checking
     from hptune.core import user_code
     from hptune.tasks.torch import spec
-    from hptune.worker.child import Server
+    from tests.transports import ThreadTransport
 
-    class Here(checking.Child):
-        def ask(self, request):
-            return Server(None, self._opening).answer(request)
-
-    monkeypatch.setattr(checking, "Child", Here)
+    monkeypatch.setattr(checking, "Child", functools.partial(Child, transport=ThreadTransport))
     for module in (spec, user_code):
         monkeypatch.setattr(module, "call_in_new_process", lambda _, function, *arguments: function(*arguments))
 
 
 @pytest.fixture
-def child_in_a_thread():
-    """For an Optuna objective that neither crashes nor hangs."""
-    from tests.objectives import child_in_a_thread
+def child_in_a_thread(monkeypatch):
+    """For a run that neither crashes nor hangs."""
+    from tests.transports import ThreadTransport
 
-    with child_in_a_thread():
-        yield
+    monkeypatch.setattr(Child, "default_transport", ThreadTransport)
+    # Loading the user's code adds its folder to the path.
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture
 def warm_child(monkeypatch):
     """A study that runs in this process gets training children that have the libraries imported already."""
-    from tests.warm_child import install
+    from tests.transports import forked_transport
 
-    install(monkeypatch)
+    monkeypatch.setattr(Child, "default_transport", forked_transport)
 
 
 def _served(kind):
@@ -206,7 +205,7 @@ def start():
 
 @pytest.fixture
 def join():
-    """Stores or joins a study, and gives a worker's ledger of it."""
+    """Stores or joins a study, and gives a worker's claims on it."""
     with ExitStack() as stack:
 
         def join(values, fresh=False, observer=None):
@@ -216,6 +215,6 @@ def join():
             record = register(
                 database, target, study, data, lambda: None, fresh, Tracker() if observer is None else observer
             )
-            return Claims(database, record, study, Worker.this_process())
+            return Claims(database, record, study, policy_for(study))
 
         yield join

@@ -2,8 +2,8 @@
 
 from benchmarks.simulation import NoFiles, simulate
 from hptune.api.trials import list_trials
+from hptune.search.decisions import NoTrial
 from hptune.storage import catalog, tables
-from hptune.storage.claims import NoTrial
 from hptune.study.open import Target
 
 UNIT = {"low": 0.0, "high": 1.0}

@@ -1,9 +1,9 @@
-"""What the fork server of `warm_child.py` loads before it forks."""
+"""What the fork server of `transports.py` loads before it forks."""
 
 import gc
 import importlib
 
 gc.disable()
-for module in ("tests.warm_child", "sentence_transformers", "peft", "torch_optimizer", "torch._dynamo"):
+for module in ("tests.transports", "sentence_transformers", "peft", "torch_optimizer", "torch._dynamo"):
     importlib.import_module(module)
 gc.freeze()

@@ -1,36 +1,34 @@
 """Trains once, outside the search."""
 
 import functools
+import tempfile
 import time
-import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
-
-import optuna
 
 from hptune.api.trials import stored_trial
 from hptune.config.study import Study
 from hptune.core.errors import HptuneError
 from hptune.core.events import overall_usage
-from hptune.core.protocols import RunConfig
-from hptune.search.records import State, TrialRecord
-from hptune.search.scheduler import train_to_the_end
+from hptune.search.records import State
 from hptune.storage import catalog
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
+from hptune.storage.claims import Claims
+from hptune.storage.database import Database
 from hptune.storage.earlier_study import study_before
-from hptune.storage.unstored_trial import UnstoredObjective, UnstoredTrial
 from hptune.study.identity import refuse_changes
 from hptune.study.open import Target, as_stored
+from hptune.study.register import register
 from hptune.study.stored_data import stored_summary
 from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
-from hptune.tracking.throttling import throttled
 from hptune.tracking.trackers import trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
-from hptune.worker.messages import Inspect, Train, run_config
-from hptune.worker.objective_calls import ObjectiveCalls
+from hptune.worker.messages import Inspect
+from hptune.worker.objective_calls import writer_and_calls
+from hptune.worker.policies import policy_for
 from hptune.worker.screening import screened
 from hptune.worker.trial import run_trial
 
@@ -50,33 +48,34 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
             recorded["reason"] = original.reason
     store = target.store(record) if record else ArtifactStore((target.output(),))
     folder = time.strftime("train-%Y%m%d-%H%M%S")
-    with Progress() as progress, Child(study, data) as child:
+    with Progress() as progress, Child(study, data) as child, ExitStack() as stack:
         progress.metric = study.metric.name
         for notice in target.notices(data):
             progress.notice(notice)
         if record and data and data.summary != stored_summary(record):
             progress.notice("The data has changed since the study ran, so this score is not comparable with its own.")
         study = screened(study, data, child, progress)
-        config = run_config(original, study) if original else RunConfig(study.space.defaults(), study.spec.search.seed)
-        config = replace(config, saves_merged=True)
-        artifacts = TrialArtifacts(store, folder)
-        progress.activity("Checking the study")
-        child.ask(Inspect())
-        display = throttled(progress) if study.task.suggests_params else progress
-        with closing(Trackers([display, *trackers(study, uuid.uuid4().hex[:12], store, progress, folder)])) as tracker:
-            trial, calls = UnstoredTrial(study, config, artifacts), None
-            if study.task.suggests_params:
-                open_study = functools.partial(_study_before, target, study, original)
-                trial = UnstoredObjective(study, config, artifacts, original.params if original else {}, open_study)
-                calls = ObjectiveCalls(trial, study, tracker, functools.cache(progress.notice), repeats=number)
-            training = ChildTraining(child, lambda _: Train(config, artifacts, resumable=False), calls=calls)
-            run_trial(trial, training, train_to_the_end, tracker)
+        # The run is recorded like any trial, but in a database of its own, so that the study's is left alone.
+        scratch = Database(f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='hptune-'))}/run.db")
+        inspect = functools.partial(child.ask, Inspect())
+        stack.enter_context(scratch)
+        alone = register(scratch, target, _without_warm_start(study), data, inspect, fresh=True, tracker=progress)
+        claims = Claims(scratch, alone, study, policy_for(study))
+        claimed = scratch.write(lambda tx: claims.insert(tx, claims.policy.single_run(original)))
+        search_id = original.study if original else None
+        earlier = functools.partial(study_before, stack.enter_context(database), study, search_id, number)
+        loggers = trackers(study, alone.id, store.roots[0], progress, folder)
+        with closing(Trackers([progress, *loggers])) as tracker:
+            artifacts, notice_once = TrialArtifacts(store, folder), functools.cache(progress.notice)
+            trial, calls = writer_and_calls(claims, claimed, artifacts, tracker, notice_once, earlier)
+            run_trial(trial, ChildTraining(child, calls=calls), tracker)
         if trial.stored.state == State.FAILED:
-            raise HptuneError(f"{child.take_output()}The training failed: {trial.failure}")
+            raise HptuneError(f"{child.take_output()}The training failed: {trial.stored.reason}")
         if trial.stored.state == State.PRUNED:
-            cause = f"The objective pruned itself ({trial.failure or 'it raised TrialPruned'}), so there is no score."
+            why = trial.stored.reason or "it raised TrialPruned"
+            cause = f"The objective pruned itself ({why}), so there is no score."
             raise HptuneError(cause, "Train other settings, with --trial N or under `params`.")
-    evaluations = trial.evaluations()
+        evaluations = trial.evaluations()
     return {
         "name": target.name,
         "trial": number,
@@ -91,6 +90,7 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
     }
 
 
-def _study_before(target: Target, study: Study, original: TrialRecord | None) -> optuna.Study:
-    with target.database() as database:
-        return study_before(database, study, (original.study, original.number) if original else None)
+def _without_warm_start(study: Study) -> Study:
+    """The studies that it names are in another database."""
+    search = study.spec.search.model_copy(update={"warm_start": []})
+    return replace(study, spec=study.spec.model_copy(update={"search": search}))

@@ -5,40 +5,40 @@ is drawn when the objective asks for it. Optuna's samplers divide their work in 
 """
 
 import copy
-import math
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.pruners import NopPruner
-from optuna.samplers import BaseSampler, RandomSampler
+from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from hptune.config.space import Branch, Choices, Range, Settings, canonical_json
+from hptune.config.space import Branch, Choices, Range, canonical_json
 from hptune.config.study import Study
+from hptune.search.decisions import Agenda, Proposal
 from hptune.search.history import History
-from hptune.search.methods import make_sampler, quiet_optuna
+from hptune.search.methods import quiet_optuna
 from hptune.search.past import Past
 from hptune.search.records import State, TrialRecord
-from hptune.search.sampling import TRY_FIRST, Proposal, untried_listed
+from hptune.search.sampling import TRY_FIRST, draw_seed, seeded_sampler, untried_listed
 from hptune.search.suggestions import (
     CONSTRAINTS,
     DOMAINS,
     GIVEN,
     PLANNED,
+    OutOfDomain,
+    coerce_to_domain,
     domain_as_json,
     domain_from_json,
     require_same_kind,
-    within,
 )
 from hptune.search.view import Encoding, StudyView, frozen_trial
 
 
 class DynamicSampler:
-    def __init__(self, study: Study) -> None:
-        self._study, self._goals, self._method = study, study.goals, study.spec.search.sampler
-        self._seed = self._method.arguments.get("seed", study.spec.search.seed)
+    def __init__(self, study: Study, history: History) -> None:
+        self._study, self._history, self._goals, self._method = study, history, study.goals, study.spec.search.sampler
         self._past = Past(study.goals, self._to_optuna)
         self._encodings: dict[str, Encoding] = {}
         """One for each name and domain that a stored trial has."""
@@ -47,16 +47,10 @@ class DynamicSampler:
         """The parameters that every complete trial has."""
         self._worst_constraints: dict[str, float] = {}
 
-    def propose(
-        self,
-        history: History,
-        study_memo: dict[str, Any],
-        warm_start: Mapping[str, list[Settings]],
-        seconds_left: float = math.inf,
-    ) -> Proposal:
+    def propose(self, agenda: Agenda) -> Proposal:
         """As in Optuna, settings may come up twice: what a trial will ask for is not known yet."""
-        origin, listed = next(untried_listed(self._study, study_memo, warm_start), (None, {}))
-        sampler, study, current = self._view(history, study_memo, len(history.trials), draw=0)
+        origin, listed = next(untried_listed(self._study, agenda), (None, {}))
+        sampler, study, current = self._view(agenda.sampler_memo, len(self._history.trials), draw=0)
         with quiet_optuna():
             sampler.before_trial(study, current)
             planned = sampler.sample_relative(study, current, sampler.infer_relative_search_space(study, current))
@@ -64,22 +58,15 @@ class DynamicSampler:
         memo = {PLANNED: planned, GIVEN: listed} if origin == TRY_FIRST else {PLANNED: planned | listed}
         return Proposal(self._study.space.defaults(), current.system_attrs | memo, origin=origin)
 
-    def repeat(self, params: Settings) -> Proposal:
-        return Proposal(self._study.space.defaults(), {GIVEN: params})
-
-    def repeat_after_edit(self, params: Settings) -> Proposal:
-        """A value outside the range that the edited objective suggests from is drawn anew."""
-        return Proposal(self._study.space.defaults(), {PLANNED: params})
-
-    def sample(self, history: History, trial: TrialRecord, branch: Branch) -> Any:
+    def sample(self, trial: TrialRecord, branch: Branch) -> Any:
         """The value of a parameter that a running trial asks for."""
-        planned = trial.memo.get(PLANNED, {})
-        if branch.name in planned and (inside := within(planned[branch.name], branch.domain)):
-            return inside[0]
+        if branch.name in (planned := trial.memo.get(PLANNED, {})):
+            with suppress(OutOfDomain):
+                return coerce_to_domain(planned[branch.name], branch.domain)
         encoding = Encoding(branch)
         if encoding.distribution.single():
             return branch.domain.fallback
-        sampler, study, current = self._view(history, {}, trial.number, draw=1 + len(trial.params))
+        sampler, study, current = self._view({}, trial.number, draw=1 + len(trial.params))
         # TPE would fail on the values of another kind, with an error that names no cause.
         if known := self._domains.get(branch.name):
             require_same_kind(known, branch.domain)
@@ -90,24 +77,14 @@ class DynamicSampler:
         """Whether a stored trial is known to have suggested this name from this domain."""
         return canonical_json([branch.name, domain_as_json(branch.domain)]) in self._encodings
 
-    def _view(
-        self, history: History, study_memo: dict[str, Any], number: int, draw: int
-    ) -> tuple[BaseSampler, optuna.Study, FrozenTrial]:
-        """Seeded by the trial's number, so that a restart or a second worker does not repeat the same draws."""
-        seed = int(np.random.SeedSequence([self._seed, number, draw]).generate_state(1)[0])
-        self._past.update(list(history.trials.values()), history)
-        if self._method.name == "tpe":
-            past = self._past.for_tpe(self._method, np.random.default_rng(seed))
-        else:
-            past = self._past.with_pruned_as_worst()
+    def _view(self, memo: dict[str, Any], number: int, draw: int) -> tuple[BaseSampler, optuna.Study, FrozenTrial]:
+        seed = draw_seed(self._study, number, draw)
+        self._past.update(list(self._history.trials.values()), self._history)
+        past = self._past.for_sampler(self._method, np.random.default_rng(seed))
         current = frozen_trial(len(self._past.trials), TrialState.RUNNING)
-        view = StudyView([*map(self._as_shown, past), current], current, study_memo)
+        view = StudyView([*map(self._as_shown, past), current], current, memo)
         with quiet_optuna():
-            if self._method.name == "qmc":
-                # One sequence serves the whole study. Only conditional parameters are drawn beside it.
-                sampler = make_sampler(self._method, self._seed, independent_sampler=RandomSampler(seed))
-            else:
-                sampler = make_sampler(self._method, seed)
+            sampler = seeded_sampler(self._study, seed)
             return sampler, view.as_study(self._study.spec.name, self._goals, sampler, NopPruner()), current
 
     def _as_shown(self, trial: FrozenTrial) -> FrozenTrial:

@@ -7,11 +7,10 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from hptune.auto.order import FIRST_TRY
 from hptune.config.space import Choices, Settings
 from hptune.config.study import Study
 from hptune.search.history import History
-from hptune.search.methods import make_promoter, steps_per_epoch, unpruned_first_trials
+from hptune.search.methods import steps_per_epoch, unpruned_first_trials
 from hptune.search.promotion import Promoter
 from hptune.search.records import State, TrialRecord
 
@@ -34,9 +33,8 @@ class _Job(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, study: Study, history: History, worker_id: str) -> None:
-        self._study, self._history, self._worker_id = study, history, worker_id
-        self._promoter = make_promoter(study, history)
+    def __init__(self, study: Study, history: History, promoter: Promoter | None, worker_id: str) -> None:
+        self._study, self._history, self._promoter, self._worker_id = study, history, promoter, worker_id
         self._overhead = _Overhead()
 
     def seconds_left(
@@ -46,11 +44,6 @@ class Forecast:
         trials = list(self._history.trials.values())
         slowdown = self._overhead.slowdown(trials, now)
         to_timeout = max(0.0, (budget["timeout"] or math.inf) - now)
-        if self._study.task.suggests_params:
-            seconds = self._seconds_of_whole_trials(budget["trials"] or math.inf, retries, plan) / workers
-            if seconds < math.inf:
-                return min(seconds, to_timeout)
-            return None if budget["trials"] else to_timeout
         timed = [trial for trial in trials if trial.epochs and trial.seconds][-_RECENT_TRIALS:]
         if not timed or not (self._history.first_complete or "epochs" in timed[-1].settings):
             return None if budget["trials"] or budget["total_epochs"] else to_timeout
@@ -65,14 +58,6 @@ class Forecast:
         seconds = max(min(longest, total), (total + (workers - 1) * longest / 2) / workers)
         return min(seconds * slowdown, to_timeout)
 
-    def _seconds_of_whole_trials(self, budget: float, retries: list[int], plan: dict[str, Any] | None) -> float:
-        """For an objective whose length no setting tells. Infinite until a trial has finished."""
-        history = self._history
-        if not (recent := [trial.seconds for trial in history.finished[-_RECENT_TRIALS:] if trial.seconds]):
-            return math.inf
-        new = len(history.missing_reruns(plan)) if plan else max(0, budget - history.budgeted_trials) + len(retries)
-        return fmean(recent) * (new + len(history.unfinished) / 2)
-
     @cached_property
     def _space_size(self) -> float:
         space = self._study.space
@@ -80,6 +65,20 @@ class Forecast:
             return math.inf
         count = sum(1 for _ in itertools.islice(space.grid(lambda: 0.5), _MAX_COUNTED_SETTINGS))
         return count if count < _MAX_COUNTED_SETTINGS else math.inf
+
+
+class WholeTrialForecast(Forecast):
+    """For an objective whose length no setting tells: the trials to come take as long as the recent ones."""
+
+    def seconds_left(
+        self, budget: dict[str, Any], retries: list[int], plan: dict[str, Any] | None, workers: int, now: float
+    ) -> float | None:
+        history, to_timeout = self._history, max(0.0, (budget["timeout"] or math.inf) - now)
+        if not (recent := [trial.seconds for trial in history.finished[-_RECENT_TRIALS:] if trial.seconds]):
+            return None if budget["trials"] else to_timeout
+        new = max(0, (budget["trials"] or math.inf) - history.budgeted_trials) + len(retries)
+        trials = (len(history.missing_reruns(plan)) if plan else new) + len(history.unfinished) / 2
+        return min(fmean(recent) * trials / workers, to_timeout)
 
 
 class _Overhead:
@@ -110,13 +109,13 @@ class _WorkLeft:
         self._study, self._history, self._promoter, self._timed = study, history, promoter, timed
         self._worker_id, self._epochs_per_step = worker_id, 1 / steps_per_epoch(study)
         self._mean_pace = sum(trial.seconds for trial in timed) / sum(trial.epochs for trial in timed)
-        complete = [trial for trial in history.finished if trial.state == State.COMPLETE and trial.trains]
+        complete = [trial for trial in history.finished if trial.state == State.COMPLETE and trial.epochs]
         complete = complete[-_RECENT_TRIALS:]
         # Runs end early under `patience`, and own code need not declare its length.
         self._length_factor = fmean([trial.epochs / trial.settings.get("epochs", 1) for trial in complete] or [1]) or 1
         self._unpruned_trials = unpruned_first_trials(study.spec.search.pruner)
         prunable = filter(self._prunable, history.trials.values())
-        stopped = [trial for trial in prunable if trial.finished or trial.resting][-_RECENT_TRIALS:]
+        stopped = [trial for trial in prunable if trial.finished or trial.awaiting_promotion][-_RECENT_TRIALS:]
         self._shares = [trial.epochs / self._length(trial.settings) for trial in stopped]
         """How much of its run each recent trial has trained."""
 
@@ -130,7 +129,7 @@ class _WorkLeft:
         return next((other.seconds / other.epochs for other in same), self._mean_pace)
 
     def _prunable(self, trial: TrialRecord) -> bool:
-        if not trial.trains or trial.origin == FIRST_TRY:
+        if not (trial.trains and trial.prunable):
             return False
         return trial.number >= self._unpruned_trials and not trial.defaults and trial.retry_of is None
 
@@ -159,7 +158,7 @@ class _WorkLeft:
 
     def _epochs_to_go(self, trial: TrialRecord) -> float:
         """The epochs until an unfinished trial next pauses or ends."""
-        if trial.resting or trial.reason:
+        if trial.awaiting_promotion or trial.reason:
             return 0.0
         # Another worker is on average halfway to its next evaluation.
         unreported = self._epochs_per_step / 2 if trial.owner not in (None, self._worker_id) else 0

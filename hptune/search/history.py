@@ -24,7 +24,7 @@ class History:
         self.tried: set[str] = set()
         self.unfinished: dict[int, TrialRecord] = {}
         self.finished: list[TrialRecord] = []
-        """It only grows, so a reader can go on from where it stopped."""
+        """It is only appended to, so a reader can process just the new trials."""
         self.budgeted_trials = 0
         """The trials that count against `search.trials`, which retries do not."""
         self._finished_epochs = 0.0
@@ -75,8 +75,9 @@ class History:
         return min(latest, key=lambda trial: self.goals.metrics[0].rank(trial.value or 0.0), default=None)
 
     def beats_best(self, trial: TrialRecord) -> bool:
-        better = self.best is None or self.goals.metrics[0].better(trial.value or 0.0, self.best.value or 0.0)
-        return better and trial.feasible and not trial.outdated
+        if trial.value is None or trial.outdated or not trial.feasible:
+            return False
+        return self.best is None or self.goals.metrics[0].better(trial.value, self.best.value or 0.0)
 
     def missing_reruns(self, plan: Mapping[str, Any]) -> list[tuple[dict[str, Any], int]]:
         """The planned trial and the seed of every run of `hptune confirm` that has not started."""
@@ -91,5 +92,5 @@ def _charged_epochs(trial: TrialRecord) -> float:
     if trial.state == State.FAILED:
         # It pays for the epoch that it failed in, or a budget of epochs alone might never run out.
         return min(trial.reserved_epochs, int(trial.epochs) + 1)
-    is_idle = trial.finished or trial.resting or trial.reason or trial.outdated
+    is_idle = trial.finished or trial.awaiting_promotion or trial.reason or trial.outdated
     return trial.epochs if is_idle else trial.reserved_epochs

@@ -15,11 +15,9 @@ from hptune.config.schema import Method, StudySpec
 from hptune.config.space import Range, Space
 from hptune.config.study import Study
 from hptune.core.errors import Problem, suggestion
-from hptune.search.history import History
-from hptune.search.promotion import Promoter, PromotionRules
+from hptune.search.promotion import PromotionRules
 
 STARTUP_TRIALS = 5
-_AUTO_MODEL_DISK = "1GB"
 SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
     "tpe": samplers.TPESampler,
     "random": samplers.RandomSampler,
@@ -71,15 +69,6 @@ def make_pruner(method: Method, space: Space | None) -> Any:
     if method.name == "hyperband" and space and (steps := max_steps(space)):
         defaults = {"max_resource": steps}
     return PRUNERS[method.name](**{**defaults, **method.arguments})
-
-
-def make_promoter(study: Study, history: History) -> Promoter | None:
-    """None also for an objective that suggests its own parameters, which is never paused."""
-    if study.spec.search.pruner.name != "promote" or study.task.suggests_params:
-        return None
-    defaults = {"disk": _AUTO_MODEL_DISK} if study.shortlist else {}
-    rules = PromotionRules(**{**defaults, **study.spec.search.pruner.arguments})
-    return Promoter(rules, history, max_steps(study.space), steps_per_epoch(study))
 
 
 def unpruned_first_trials(method: Method) -> float:

@@ -42,7 +42,10 @@ class Past:
                 bisect.insort(self._best_finished, ((violation, -steps, loss), index))
         del self._best_finished[_BEST_TRIALS:]
 
-    def for_tpe(self, method: Method, generator: np.random.Generator) -> list[FrozenTrial]:
+    def for_sampler(self, method: Method, generator: np.random.Generator) -> list[FrozenTrial]:
+        return self._for_tpe(method, generator) if method.name == "tpe" else self._with_pruned_as_worst()
+
+    def _for_tpe(self, method: Method, generator: np.random.Generator) -> list[FrozenTrial]:
         """TPE's cost grows with every trial that it sees, so in a long study it sees a fixed number of them.
 
         It models the 25 best trials against all others, and a fresh random sample stands in for those others.
@@ -58,7 +61,7 @@ class Past:
         kept.update(generator.choice(others, max(0, limit - len(kept)), replace=False).tolist())
         return [self.trials[index] for index in sorted(kept)]
 
-    def with_pruned_as_worst(self) -> list[FrozenTrial]:
+    def _with_pruned_as_worst(self) -> list[FrozenTrial]:
         """The other samplers learn only from complete trials, so a pruned one is shown with the worst values."""
         past = list(self.trials)
         if not (scores := [trial.values for trial in past if trial.state is TrialState.COMPLETE]):

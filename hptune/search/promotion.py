@@ -180,7 +180,7 @@ class Promoter:
     def _stored_candidate(self, trial: TrialRecord) -> Candidate:
         if (cached := self._unfinished.get(trial.number)) and cached.trial is trial:
             return cached
-        return self._candidate(trial, self._history.points[trial.number], trial.resting)
+        return self._candidate(trial, self._history.points[trial.number], trial.awaiting_promotion)
 
     def _candidate(self, trial: TrialRecord, points: Mapping[int, Point], paused: bool) -> Candidate:
         def best_up_to(last: float) -> Point:
@@ -291,7 +291,7 @@ class Standings:
 
     @cached_property
     def leaders(self) -> list[Candidate]:
-        """The unfinished trials worth finishing: the favourites, the next best few, and any that is ahead already."""
+        """The unfinished trials worth finishing: the favourites, the next best few, and any that leads already."""
         chosen = {*self._expected_order[: int(self._rules.leaders)].tolist(), *self.favourites, *self._feasible_front}
         ranked = self._unfinished_among(self._expected_order)
         return [leader for leader in ranked if leader.trial.number in chosen and self._can_still_win(leader)]

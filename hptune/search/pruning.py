@@ -6,6 +6,7 @@ from typing import Any
 from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from hptune.config.space import Space
 from hptune.config.study import Study
 from hptune.core.metrics import Goals
 from hptune.search.history import History
@@ -15,10 +16,9 @@ from hptune.search.view import OPTUNA_STATES, StudyView, frozen_trial
 
 
 class Pruner:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        # The steps of an objective that suggests its own parameters need not be epochs.
-        self._pruner = make_pruner(study.spec.search.pruner, None if study.task.suggests_params else study.space)
+    def __init__(self, study: Study, space: Space | None) -> None:
+        """`space` is given if its `epochs` tell how many steps a run has."""
+        self._study, self._pruner = study, make_pruner(study.spec.search.pruner, space)
         self._sampler = RandomSampler()
         self._finished: dict[int, FrozenTrial] = {}
         self.active = study.spec.search.pruner.name not in ("none", "promote")

@@ -21,6 +21,20 @@ class State(StrEnum):
     PAUSED = "paused"
 
 
+class TrialKind(StrEnum):
+    """What a trial is for."""
+
+    SEARCH = "search"
+    STARTING_POINT = "starting_point"
+    """Scores a base model without training it."""
+    CONFIRMATION = "confirmation"
+    """Runs the search's trial `retry_of` again, on another seed."""
+    REFIT = "refit"
+    """Trains the winner again, on all rows."""
+    SINGLE_RUN = "single_run"
+    """The run of `hptune train`."""
+
+
 UNFINISHED = (State.RUNNING, State.PAUSED)
 TIME_LIMIT = "the time limit is reached"
 LEADER_RERUN = "rerun of the leader, with the edited code"
@@ -32,7 +46,7 @@ RANDOM_HEAD = "hptune:random_head"
 
 @dataclass
 class TrialRecord:
-    """A row of `hptune_trials`. The fields have the columns' names."""
+    """A row of `hptune_trials`. The fields are its columns."""
 
     study: str
     number: int
@@ -44,19 +58,21 @@ class TrialRecord:
     facts: dict[str, Any] = field(default_factory=dict)
     memo: dict[str, Any] = field(default_factory=dict)
     """The system attributes that Optuna's sampler and pruner set on the trial."""
+    kind: TrialKind = TrialKind.SEARCH
     defaults: bool = False
+    prunable: bool = True
     retry_of: int | None = None
     value: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     """The optimized and the constrained metrics, at the best evaluation."""
     feasible: bool = True
-    resting: bool = False
-    """Whether it is paused at a rung, and waits to be promoted."""
+    awaiting_promotion: bool = False
+    """Whether it is paused at a rung."""
     size: float = 0.0
     origin: str | None = None
     """Where its settings come from, if not from the sampler."""
     seed: int | None = None
-    """Set on a rerun of the search's trial `retry_of`."""
+    """Its own seed, in place of the study's."""
     ended: float | None = None
     """The study's active seconds when it finished."""
     best_step: int | None = None
@@ -85,8 +101,12 @@ class TrialRecord:
 
     @property
     def trains(self) -> bool:
-        """False for a starting point, which only scores a base model."""
-        return self.settings.get("epochs") != 0
+        return self.kind is not TrialKind.STARTING_POINT
+
+    @property
+    def in_search(self) -> bool:
+        """Whether it is numbered among the search's trials, and competes with them."""
+        return self.kind in (TrialKind.SEARCH, TrialKind.STARTING_POINT)
 
     def add(self, evaluated: Evaluated, goals: Goals) -> None:
         evaluation = evaluated.evaluation

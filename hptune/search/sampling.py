@@ -1,8 +1,8 @@
 """Chooses a new trial's settings, never the same ones twice."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from optuna.pruners import NopPruner
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from hptune.auto.order import FIRST_TRY, STARTING_POINT, BaseModelOrder
 from hptune.config.space import Branch, Settings, canonical_json
 from hptune.config.study import Study
+from hptune.search.decisions import Agenda, NoTrial, Proposal
 from hptune.search.history import History
 from hptune.search.methods import STARTUP_TRIALS, extra_arguments, make_sampler, quiet_optuna
 from hptune.search.past import Past
@@ -30,25 +30,12 @@ _FIRST_TRIED = "hptune:first_tried"
 TRY_FIRST = "try_first"
 
 
-@dataclass(frozen=True)
-class Proposal:
-    settings: Settings
-    memo: dict[str, Any] = field(default_factory=dict)
-    defaults: bool = False
-    origin: str | None = None
-
-
-class NoTimeForARun(Exception):
-    pass
-
-
-def untried_listed(
-    study: Study, memo: dict[str, Any], warm: Mapping[str, list[Settings]]
-) -> Iterator[tuple[str, Settings]]:
+def untried_listed(study: Study, agenda: Agenda) -> Iterator[tuple[str, Settings]]:
     """The settings in `try_first`, and then the best of the earlier studies, which take turns, each with its origin.
 
     Each is noted in the study's memo as it is yielded.
     """
+    memo, warm = agenda.sampler_memo, agenda.warm_start
     queue = [(-1, TRY_FIRST, listed) for listed in study.spec.search.try_first]
     queue += [(rank, f"from {name}", listed) for name, best in warm.items() for rank, listed in enumerate(best)]
     for _, origin, listed in sorted(queue, key=lambda entry: entry[0]):
@@ -57,91 +44,60 @@ def untried_listed(
             yield origin, listed
 
 
-class Sampler:
-    """Tries the defaults, then the user's and earlier studies' settings, and then asks Optuna's sampler."""
+def draw_seed(study: Study, number: int, draw: int) -> int:
+    """It depends on the trial's number, so that a restart or a second worker does not repeat the same draws."""
+    return int(np.random.SeedSequence([sampler_seed(study), number, draw]).generate_state(1)[0])
 
-    def __init__(self, study: Study) -> None:
-        self._study, self._space, self._goals = study, study.space, study.goals
+
+def sampler_seed(study: Study) -> int:
+    return study.spec.search.sampler.arguments.get("seed", study.spec.search.seed)
+
+
+def seeded_sampler(study: Study, seed: int, **defaults: Any) -> BaseSampler:
+    if (method := study.spec.search.sampler).name == "qmc":
+        # One sequence serves the whole study. Only conditional parameters are drawn beside it.
+        return make_sampler(method, sampler_seed(study), independent_sampler=RandomSampler(seed))
+    return make_sampler(method, seed, **defaults)
+
+
+class Sampler:
+    """Tries the user's and earlier studies' settings, and then asks Optuna's sampler."""
+
+    def __init__(self, study: Study, history: History) -> None:
+        self._study, self._history, self._space, self._goals = study, history, study.space, study.goals
         self._method = study.spec.search.sampler
-        self._seed = self._method.arguments.get("seed", study.spec.search.seed)
         self._promotes = study.spec.search.pruner.name == "promote"
         self._encodings = Encodings(study.space)
         self._spacing = Spacing(study.space)
-        self._base_models = BaseModelOrder(study) if study.shortlist else None
         self._past = Past(study.goals, self._to_optuna)
 
-    def propose(
-        self,
-        history: History,
-        study_memo: dict[str, Any],
-        warm_start: Mapping[str, list[Settings]],
-        seconds_left: float = math.inf,
-    ) -> Proposal | None:
-        """Returns None when every point of the space has been tried. Samplers keep their state in `study_memo`."""
-        first_try: Settings = {}
-        if order := self._base_models:
-            for settings in order.starting_points():
-                if self._is_new(settings, history):
-                    return Proposal(settings, origin=STARTING_POINT)
-            if not (first_try := order.next_first_try(history, seconds_left)):
-                raise NoTimeForARun
-            settings = self._space.completed(first_try, lambda branch: branch.domain.fallback)
-            if self._is_new(settings, history):
-                is_defaults = settings == self._space.defaults()
-                return Proposal(settings, defaults=is_defaults, origin=None if is_defaults else FIRST_TRY)
-        elif self._space.has_defaults and self._lacks_defaults(history):
-            return Proposal(self._space.defaults(), defaults=True)
-        generator = np.random.default_rng([self._seed, len(history.trials)])
-        listed = self._next_listed(history, study_memo, warm_start, generator)
-        if proposal := listed or self._sample(history, study_memo, generator, first_try):
-            return proposal
-        points = self._space.grid(generator.random)
-        return next((Proposal(point) for point in points if self._is_new(point, history)), None)
-
-    def repeat(self, params: Settings) -> Proposal:
-        return Proposal(self._space.settings(params))
-
-    repeat_after_edit = repeat
-
-    def _lacks_defaults(self, history: History) -> bool:
-        """The verdict compares the winner with the defaults, so they are run again after an edit to the code."""
-        had_defaults = any(trial.defaults for trial in history.outdated.values())
-        return not history.trials or (had_defaults and self._is_new(self._space.defaults(), history))
-
-    def _next_listed(
-        self, history: History, memo: dict[str, Any], warm: Mapping[str, list[Settings]], generator: np.random.Generator
-    ) -> Proposal | None:
-        for origin, listed in untried_listed(self._study, memo, warm):
+    def propose(self, agenda: Agenda, recommended: Settings) -> Proposal | NoTrial:
+        """`recommended` fixes the model, if it names one, and its other values stand in for the defaults."""
+        generator = np.random.default_rng([sampler_seed(self._study), len(self._history.trials)])
+        for origin, listed in untried_listed(self._study, agenda):
             settings = self._space.completed(listed, lambda branch: near_default(branch, generator))
-            if self._is_new(settings, history):
+            if self.is_new(settings):
                 return Proposal(settings, origin=origin)
-        return None
+        if proposal := self._sample(agenda.sampler_memo, generator, recommended):
+            return proposal
+        return next(map(Proposal, filter(self.is_new, self._space.grid(generator.random))), NoTrial.SPACE)
 
-    def _sample(
-        self, history: History, study_memo: dict[str, Any], generator: np.random.Generator, first_try: Settings
-    ) -> Proposal | None:
-        """The first new draw that is far enough from the earlier trials, or else the farthest of a few.
-
-        Under `model: auto`, `first_try` fixes the model, and its other values stand in for the defaults.
-        """
+    def _sample(self, memo: dict[str, Any], generator: np.random.Generator, recommended: Settings) -> Proposal | None:
+        """The first new draw that is far enough from the earlier trials, or else the farthest of a few."""
 
         def from_prior(branch: Branch) -> Any:
-            if branch.name == "model" and first_try:
-                return first_try["model"]
-            if branch.name in first_try and first_try[branch.name] in branch.domain:
-                branch = replace(branch, default=(first_try[branch.name],))
+            if branch.name == "model" and recommended:
+                return recommended["model"]
+            if branch.name in recommended and recommended[branch.name] in branch.domain:
+                branch = replace(branch, default=(recommended[branch.name],))
             return near_default(branch, generator)
 
-        trials = [trial for trial in history.trials.values() if trial.trains or not first_try]
+        trials = [trial for trial in self._history.trials.values() if trial.trains or not recommended]
         extras = extra_arguments(self._method)
-        self._past.update(trials, history)
+        self._past.update(trials, self._history)
         explores = generator.random() < self._spacing.exploration_probability(len(trials))
         uses_prior = generator.random() < self._prior_probability(len(trials), extras.get("prior", 0))
-        past = (
-            self._past.for_tpe(self._method, generator)
-            if self._method.name == "tpe"
-            else self._past.with_pruned_as_worst()
-        )
+        past = self._past.for_sampler(self._method, generator)
         min_distance = extras.get("spacing", 0) if len(trials) < _MAX_SPACED_TRIALS else 0
         enough_draws = _SAMPLER_DRAWS + _EXPLORING_DRAWS if explores else _SAMPLER_DRAWS
         too_close: list[tuple[float, Proposal]] = []
@@ -151,8 +107,8 @@ class Sampler:
             else:
                 with quiet_optuna():
                     sampler = self._optuna_sampler(len(trials), draw, explores)
-                    proposal = self._draw(sampler, past, study_memo, first_try.get("model"))
-            if self._is_new(proposal.settings, history):
+                    proposal = self._draw(sampler, past, memo, recommended.get("model"))
+            if self.is_new(proposal.settings):
                 if not min_distance:
                     return proposal
                 distance, nearest = self._spacing.nearest(proposal.settings, [trial.settings for trial in trials])
@@ -172,21 +128,17 @@ class Sampler:
             return 0.0
         return strength / 2 * min(1.0, (STARTUP_TRIALS - 1) / max(1, trial_count)) ** 3
 
-    def _is_new(self, settings: Settings, history: History) -> bool:
-        return canonical_json(self._space.params(settings)) not in history.tried
+    def is_new(self, settings: Settings) -> bool:
+        return canonical_json(self._space.params(settings)) not in self._history.tried
 
     def _optuna_sampler(self, number: int, draw: int, explores: bool) -> BaseSampler:
-        """Seeded by the trial's number, so that a restart or a second worker does not repeat the same draws."""
-        draw_seed = int(np.random.SeedSequence([self._seed, number, draw]).generate_state(1)[0])
+        seed = draw_seed(self._study, number, draw)
         if draw >= _SAMPLER_DRAWS:
-            return RandomSampler(draw_seed)
-        if self._method.name == "qmc":
-            # One sequence serves the whole study. Only conditional parameters are drawn beside it.
-            return make_sampler(self._method, self._seed, independent_sampler=RandomSampler(draw_seed))
+            return RandomSampler(seed)
         if self._method.name == "tpe" and explores:
             # TPE's best candidate is often an existing trial. With fewer candidates, its draws vary more.
-            return make_sampler(self._method, draw_seed, n_ei_candidates=_TPE_CANDIDATES[draw])
-        return make_sampler(self._method, draw_seed)
+            return seeded_sampler(self._study, seed, n_ei_candidates=_TPE_CANDIDATES[draw])
+        return seeded_sampler(self._study, seed)
 
     def _draw(
         self, sampler: BaseSampler, past: list[FrozenTrial], study_memo: dict[str, Any], model: str | None

@@ -30,24 +30,29 @@ def domain_from_json(entry: Mapping[str, Any]) -> Choices | Range:
     return Choices(tuple(entry["choices"])) if "choices" in entry else Range(**entry["range"])
 
 
-def within(value: Any, domain: Choices | Range) -> tuple[Any, ...]:
-    """The value as the domain spells it, or nothing if it is outside. A tuple, because None is a value."""
+class OutOfDomain(Exception):
+    pass
+
+
+def coerce_to_domain(value: Any, domain: Choices | Range) -> Any:
+    """The value as the domain spells it. Raises OutOfDomain if the domain does not hold it."""
     if isinstance(domain, Choices):
         if (spelled := match_spelling(value, domain)) in domain:
-            return (spelled,)
-        # Optuna knows a choice such as a list by its JSON.
-        return tuple(option for option in domain if json.dumps(option) == value)[:1]
-    if not _is_number(value) or not domain.low <= value <= domain.high:
-        return ()
-    snapped = domain.snap(value)
-    return (snapped,) if math.isclose(snapped, value, abs_tol=1e-9 * (domain.step or 1)) else ()
+            return spelled
+        for option in domain:
+            # Optuna knows a choice such as a list by its JSON.
+            if json.dumps(option) == value:
+                return option
+    elif _is_number(value) and domain.low <= value <= domain.high:
+        snapped = domain.snap(value)
+        if math.isclose(snapped, value, abs_tol=1e-9 * (domain.step or 1)):
+            return snapped
+    raise OutOfDomain
 
 
-def given_value(value: Any, branch: Branch) -> Any:
-    """As in Optuna, a given number is used even if it is outside its range."""
+def outside_range(value: Any, branch: Branch) -> float:
+    """As in Optuna, a given number is used even if it is outside its range. Any other value fails the trial."""
     domain = branch.domain
-    if inside := within(value, domain):
-        return inside[0]
     if isinstance(domain, Range) and _is_number(value) and (value > 0 or not domain.log):
         if not domain.integer:
             return float(value)

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from enum import Enum
 from typing import Any
 
 import sqlalchemy as sql
@@ -12,12 +10,9 @@ from optuna.trial import TrialState
 from hptune.config.study import Study
 from hptune.core.errors import HptuneError
 from hptune.search.code_versions import Digests, comparable, current_index
-from hptune.search.dynamic_sampling import DynamicSampler
-from hptune.search.forecast import Forecast
-from hptune.search.promotion import Standings
-from hptune.search.records import LEADER_RERUN, TIME_LIMIT, State, TrialRecord
-from hptune.search.sampling import NoTimeForARun, Proposal, Sampler
-from hptune.search.scheduler import BudgetLeft, Scheduler
+from hptune.search.decisions import Agenda, BudgetLeft, Discard, NoTrial, Promote, Proposal
+from hptune.search.policy import SearchPolicy
+from hptune.search.records import State, TrialRecord
 from hptune.search.view import Encodings, frozen_trial
 from hptune.storage import catalog, optuna_compat, presence, tables
 from hptune.storage.catalog import StudyRecord
@@ -30,38 +25,26 @@ _MAX_RENEWAL_LAG = 2.0
 """Active time is counted up to the latest renewal of a lease, which is at most this many seconds ago."""
 
 
-class NoTrial(Enum):
-    """Why a worker gets no trial. Except for WAIT, the value says why the study has ended."""
-
-    WAIT = "other workers are finishing their trials"
-    TRIALS = "the budget of trials is spent"
-    EPOCHS = "the budget of epochs cannot pay for another trial"
-    TIME = TIME_LIMIT
-    STOPPED = "it was paused by `hptune stop`"
-    SPACE = "every setting of the search space has been tried"
-    CODE = "its code has been changed meanwhile"
-
-
 class StudyGone(HptuneError):
     pass
 
 
 class Claims:
-    def __init__(self, database: Database, record: StudyRecord, study: Study, worker: presence.Worker) -> None:
-        self.database, self.record, self.study, self.worker = database, record, study, worker
+    """The policy chooses inside the transaction that stores its choice, so two workers never choose alike."""
+
+    def __init__(self, database: Database, record: StudyRecord, study: Study, policy: type[SearchPolicy]) -> None:
+        self.database, self.record, self.study, self.worker = database, record, study, presence.Worker.this_process()
         self.trusts_clock: Callable[[], bool] = lambda: True
         """False just after an outage, when the other workers need time to renew their leases."""
         self.out_of_time: Callable[[], bool] = lambda: False
         self.history = StoredHistory(record.id, study.goals)
         self.outputs = record.outputs
-        self.scheduler = Scheduler(study, self.history)
-        self.sampler = DynamicSampler(study) if study.task.suggests_params else Sampler(study)
+        self.policy = policy(study, self.history)
         self._encodings = Encodings(study.space)
         self._code_versions, self._code_version = record.code, len(record.code) - 1
-        self._promoter = self.scheduler.promoter
         # The forecast reads in the middle of a trial, when `history` must stay as it was at the claim.
         self._forecast_history = StoredHistory(record.id, study.goals)
-        self._forecast = Forecast(study, self._forecast_history, worker.id)
+        self._forecast = self.policy.forecast(self._forecast_history, self.worker.id)
 
     def row(self, tx: Transaction, lock: bool = False) -> Any:
         """The study's changing columns. With `lock`, other workers wait here until the transaction ends."""
@@ -101,9 +84,9 @@ class Claims:
         if code and not self._is_current(tx, code):
             return NoTrial.CODE
         self.history.refresh(tx)
-        unfinished = list(self.history.unfinished.values())
-        living = self.living_others(tx) if unfinished else set()
-        free = [trial for trial in unfinished if trial.owner not in living and not trial.resting]
+        unfinished = self.history.unfinished.values()
+        living = self.living_others(tx) if unfinished or self.history.outdated else set()
+        free = [trial for trial in unfinished if trial.owner not in living and not trial.awaiting_promotion]
         out_of_time = row.active_seconds >= (row.budget["timeout"] or math.inf)
         if out_of_time:
             # A trial left by a dead worker is still taken, to be closed.
@@ -111,106 +94,45 @@ class Claims:
         for trial in free:
             if taken := self._take(tx, trial):
                 return taken
-        standings = None
-        if self._promoter and (row.budget["timeout"] or any(trial.resting for trial in unfinished)):
-            standings = self._promoter.standings()
-        outcome = NoTrial.TIME if out_of_time else self._next(tx, row, standings)
-        if isinstance(outcome, TrialRecord):
-            return outcome
-        if any(trial.state == State.RUNNING for trial in unfinished):
-            return NoTrial.WAIT
-        # With no finished model, paused trials are kept for a larger budget to continue.
-        if standings and standings.paused and self.history.best:
-            return self._take(tx, standings.paused[0].trial, reason="it was not promoted") or NoTrial.WAIT
-        # Until now they were kept, in case the edit was undone or declared harmless.
-        if (left := [trial for trial in self.history.outdated.values() if not trial.finished]) and self.history.best:
-            is_free = left[0].owner not in self.living_others(tx)
-            return (is_free and self._take(tx, left[0], reason="the code has changed since it began")) or NoTrial.WAIT
-        return outcome
-
-    def _next(self, tx: Transaction, row: Any, standings: Standings | None) -> TrialRecord | NoTrial:
-        """A promoted trial, or else a new one, or else a leader to finish."""
-        if standings is None:
-            return self._create(tx, row)
-        _, epochs, seconds = self.budget_left(row)
-        if not (due := standings.due(epochs, seconds, closing=False)):
-            if evicted := standings.trial_to_evict():
-                return self._take(tx, evicted.trial, reason="it made room for more promising trials") or NoTrial.WAIT
-            # Under `model: auto` runs differ in length, and the sampler picks a model that has time to finish.
-            too_late = self.history.best and seconds < standings.run_seconds()
-            too_late = too_late and not (row.retries or self.study.shortlist)
-            outcome = NoTrial.TIME if too_late else self._create(tx, row, standings.reserved_epochs(epochs))
-            if not isinstance(outcome, NoTrial):
-                return outcome
-            if not (due := standings.due(epochs, seconds, closing=True)):
-                return outcome
-        return self._take(tx, due[0].trial, reserved_epochs=due[0].trial.epochs + due[0].epochs_left) or NoTrial.WAIT
+        retries, memo, budget = list(row.retries), dict(row.sampler_memo), self.budget_left(row)
+        agenda = Agenda(budget, out_of_time, row.plan, retries, memo, row.warm_start, self._code_versions)
+        match choice := self.policy.choose(agenda):
+            case Proposal():
+                if (retries, memo) != (row.retries, row.sampler_memo):
+                    catalog.update_row(tx, self.record, retries=retries, sampler_memo=memo)
+                return self.insert(tx, choice)
+            case Promote(trial, to_epoch):
+                return self._take(tx, trial, reserved_epochs=to_epoch) or NoTrial.WAIT
+            case Discard(trial, reason):
+                return (trial.owner not in living and self._take(tx, trial, reason=reason)) or NoTrial.WAIT
+        return choice
 
     def _take(self, tx: Transaction, trial: TrialRecord, **columns: Any) -> TrialRecord | None:
         orphaned = trial.owner not in (None, self.worker.id)
         where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
         # Its owner may wake and write right now. The row's lock puts that write before or after this one.
         unchanged = (_trials.c.generation == trial.generation, _trials.c.state == trial.state)
-        taken = {"state": State.RUNNING, "owner": self.worker.id, "resting": False, **columns}
+        taken = {"state": State.RUNNING, "owner": self.worker.id, "awaiting_promotion": False, **columns}
         counters = {"generation": trial.generation + 1, "lost_workers": _trials.c.lost_workers + int(orphaned)}
         if not tx.execute(_trials.update().where(*where, *unchanged).values(**taken, **counters)).rowcount:
             return None
         optuna_id = self.optuna_id(tx, trial.number)
         if tx.optuna.get_trial(optuna_id).state is TrialState.WAITING:
             tx.optuna.set_trial_state_values(optuna_id, TrialState.RUNNING)
-        return TrialRecord(**tx.execute(_trials.select().where(*where)).one()._mapping)
+        return tables.trial_record(tx.execute(_trials.select().where(*where)).one())
 
-    def _create(self, tx: Transaction, row: Any, reserved_epochs: float = 0) -> TrialRecord | NoTrial:
-        if row.plan:
-            return self._rerun(tx, row.plan)
-        if leader := self.history.leader_to_rerun(self._code_versions):
-            rerun = replace(
-                self.sampler.repeat_after_edit(leader.params), defaults=leader.defaults, origin=LEADER_RERUN
-            )
-            return self._insert(tx, rerun, retry_of=leader.number)
-        if row.retries:
-            failed = self.history.trials[row.retries[0]]
-            catalog.update_row(tx, self.record, retries=row.retries[1:])
-            retry = replace(self.sampler.repeat(failed.params), defaults=failed.defaults)
-            return self._insert(tx, retry, retry_of=failed.number)
-        if self.budget_left(row).trials <= 0:
-            return NoTrial.TRIALS
-        memo = dict(row.sampler_memo)
-        try:
-            proposal = self.sampler.propose(self.history, memo, row.warm_start, self.budget_left(row).seconds)
-        except NoTimeForARun:
-            return NoTrial.TIME
-        if proposal is None:
-            return NoTrial.SPACE
-        # A trial reserves all its epochs at the start, so that the budget never ends it early.
-        first_rung = self._promoter.epochs_to_first_rung(proposal.settings) if self._promoter else 0
-        if max(proposal.settings.get("epochs", 1), first_rung + reserved_epochs) > self.budget_left(row).epochs:
-            return NoTrial.EPOCHS
-        if memo != row.sampler_memo:
-            catalog.update_row(tx, self.record, sampler_memo=memo)
-        return self._insert(tx, proposal)
-
-    def _rerun(self, tx: Transaction, plan: dict[str, Any]) -> TrialRecord | NoTrial:
-        """The next run that `hptune confirm` asks for."""
-        if not (missing := self.history.missing_reruns(plan)):
-            return NoTrial.TRIALS
-        planned, seed = missing[0]
-        facts = {"precision": planned["precision"]} if planned["precision"] else {}
-        proposal = self.sampler.repeat(planned["params"])
-        return self._insert(tx, proposal, retry_of=planned["number"], seed=seed, facts=facts)
-
-    def _insert(self, tx: Transaction, proposal: Proposal, **columns: Any) -> TrialRecord:
+    def insert(self, tx: Transaction, proposal: Proposal) -> TrialRecord:
+        """A new trial, which this worker holds."""
         attributes = {"defaults": True} if proposal.defaults else {}
         encoded = self._encodings.to_optuna(proposal.settings)
         template = frozen_trial(0, TrialState.RUNNING, user_attrs=attributes, **encoded)
         number = tx.optuna.get_trial_number_from_id(tx.optuna.create_new_trial(self.record.optuna_id, template))
-        space = self.study.space
-        params = space.params(proposal.settings)
-        settings = self.study.secrets.settings(space.used(proposal.settings))
-        trial = TrialRecord(self.record.id, number, State.RUNNING, params, settings, owner=self.worker.id, **columns)
-        trial.defaults, trial.origin, trial.code = proposal.defaults, proposal.origin, self._code_version
+        params, used = self.study.space.params(proposal.settings), self.study.space.used(proposal.settings)
+        trial = TrialRecord(self.record.id, number, State.RUNNING, params, owner=self.worker.id, **vars(proposal))
+        trial.settings, trial.code = self.study.secrets.settings(used), self._code_version
         # Until an objective has asked for its values, TPE's note of its draw keeps other workers away from them.
-        trial.memo = proposal.memo if self.study.task.suggests_params else optuna_compat.without_tpe_draw(proposal.memo)
+        if self.policy.space_is_declared:
+            trial.memo = optuna_compat.without_tpe_draw(proposal.memo)
         trial.reserved_epochs = proposal.settings.get("epochs", 1)
         tx.execute(_trials.insert(), vars(trial))
         return trial

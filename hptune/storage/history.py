@@ -6,7 +6,7 @@ import sqlalchemy as sql
 
 from hptune.core.metrics import Goals
 from hptune.search.history import History
-from hptune.search.records import State, TrialRecord
+from hptune.search.records import State
 from hptune.storage import tables
 from hptune.storage.database import Transaction
 
@@ -37,11 +37,11 @@ class StoredHistory(History):
         for number, step, stored in read_changed(query, _evaluations.trial):
             evaluations[number][step] = {names[0]: stored} if len(names) == 1 else stored
         for row in sorted(rows, key=lambda row: row.number):
-            self.update(TrialRecord(**row._mapping), evaluations[row.number])
+            self.update(tables.trial_record(row), evaluations[row.number])
 
     def _stale_numbers(self, tx: Transaction) -> set[int]:
         """The unfinished trials that may have changed. One paused at a rung changes only with its generation."""
-        at_rung = {(number, trial.generation) for number, trial in self.unfinished.items() if trial.resting}
+        at_rung = {(number, trial.generation) for number, trial in self.unfinished.items() if trial.awaiting_promotion}
         if at_rung:
             paused = (_trials.study == self._study_id, _trials.state == State.PAUSED)
             at_rung &= set(map(tuple, tx.execute(sql.select(_trials.number, _trials.generation).where(*paused))))

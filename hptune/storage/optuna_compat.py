@@ -1,10 +1,10 @@
 """Every use of Optuna's internals: its tables, its sessions and its system-attribute keys.
 
-Check this module before raising the upper bound on Optuna's version.
+Check this module, and the stand-ins in runners/objective/, before raising the upper bound on Optuna's version.
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +12,7 @@ import sqlalchemy as sql
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import RDBStorage
 from optuna.storages._rdb.models import TrialIntermediateValueModel, TrialModel, TrialSystemAttributeModel
+from optuna.trial import FrozenTrial
 from sqlalchemy.orm import Session
 
 from hptune.core.metrics import Goals
@@ -120,6 +121,11 @@ def set_outdated(connection: sql.Connection, study_id: int, numbers: Collection[
     trials = connection.execute(of_study.add_columns(TrialModel.number))
     if rows := [{"trial_id": row.trial_id, "key": key, "value_json": "1.0"} for row in trials if row.number in numbers]:
         connection.execute(sql.insert(attributes), rows)
+
+
+def use_numbers_as_ids(trials: Iterable[FrozenTrial]) -> None:
+    for trial in trials:
+        trial._trial_id = trial.number
 
 
 def without_tpe_draw(system_attrs: Mapping[str, Any]) -> dict[str, Any]:

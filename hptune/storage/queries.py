@@ -1,7 +1,7 @@
 """Reads what a study has recorded."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sql
@@ -44,7 +44,7 @@ def standing(tx: Transaction, study: StudyRecord) -> Standing:
     if len(goals.metrics) > 1:
         rows = {row.number: row for row in tx.execute(_best_first(study))}
         numbers = pareto_front({number: goals.point(row.metrics) for number, row in rows.items()})
-        pareto = [TrialRecord(**rows[number]._mapping) for number in numbers]
+        pareto = [tables.trial_record(rows[number]) for number in numbers]
         best = pareto[0] if pareto else None
     outdated = tx.execute(sql.select(sql.func.count()).where(in_study, _trials.c.outdated)).scalar_one()
     defaults = _first(tx, _current_trials(study).where(_trials.c.defaults).order_by(_trials.c.number.desc()))
@@ -78,7 +78,7 @@ def _state(state: str, owner: str | None, living: dict[str, Any]) -> str:
 
 def _first(tx: Transaction, query: sql.Select[Any]) -> TrialRecord | None:
     row = tx.execute(query.limit(1)).first()
-    return TrialRecord(**row._mapping) if row else None
+    return tables.trial_record(row) if row else None
 
 
 def trial(tx: Transaction, study: StudyRecord, number: int) -> TrialRecord | None:
@@ -89,14 +89,14 @@ def trials(tx: Transaction, study: StudyRecord, with_model: bool = False) -> lis
     living = presence.living(tx, study.id)
     query = _trials_of(study).order_by(_trials.c.number)
     rows = tx.execute(query.where(_trials.c.model.is_not(None)) if with_model else query)
-    return [TrialRecord(**{**row._mapping, "state": _state(row.state, row.owner, living)}) for row in rows]
+    return [replace(tables.trial_record(row), state=_state(row.state, row.owner, living)) for row in rows]
 
 
 def sample(tx: Transaction, study: StudyRecord, count: int) -> list[TrialRecord]:
     """The latest `count` trials of the current code, and the best three whenever they ran."""
     latest, best = _current_trials(study).order_by(_trials.c.number.desc()).limit(count), _best_first(study).limit(3)
     rows = {row.number: row for query in (latest, best) for row in tx.execute(query)}
-    return [TrialRecord(**rows[number]._mapping) for number in sorted(rows)]
+    return [tables.trial_record(rows[number]) for number in sorted(rows)]
 
 
 def values(tx: Transaction, study: StudyRecord, numbers: list[int]) -> dict[int, list[tuple[float, float]]]:

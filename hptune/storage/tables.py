@@ -3,14 +3,19 @@
 None has a foreign key into Optuna's tables, which would make deleting a study from the dashboard fail silently.
 """
 
+from typing import Any
+
 import sqlalchemy as sql
 from sqlalchemy import Boolean, Column, Double, Integer, String, Table, Text
 
-FORMAT = 2
+from hptune.search.records import TrialKind, TrialRecord
+
+FORMAT = 3
 
 metadata = sql.MetaData()
 _Id = String(32)
 _Json = sql.JSON(none_as_null=True)
+_Kind = sql.Enum(TrialKind, native_enum=False, length=16, values_callable=lambda kinds: list(map(str, kinds)))
 
 formats = Table("hptune_format", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
@@ -52,7 +57,7 @@ trials = Table(
     Column("value", Double),
     Column("metrics", _Json, nullable=False, default={}),
     Column("feasible", Boolean, nullable=False, default=True),
-    Column("resting", Boolean, nullable=False, default=False),
+    Column("resting", Boolean, key="awaiting_promotion", nullable=False, default=False),
     Column("size", Double, nullable=False, default=0.0),
     Column("origin", Text),
     Column("seed", sql.BigInteger),
@@ -72,6 +77,8 @@ trials = Table(
     Column("lost_workers", Integer, nullable=False, default=0),
     Column("code", Integer, nullable=False, server_default="0"),
     Column("outdated", Boolean, nullable=False, server_default=sql.false()),
+    Column("kind", _Kind, nullable=False, server_default=TrialKind.SEARCH.value),
+    Column("prunable", Boolean, nullable=False, server_default=sql.true()),
     sql.Index("hptune_trials_by_state", "study", "state"),
 )
 
@@ -110,3 +117,8 @@ workers = Table(
     Column("born", Double, nullable=False),
     Column("expires", Double, nullable=False),
 )
+
+
+def trial_record(row: sql.Row[Any]) -> TrialRecord:
+    """From a whole row of `trials`. A row knows its columns by their SQL names, and the record by their keys."""
+    return TrialRecord(**dict(zip(trials.c.keys(), row, strict=True)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import sqlalchemy as sql
 from optuna.exceptions import UpdateFinishedTrialError
@@ -11,8 +11,8 @@ from hptune.core.errors import TrialCrashed
 from hptune.core.events import Checkpoint, Evaluated, Evaluation
 from hptune.core.metrics import pareto_front
 from hptune.core.protocols import Artifacts
-from hptune.search.records import TIME_LIMIT, State, TrialRecord
-from hptune.search.scheduler import Decide, Decision
+from hptune.search.decisions import Decision
+from hptune.search.records import TIME_LIMIT, State, TrialKind, TrialRecord
 from hptune.search.suggestions import USER_ATTRS
 from hptune.search.view import OPTUNA_STATES
 from hptune.storage import optuna_compat, queries, tables
@@ -27,37 +27,6 @@ _FACTS_IN_DASHBOARD = ("device", "precision", "total_steps", "trainable_paramete
 
 class LeaseLost(Exception):
     """The trial is no longer this worker's, and nothing was written."""
-
-
-class Trial(Protocol):
-    """Where the trial loop writes a trial's progress."""
-
-    stored: TrialRecord
-    artifacts: Artifacts
-    seconds: float
-    """The training time so far. It is stored with the next write."""
-
-    def set_facts(self, facts: dict[str, Any]) -> None:
-        """What was decided for the run beyond its settings. It is stored with the next write."""
-
-    def rewind(self, to_start: bool = False) -> None:
-        """Drops what the trial recorded after its checkpoint, or with `to_start` everything."""
-
-    def record(self, evaluated: Evaluated, decide: Decide) -> Decision:
-        """Stores an evaluation, its checkpoint and the decision on it, in one transaction."""
-
-    def finish(self, state: State, reason: str | None = None, model: str | None = None) -> None:
-        """`model` takes the place of the best evaluation's."""
-
-    def release(self, checkpoint: Checkpoint | None = None) -> None:
-        """Leaves the trial for any worker to continue."""
-
-    def retry_after(self, crash: TrialCrashed) -> bool:
-        """Releases the trial for another attempt and returns True, or fails it after too many."""
-
-    def evaluations(self) -> list[Evaluation]: ...
-
-    def is_best(self) -> bool: ...
 
 
 @dataclass
@@ -75,26 +44,28 @@ def _artifact_keys(*pointers: Checkpoint | None) -> list[str]:
     return list({pointer for pointer in pointers if isinstance(pointer, str)})
 
 
-class TrialWriter(Trial):
+class TrialWriter:
     def __init__(self, claims: Claims, trial: TrialRecord, artifacts: Artifacts) -> None:
-        self._claims, self._goals = claims, claims.study.goals
+        self.claims, self._goals = claims, claims.study.goals
         self._where = (_trials.c.study == trial.study, _trials.c.number == trial.number)
         self._optuna_id: int | None = None
-        self.stored, self.artifacts, self.seconds = trial, artifacts, trial.seconds
+        self.stored, self.artifacts = trial, artifacts
+        self.seconds = trial.seconds
+        """The training time so far. It is stored with the next write."""
 
     def _write(self, work: Callable[[Change], None], lock_study: bool = False) -> None:
         def write(tx: Transaction) -> Change:
-            study_row = self._claims.row(tx, lock_study)
-            before = TrialRecord(**tx.execute(_trials.select().where(*self._where).with_for_update()).one()._mapping)
+            study_row = self.claims.row(tx, lock_study)
+            before = tables.trial_record(tx.execute(_trials.select().where(*self._where).with_for_update()).one())
             if before.generation != self.stored.generation:
                 raise LeaseLost("another worker has taken it over")
             if self._optuna_id is None:
-                self._optuna_id = self._claims.optuna_id(tx, before.number)
+                self._optuna_id = self.claims.optuna_id(tx, before.number)
             trial = replace(before, seconds=self.seconds)
             change = Change(tx, trial, self._optuna_id, study_row)
             # It is not running if this same write was committed before, and only the answer was lost.
             if before.state == State.RUNNING:
-                if self.stored.facts and self.stored.facts != before.facts:
+                if self.stored.facts != before.facts:
                     trial.facts = self.stored.facts
                     for name in filter(trial.facts.__contains__, _FACTS_IN_DASHBOARD):
                         tx.optuna.set_trial_user_attr(change.optuna_id, name, trial.facts[name])
@@ -106,12 +77,12 @@ class TrialWriter(Trial):
             return change
 
         try:
-            change = self._claims.database.write(write)
+            change = self.claims.database.write(write)
         except UpdateFinishedTrialError:
             reason = "it was finished outside hptune, for instance in the dashboard"
             update = _trials.update().where(*self._where)
             fail = update.values(state=State.FAILED, reason=reason, value=None, owner=None, checkpoint=None, model=None)
-            self._claims.database.write(lambda tx: tx.execute(fail))
+            self.claims.database.write(lambda tx: tx.execute(fail))
             raise LeaseLost(reason) from None
         self.stored = change.trial
         for key in change.unused_keys:
@@ -121,19 +92,19 @@ class TrialWriter(Trial):
         self._write(lambda change: None)
 
     def set_facts(self, facts: dict[str, Any]) -> None:
+        """They are stored with the next write."""
         self.stored = replace(self.stored, facts=facts)
 
     def rewind(self, to_start: bool = False) -> None:
+        """Drops what the trial recorded after its checkpoint, or with `to_start` everything."""
         step = 0 if to_start else self.stored.checkpoint_step
         self.seconds = 0.0 if to_start else self.stored.checkpoint_seconds
 
         def work(change: Change) -> None:
-            trial, tx, columns = change.trial, change.tx, _evaluations.c
-            of_trial = (columns.study == trial.study, columns.trial == trial.number)
-            tx.execute(_evaluations.delete().where(*of_trial, columns.step > step))
-            optuna_compat.delete_intermediate_values(tx.connection, change.optuna_id, after_step=step)
+            trial, columns = change.trial, _evaluations.c
+            self._delete_evaluations(change, after_step=step)
             query = sql.select(columns.step, columns.epoch, columns.value, columns.metrics)
-            kept = tx.execute(query.where(*of_trial)).all()
+            kept = change.tx.execute(query.filter_by(study=trial.study, trial=trial.number)).all()
             trial.epochs = max((row.epoch for row in kept), default=0.0)
             if (trial.best_step or 0) > step:
                 best = min(kept, key=lambda row: (self._goals.metrics[0].rank(row.value), row.step), default=None)
@@ -146,29 +117,36 @@ class TrialWriter(Trial):
         if to_start or self.stored.generation:
             self._write(work)
 
-    def record(self, evaluated: Evaluated, decide: Decide) -> Decision:
-        evaluation, claims = evaluated.evaluation, self._claims
+    def _delete_evaluations(self, change: Change, after_step: int) -> None:
+        of_trial = _evaluations.delete().filter_by(study=change.trial.study, trial=change.trial.number)
+        change.tx.execute(of_trial.where(_evaluations.c.step > after_step))
+        optuna_compat.delete_intermediate_values(change.tx.connection, change.optuna_id, after_step)
+
+    def record(self, evaluated: Evaluated) -> Decision:
+        """Stores an evaluation, its checkpoint and the policy's decision on it, in one transaction."""
+        evaluation, claims = evaluated.evaluation, self.claims
         new_keys = _artifact_keys(evaluated.checkpoint, evaluated.model)
 
         def work(change: Change) -> None:
             trial, tx = change.trial, change.tx
-            if evaluation.epoch <= trial.epochs and trial.trains:
+            if 0 < evaluation.epoch <= trial.epochs:
                 return
-            if claims.scheduler.compares(trial, evaluation) or evaluation.epoch > trial.reserved_epochs:
+            if claims.policy.compares(trial, evaluation) or evaluation.epoch > trial.reserved_epochs:
                 claims.history.refresh(tx)
             budget = claims.budget_left(change.study_row)
             if evaluation.epoch > trial.reserved_epochs:
                 # Only own code gets here, when it runs for longer than it declared.
-                if trial.retry_of is None and budget.epochs < evaluation.epoch - trial.reserved_epochs:
+                is_charged = trial.in_search and trial.retry_of is None
+                if is_charged and budget.epochs < evaluation.epoch - trial.reserved_epochs:
                     change.unused_keys += new_keys
                     self._close(change, State.PRUNED, "the budget of epochs is spent")
                     return
                 trial.reserved_epochs = evaluation.epoch
-            decision, trial.memo = decide(trial, evaluated, budget)
+            decision, trial.memo = claims.policy.decide(trial, evaluated, budget)
             self._insert(change, evaluation)
             trial.add(evaluated, self._goals)
             if decision is Decision.PAUSE:
-                trial.resting = True
+                trial.awaiting_promotion = True
                 self._pause(change)
             elif decision is not Decision.CONTINUE:
                 self._close(change, decision.value, None)
@@ -186,6 +164,8 @@ class TrialWriter(Trial):
         change.tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
 
     def finish(self, state: State, reason: str | None = None, model: str | None = None) -> None:
+        """`model` takes the place of the best evaluation's."""
+
         def work(change: Change) -> None:
             change.trial.model = model or change.trial.model
             self._close(change, state, reason)
@@ -193,21 +173,25 @@ class TrialWriter(Trial):
         self._write(work, lock_study=True)
 
     def release(self, checkpoint: Checkpoint | None = None) -> None:
+        """Leaves the trial for any worker to continue, unless the policy ends it at the time limit."""
+
         def work(change: Change) -> None:
             if checkpoint:
                 change.trial.checkpoint, change.trial.checkpoint_seconds = checkpoint, change.trial.seconds
             self._pause(change)
 
         decision = Decision.PAUSE
-        if self._claims.out_of_time():
-            self._claims.database.read(self._claims.history.refresh)
-            decision = self._claims.scheduler.decide_at_time_limit(self.stored)
+        if self.claims.out_of_time():
+            self.claims.database.read(self.claims.history.refresh)
+            decision = self.claims.policy.decide_at_time_limit(self.stored)
         if decision is Decision.PAUSE:
             self._write(work)
         else:
             self.finish(decision.value, TIME_LIMIT)
 
     def retry_after(self, crash: TrialCrashed) -> bool:
+        """Releases the trial for another attempt and returns True, or fails it after too many."""
+
         def work(change: Change) -> None:
             change.trial.crashes += 1
             self._pause(change)
@@ -219,10 +203,11 @@ class TrialWriter(Trial):
         return True
 
     def evaluations(self) -> list[Evaluation]:
-        return self._claims.database.read(lambda tx: queries.evaluations(tx, self.stored))
+        return self.claims.database.read(lambda tx: queries.evaluations(tx, self.stored))
 
     def is_best(self) -> bool:
-        return self.stored.state == State.COMPLETE and self._claims.history.beats_best(self.stored)
+        has_no_rivals = self.stored.kind is TrialKind.SINGLE_RUN
+        return self.stored.state == State.COMPLETE and (has_no_rivals or self.claims.history.beats_best(self.stored))
 
     def _pause(self, change: Change) -> None:
         change.trial.state, change.trial.owner = State.PAUSED, None
@@ -272,7 +257,7 @@ class TrialWriter(Trial):
                 points[row.number] = points[row.number]._replace(violation=1.0)
         complete.sort(key=lambda row: (points[row.number], row.number))
         on_front = pareto_front(points)
-        for row in complete[self._claims.study.spec.search.keep_models :]:
+        for row in complete[self.claims.study.spec.search.keep_models :]:
             if row.defaults or row.number in on_front:
                 continue
             change.unused_keys.append(row.model)

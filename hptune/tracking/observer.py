@@ -21,6 +21,9 @@ class TrialStart:
     resumed: bool = False
     notices: Sequence[str] = ()
     label: str | None = None
+    has_all_settings: bool = True
+    """False if the run suggests its parameters as it goes, and returns a result apart from its evaluations."""
+    steps_are_epochs: bool = True
 
     @property
     def name(self) -> str:

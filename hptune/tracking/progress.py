@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from rich.console import Console
@@ -13,7 +14,7 @@ from hptune.tracking import formatting
 from hptune.tracking.live_line import NotebookLine, TerminalLine
 from hptune.tracking.observer import Outlook, Tracker, TrialEnd, TrialStart
 
-_SECONDS_BETWEEN_ESTIMATES = 1.0
+_SECONDS_BETWEEN_ESTIMATES = _SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_BETWEEN_STEPS = 0.25
 _COLOURS = {"complete": "green", "pruned": "dim", "failed": "red", "paused": "yellow"}
 
@@ -25,7 +26,8 @@ class _Console(Console):
 
 
 class Progress(Tracker, AbstractContextManager["Progress"]):
-    def __init__(self, quiet: bool = False, live: bool = True) -> None:
+    def __init__(self, quiet: bool = False, live: bool = True, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self.metric = self._prefix = ""
         notebook = in_notebook()
         # A notebook shows standard error on red, and rich would make each line an output of its own.
@@ -36,7 +38,7 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
         self._shown_notices: set[str] = set()
         self._trial = TrialStart(None, {}, {}, {})
         self._outlook: Outlook | None = None
-        self._estimated_at = self._step_shown_at = -math.inf
+        self._estimated_at = self._step_shown_at = self._report_shown_at = -math.inf
         self._end_time: float | None = None
 
     def __exit__(self, *_: object) -> None:
@@ -76,7 +78,7 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
     def _estimate_end(self) -> None:
         if self._outlook is None or self._prefix or self._console.quiet:
             return
-        if (now := time.monotonic()) - self._estimated_at >= _SECONDS_BETWEEN_ESTIMATES or self._end_time is None:
+        if (now := self._clock()) - self._estimated_at >= _SECONDS_BETWEEN_ESTIMATES or self._end_time is None:
             seconds = self._outlook.seconds_left()
             self._estimated_at, self._end_time = now, None if seconds is None else now + seconds
 
@@ -102,16 +104,20 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
         if self._outlook and self._outlook.best:
             number, value = self._outlook.best
             parts.append(f"best {formatting.score(value)} (trial {number})")
-        if self._end_time and self._end_time > time.monotonic():
-            parts.append(f"about {formatting.duration(math.ceil(self._end_time - time.monotonic()))} left")
+        if self._end_time and self._end_time > self._clock():
+            parts.append(f"about {formatting.duration(math.ceil(self._end_time - self._clock()))} left")
         return "  ".join(parts)
 
     def step(self, step: Step) -> None:
-        if self._live and time.monotonic() - self._step_shown_at >= _SECONDS_BETWEEN_STEPS:
-            self._step_shown_at = time.monotonic()
+        if self._live and self._clock() - self._step_shown_at >= _SECONDS_BETWEEN_STEPS:
+            self._step_shown_at = self._clock()
             self._live_line.show(self._line(step.epoch, f"loss {step.loss:.4f}"))
 
     def evaluation(self, evaluation: Evaluation) -> None:
+        # An objective may report thousands of times, which would fill the terminal.
+        if not self._trial.steps_are_epochs and self._clock() - self._report_shown_at < _SECONDS_BETWEEN_REPORTS:
+            return
+        self._report_shown_at = self._clock()
         self._estimate_end()
         line = self._line(evaluation.epoch, f"{self.metric} {formatting.score(evaluation.metrics[self.metric])}")
         if self._live and self._trial.number is not None:

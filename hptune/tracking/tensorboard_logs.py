@@ -39,6 +39,7 @@ class TensorBoardLogs(Integration):
         self.notice_once = functools.cache(notice)
         self._study, self._root, self._train_name = study, folder / "tensorboard", train_name
         self._histograms = study.spec.tracking.tensorboard.histograms
+        self._counts_steps = study.task.uses_training_loop
         self._event_type = Event
         self._writer: Any = None
 
@@ -50,9 +51,7 @@ class TensorBoardLogs(Integration):
         self._folder = self._root / (self._train_name if start.number is None else f"trial-{start.number}")
         self._writer = EventFileWriter(str(self._folder))
         self._step, self._session_started = 0, False
-        self._counts_steps = "total_steps" in start.facts
-        # An objective that suggests its own parameters has them only when it ends.
-        if not self._study.task.suggests_params:
+        if start.has_all_settings:
             self._write_hparams(start)
 
     def _write_hparams(self, start: TrialStart) -> None:
@@ -112,7 +111,7 @@ class TensorBoardLogs(Integration):
 
     @never_fails
     def trial_ended(self, end: TrialEnd) -> None:
-        if self._writer and self._study.task.suggests_params:
+        if self._writer and not end.start.has_all_settings:
             self._write_hparams(end.start)
         if self._writer and end.value is not None and end.state != "paused":
             self._scalars({f"{end.state}/{self._study.metric.name}": end.value})

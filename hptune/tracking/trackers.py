@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
 
 from hptune.config.study import Study
 from hptune.tracking.observer import Tracker
@@ -10,13 +9,8 @@ from hptune.tracking.tensorboard_logs import TensorBoardLogs
 from hptune.tracking.wandb_runs import WandbRuns
 
 
-class Store(Protocol):
-    @property
-    def roots(self) -> tuple[str, ...]: ...
-
-
-def trackers(study: Study, study_id: str, store: Store, display: Tracker, train_name: str = "") -> Iterator[Tracker]:
-    root = store.roots[0]
+def trackers(study: Study, study_id: str, root: str, display: Tracker, train_name: str = "") -> Iterator[Tracker]:
+    """`root` is where the study's files go."""
     folder = Path.cwd() / "runs" / study.spec.name if "://" in root else Path(root)
     if study.spec.tracking.wandb:
         yield WandbRuns(study, study_id, folder, display.notice)

@@ -195,7 +195,7 @@ class WandbRuns(Integration):
                 for step in steps:
                     run.log(_step_row(step))
             run.summary.update({"state": end.state, "value": end.value, "reason": end.reason, "seconds": end.seconds})
-            if self._study.task.suggests_params:
+            if not end.start.has_all_settings:
                 # Neither was known when the run was opened, and no evaluation holds what the objective returned.
                 run.config.update(shared_settings(self._study, end.start), allow_val_change=True)
                 run.summary.update({f"result/{name}": value for name, value in end.metrics.items()})

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,6 +33,7 @@ from hptune.core.protocols import ModelTask, ObjectiveTask
 from hptune.core.user_code import load_object
 from hptune.core.write_failures import full_disk
 from hptune.worker.messages import (
+    CallObjective,
     Failed,
     Inspect,
     NotDownloaded,
@@ -57,8 +59,7 @@ class Server:
         self._connection, self._study = connection, request.study
         request.study.document.objects.activate()
         self._task: ModelTask = load_object(request.study.task.implementation, None)(request.study, request.data)
-        self._trainer = Trainer(self._task, request.study.goals)
-        signal.signal(SUSPEND, self._trainer.suspend)
+        self.trainer = Trainer(self._task, request.study.goals)
         self._hub, self._sending = None, threading.Lock()
         if request.study.task.has_base_model:
             # A study of the user's own code must not pay for importing the Hub's client.
@@ -91,8 +92,10 @@ class Server:
                     )
                 require_finite(metrics, [self._study.metric.name])
                 return metrics
+            case CallObjective():
+                return self._run_objective(request)
             case Train():
-                return self._run_objective(request) if self._study.task.suggests_params else self._train(request)
+                return self._train(request)
 
     def _screen(self, request: Screen) -> object:
         from hptune.models.hub_access import is_out_of_reach
@@ -115,7 +118,7 @@ class Server:
         return cast(ObjectiveTask, self._task).run(request.config, artifacts, ask)
 
     def _train(self, request: Train) -> Finished | Stopped:
-        with closing(self._trainer.train(request)) as events:
+        with closing(self.trainer.train(request)) as events:
             for event in events:
                 if isinstance(event, Finished | Stopped):
                     return event
@@ -144,24 +147,29 @@ def _failure(error: BaseException) -> Failed:
     return Failed(reason, unexpected=True)
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, on_open: Callable[[Server], None], after_request: Callable[[], None]) -> None:
+    """Answers requests until the supervisor closes the connection."""
     server = None
-    # Importing the libraries makes no garbage, and collecting meanwhile would only slow it.
-    gc.disable()
-    while True:
-        request = connection.recv()
-        try:
-            if server is None or isinstance(request, Open):
-                server, answer = Server(connection, request), None
-                # The libraries hold millions of objects, which would slow every collection.
-                gc.freeze()
-                gc.enable()
-            else:
-                answer = server.answer(request)
-        except (Exception, SystemExit) as error:
-            answer = _failure(error)
-        connection.send(answer)
-        free_memory()
+    with suppress(EOFError, OSError):
+        while True:
+            request = connection.recv()
+            try:
+                if server is None or isinstance(request, Open):
+                    server, answer = Server(connection, request), None
+                    on_open(server)
+                else:
+                    answer = server.answer(request)
+            except (Exception, SystemExit) as error:
+                answer = _failure(error)
+            connection.send(answer)
+            after_request()
+
+
+def _prepare_process(server: Server) -> None:
+    signal.signal(SUSPEND, server.trainer.suspend)
+    # The libraries hold millions of objects, which would slow every collection.
+    gc.freeze()
+    gc.enable()
 
 
 def free_memory() -> None:
@@ -195,6 +203,6 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=libraries)
     for name in ("sentence_transformers", "huggingface_hub", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    # The supervisor is gone, and the watchdog is about to end this process.
-    with suppress(EOFError, OSError):
-        serve(Connection(channel))
+    # Importing the libraries makes no garbage, and collecting meanwhile would only slow it.
+    gc.disable()
+    serve(Connection(channel), _prepare_process, free_memory)

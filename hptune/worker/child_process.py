@@ -1,41 +1,24 @@
 """The supervisor's handle on its training child."""
 
 import os
-import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from hptune.config.study import Study, StudyData
-from hptune.core.descendants import kill_marked
 from hptune.core.errors import HptuneError, describe_exit
 from hptune.core.events import Call, Evaluated, Pruned, Started, Step
-from hptune.core.isolation import python_calling
 from hptune.search.code_versions import Digests
 from hptune.study.code import scored_code
-from hptune.worker.child import SCRATCH, SUSPEND
 from hptune.worker.messages import Failed, Notice, Open
+from hptune.worker.transport import ProcessTransport, Transport
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.1
-_ENVIRONMENT = {
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "TOKENIZERS_PARALLELISM": "false",
-    "PYTHONUNBUFFERED": "1",
-    "PYTHONFAULTHANDLER": "1",
-    # glibc's malloc asks for transparent huge pages, which saves most page faults.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
 _MAX_OUTPUT_BYTES = 1 << 20
 _ATTEMPTS = 3
 """As many as a trial has. One death may be the machine's fault."""
@@ -48,17 +31,22 @@ class ChildDied(HptuneError):
 class Child:
     """Started when first needed, and again after it dies. `check_signals` may raise to end any wait."""
 
+    default_transport: Callable[[IO[bytes]], Transport] = ProcessTransport
+    """Starts a child that prints to the given file."""
+
     def __init__(
         self,
         study: Study,
         data: StudyData,
         check_signals: Callable[[], None] = lambda: None,
         notify: Callable[[str], None] = lambda text: print(text, file=sys.stderr),
+        transport: Callable[[IO[bytes]], Transport] | None = None,
     ) -> None:
+        self._transport = transport or Child.default_transport
         self._secrets, self._check_signals, self._notify = study.secrets, check_signals, notify
         # The child runs the user's code, and has no use for the database's password.
         self._opening = Open(replace(study, secrets=replace(study.secrets, passwords=())), data)
-        self._live: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._live: Transport | None = None
         self._log: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._loaded_code: Digests | None = None
         self.busy = False
@@ -71,13 +59,16 @@ class Child:
         self.kill()
         self._log.close()
 
+    def _is_running(self) -> bool:
+        return self._live is not None and self._live.exit_status() is None
+
     def start(self) -> None:
         self._despite_deaths(lambda: None)
 
     def _despite_deaths(self, work: Callable[[], T], attempts: int = _ATTEMPTS) -> T:
         """Does the work on a running child, and again on a new one if that dies."""
         try:
-            if not (self._live and self._live[0].poll() is None):
+            if not self._is_running():
                 self._launch()
             return work()
         except ChildDied as death:
@@ -90,7 +81,7 @@ class Child:
     def code(self) -> Digests:
         """The user's code that the next trial would run. The child imports code once, but a command reads it anew."""
         study = self._opening.study
-        if self._loaded_code is None or study.spec.command or not (self._live and self._live[0].poll() is None):
+        if self._loaded_code is None or study.spec.command or not self._is_running():
             return scored_code(study)
         return self._loaded_code
 
@@ -106,22 +97,7 @@ class Child:
     def _launch(self) -> None:
         self.kill()
         self._loaded_code = scored_code(self._opening.study)
-        connection, child_end = Pipe()
-        self._scratch = Path(tempfile.mkdtemp(prefix="hptune-"))
-        command, path = python_calling("hptune.worker.child")
-        environment = {**_ENVIRONMENT, **os.environ, **path, SCRATCH: str(self._scratch)}
-        environment.pop("HPTUNE_STORAGE", None)
-        with child_end:
-            process = subprocess.Popen(
-                [*command, str(child_end.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[child_end.fileno()],
-                env=environment,
-                start_new_session=True,
-            )
-        self._live = process, connection
+        self._live = self._transport(self._log)
         self._answer(self._opening)
 
     def send(self, message: object) -> None:
@@ -129,12 +105,12 @@ class Child:
         self.busy = True
         # If the child is gone, the next receive says how it ended.
         with suppress(OSError):
-            self._live[1].send(message)
+            self._live.connection.send(message)
 
     def receive(self) -> Any:
         """The next message, or None if there was none for `POLL_SECONDS`."""
         assert self._live
-        process, connection = self._live
+        live, connection = self._live, self._live.connection
         with suppress(EOFError, OSError):
             if connection.poll(POLL_SECONDS):
                 if isinstance(message := connection.recv(), Notice):
@@ -144,12 +120,11 @@ class Child:
                 if isinstance(message, Pruned) and message.reason:
                     return Pruned(self._secrets.scrub(message.reason))
                 return self._handle_failure(message) if isinstance(message, Failed) else message
-            if process.poll() is None:
+            if self._is_running():
                 return None
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
+        live.exit_status(wait_seconds=1)
         self.kill()
-        raise ChildDied(f"the training process {describe_exit(process.returncode)}")
+        raise ChildDied(f"the training process {describe_exit(live.exit_status() or 0)}")
 
     def _handle_failure(self, failed: Failed) -> Failed:
         if failed.unexpected:
@@ -183,7 +158,7 @@ class Child:
 
     def suspend(self) -> None:
         assert self._live
-        self._live[0].send_signal(SUSPEND)
+        self._live.suspend()
 
     def take_output(self) -> str:
         """What the child has printed since the last call, without secrets."""
@@ -197,11 +172,5 @@ class Child:
     def kill(self) -> None:
         """Ends the child and everything that it started."""
         if self._live:
-            process, connection = self._live
-            self._live, self.busy = None, False
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            kill_marked(SCRATCH, str(self._scratch))
-            process.communicate()
-            connection.close()
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            live, self._live, self.busy = self._live, None, False
+            live.kill()

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from hptune.core.errors import TrialCrashed, TrialFailed
 from hptune.core.events import Call, Evaluated, Started, Stopped, TrainingEvent
-from hptune.storage.trial_writer import Trial
+from hptune.storage.trial_writer import TrialWriter
 from hptune.worker.child_process import Child, ChildDied
-from hptune.worker.messages import Failed, Train
+from hptune.worker.messages import CallObjective, Failed, Train
 from hptune.worker.objective_calls import ObjectiveCalls
 
 _GRACE_SECONDS = 8.0
@@ -20,20 +20,21 @@ _GRACE_SECONDS = 8.0
 @dataclass
 class ChildTraining:
     child: Child
-    request: Callable[[Trial], Train]
     time_limit: float | None = None
     should_stop: Callable[[], bool] = lambda: False
     calls: ObjectiveCalls | None = None
     """Set for an Optuna objective."""
+    clock: Callable[[], float] = time.monotonic
     _deadline: float = math.inf
     _suspendable: bool = False
 
-    def __call__(self, trial: Trial) -> Generator[TrainingEvent, None, None]:
+    def __call__(self, trial: TrialWriter) -> Generator[TrainingEvent, None, None]:
         if self.should_stop():
             yield Stopped()
             return
         self.child.start()
-        self.child.send(self.request(trial))
+        request = CallObjective if self.calls else Train
+        self.child.send(request.resuming(trial.stored, trial.claims.study, trial.artifacts))
         try:
             while self.child.busy:
                 event = self._receive(trial)
@@ -53,17 +54,17 @@ class ChildTraining:
             if self.child.busy:
                 self.child.kill()
 
-    def _receive(self, trial: Trial) -> TrainingEvent:
+    def _receive(self, trial: TrialWriter) -> TrainingEvent:
         while True:
             # Only time spent waiting for the run counts: an outage or a frozen worker is not the trial's doing.
-            before = time.monotonic()
+            before = self.clock()
             try:
                 message = self.child.receive()
             except ChildDied as death:
                 if self.should_stop():
                     return Stopped()
                 raise TrialCrashed(death) from None
-            trial.seconds += min(time.monotonic() - before, 1.0)
+            trial.seconds += min(self.clock() - before, 1.0)
             if self.time_limit and trial.seconds > self.time_limit:
                 raise TrialFailed(f"it timed out: still running after {self.time_limit:g} s (search.trial_timeout)")
             if isinstance(message, Failed):
@@ -74,7 +75,7 @@ class ChildTraining:
             if isinstance(message, Started):
                 self._suspendable = message.suspendable
             if self._deadline == math.inf and self.should_stop() and self.child.busy:
-                self._deadline = time.monotonic() + (_GRACE_SECONDS if self._suspendable else 0)
+                self._deadline = self.clock() + (_GRACE_SECONDS if self._suspendable else 0)
                 self.child.suspend()
             if self.calls and isinstance(message, Call):
                 self.child.send(self.calls.answer(message))
@@ -82,14 +83,14 @@ class ChildTraining:
                 return message
             elif self.calls:
                 self.calls.while_waiting()
-            if time.monotonic() >= self._deadline:
+            if self.clock() >= self._deadline:
                 self.child.kill()
                 return Stopped()
 
     def _stop_after_evaluation(self) -> None:
         """The user's code gets to clean up, but may hang as it does."""
         self.child.send(False)
-        deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS)
+        deadline = min(self._deadline, self.clock() + _GRACE_SECONDS)
         with suppress(ChildDied):
-            while self.child.receive() is None and time.monotonic() < deadline:
+            while self.child.receive() is None and self.clock() < deadline:
                 pass

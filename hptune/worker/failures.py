@@ -34,7 +34,7 @@ class FailureWatch:
         first = [_kind(trial) for trial in trials if trial.number not in self._earlier][:_FIRST_TRIALS]
         if not scored and len(first) == _FIRST_TRIALS and len(set(first)) == 1 and first[0] is not None:
             return f"The first {_FIRST_TRIALS} trials all failed alike"
-        if failed.retry_of is not None and failed.seed is None:
+        if failed.retry_of is not None and failed.in_search:
             # These settings are known to have failed before.
             return None
 

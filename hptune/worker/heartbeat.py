@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,8 +18,8 @@ _MAX_INTERVAL = 2.0
 class Heartbeat:
     """The worker counts as present, and its time as active, while it is inside this context."""
 
-    def __init__(self, claims: Claims) -> None:
-        self._claims = claims
+    def __init__(self, claims: Claims, clock: Callable[[], float] = time.monotonic) -> None:
+        self._claims, self._clock = claims, clock
         self._lease = claims.study.spec.search.lease
         self._done = threading.Event()
         self._lock = threading.Lock()
@@ -30,7 +31,7 @@ class Heartbeat:
         claims.trusts_clock, claims.out_of_time = self._trusts_leases, lambda: self.out_of_time
 
     def __enter__(self) -> "Heartbeat":
-        self._renewed_at, self._last_beat = None, time.monotonic()
+        self._renewed_at, self._last_beat = None, self._clock()
         self.beat()
         self._done.clear()
         self._thread = threading.Thread(target=self._run, daemon=True, name="hptune-heartbeat")
@@ -60,16 +61,16 @@ class Heartbeat:
         if self._renewed_at is None and claims.database.file:
             _refuse_other_hosts(tx, claims)
         # A worker that was frozen or cut off for a whole lease was not active meanwhile.
-        since = self._renewed_at if time.monotonic() - self._last_beat < max(self._lease, 2 * _MAX_INTERVAL) else None
+        since = self._renewed_at if self._clock() - self._last_beat < max(self._lease, 2 * _MAX_INTERVAL) else None
         return presence.renew(tx, claims.worker, claims.record.id, self._lease, since), claims.row(tx)
 
     def beat(self) -> None:
         with self._lock:
             self._renewed_at, row = self._claims.database.write(self._renew)
             if self._is_late():
-                self._distrust_until, self._away = time.monotonic() + self._lease, True
+                self._distrust_until, self._away = self._clock() + self._lease, True
             self._active_seconds, self.budget, self.stopped = row.active_seconds, row.budget, row.stopped
-            self._last_beat = time.monotonic()
+            self._last_beat = self._clock()
 
     def was_away(self) -> bool:
         """Whether the lease may have run out since the last call."""
@@ -77,15 +78,15 @@ class Heartbeat:
         return away
 
     def _is_late(self) -> bool:
-        return time.monotonic() - self._last_beat > self._lease * 0.6
+        return self._clock() - self._last_beat > self._lease * 0.6
 
     def _trusts_leases(self) -> bool:
         """After an outage, a worker waits one lease period before it takes over the trials of others."""
-        return not self._is_late() and time.monotonic() >= self._distrust_until
+        return not self._is_late() and self._clock() >= self._distrust_until
 
     @property
     def active_seconds(self) -> float:
-        return self._active_seconds + min(time.monotonic() - self._last_beat, _MAX_INTERVAL)
+        return self._active_seconds + min(self._clock() - self._last_beat, _MAX_INTERVAL)
 
     @property
     def out_of_time(self) -> bool:

@@ -18,7 +18,8 @@ _OFFLINE_SECONDS = 300.0
 class HubWaits:
     """The client retries by itself, for as long as the Hub asks. Only its log tells when it is about to sleep."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self.trouble = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the Hub cannot be reached"
         """Why a model could not be downloaded."""
         self._first_wait: float | None = None
@@ -27,7 +28,7 @@ class HubWaits:
     @contextmanager
     def watching(self, notify: Callable[[str], None], is_screening: bool) -> Iterator[None]:
         """Screening has other candidates, so it goes on with the cached ones. All other work needs its model."""
-        if self._offline_since and time.monotonic() - self._offline_since > _OFFLINE_SECONDS:
+        if self._offline_since and self._clock() - self._offline_since > _OFFLINE_SECONDS:
             constants.HF_HUB_OFFLINE, self._offline_since = False, None
         self._notify, self._is_screening, self._first_wait = notify, is_screening, None
         logger = logging.getLogger("huggingface_hub.utils._http")
@@ -39,7 +40,7 @@ class HubWaits:
             logger.removeFilter(self._read)
 
     def _read(self, record: logging.LogRecord) -> bool:
-        text, now = record.getMessage(), time.monotonic()
+        text, now = record.getMessage(), self._clock()
         if "thrown while requesting" in text:
             is_limited = text.startswith("HTTP Error 429")
             self.trouble = "the Hub is rate-limiting this machine" if is_limited else "the Hub cannot be reached"

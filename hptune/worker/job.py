@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from hptune.config.study import Study, StudyData
+from hptune.search.decisions import NoTrial
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
-from hptune.storage.claims import NoTrial
 from hptune.storage.database import Database
 from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child

@@ -14,7 +14,7 @@ from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, InputError, describe_exit, shortened
 from hptune.core.gpus import visible_gpus
 from hptune.core.isolation import python_calling
-from hptune.storage.claims import NoTrial
+from hptune.search.decisions import NoTrial
 from hptune.tracking.progress import Tracker
 from hptune.worker.child_process import POLL_SECONDS
 from hptune.worker.job import Job

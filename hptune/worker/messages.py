@@ -7,7 +7,7 @@ from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError
 from hptune.core.events import Checkpoint
 from hptune.core.protocols import Artifacts, RunConfig
-from hptune.search.records import TrialRecord
+from hptune.search.records import TrialKind, TrialRecord
 from hptune.storage.artifacts import ArtifactStore
 
 
@@ -62,10 +62,7 @@ class SaveUntuned:
 
 @dataclass(frozen=True)
 class Train:
-    """Answered with training events. After each Evaluated, the child waits for True (go on) or False (stop).
-
-    An Optuna objective sends calls instead of evaluations.
-    """
+    """Answered with training events. After each Evaluated, the child waits for True (go on) or False (stop)."""
 
     config: RunConfig
     artifacts: Artifacts
@@ -80,7 +77,12 @@ class Train:
     @classmethod
     def resuming(cls, trial: TrialRecord, study: Study, artifacts: Artifacts) -> "Train":
         best = trial.value, trial.model, trial.best_step
-        return cls(run_config(trial, study), artifacts, trial.checkpoint, *best, keeps_model=trial.seed is None)
+        resumable, keeps_model = trial.kind is not TrialKind.SINGLE_RUN, trial.kind is not TrialKind.CONFIRMATION
+        return cls(run_config(trial, study), artifacts, trial.checkpoint, *best, resumable, keeps_model)
+
+
+class CallObjective(Train):
+    """The objective sends calls instead of evaluations."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,6 @@ class Failed:
 def run_config(trial: TrialRecord, study: Study) -> RunConfig:
     # Fixed values come from the study file, where a path may have moved since the trial began.
     settings = study.space.settings(trial.params)
-    if trial.seed is None:
-        return RunConfig(settings, study.spec.search.seed, trial.facts, trial.number)
-    return RunConfig(settings, trial.seed, trial.facts, trial.retry_of)
+    seed = study.spec.search.seed if trial.seed is None else trial.seed
+    number = trial.number if trial.in_search else trial.retry_of
+    return RunConfig(settings, seed, trial.facts, number, saves_merged=trial.kind is TrialKind.SINGLE_RUN)

@@ -1,21 +1,30 @@
 """Answers, in the supervisor, the calls that an Optuna objective makes on its trial."""
 
+import functools
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from hptune.config.space import Branch, Choices, Range
-from hptune.config.study import Study
 from hptune.core.errors import TrialFailed
 from hptune.core.events import Answer, Call
 from hptune.core.metrics import as_list
+from hptune.core.protocols import Artifacts
 from hptune.search.methods import quiet_optuna
-from hptune.search.suggestions import GIVEN, SYSTEM_ATTRS, USER_ATTRS, given_value, within
+from hptune.search.objective_policy import ObjectivePolicy
+from hptune.search.records import TrialRecord
+from hptune.search.suggestions import GIVEN, SYSTEM_ATTRS, USER_ATTRS, OutOfDomain, coerce_to_domain, outside_range
 from hptune.search.view import Encoding, directions, frozen_trial
-from hptune.storage.objective_writer import ObjectiveTrial
+from hptune.storage import optuna_compat
+from hptune.storage.claims import Claims
+from hptune.storage.objective_writer import BATCH_SECONDS, ObjectiveWriter
+from hptune.storage.trial_writer import TrialWriter
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
 
@@ -24,20 +33,24 @@ _MAX_NAME_LENGTH = 400
 
 
 class ObjectiveCalls:
-    """A call is answered by the method of its name. `repeats` is the trial that `train` or `confirm` runs again."""
+    """A call is answered by the method of its name."""
 
     def __init__(
         self,
-        trial: ObjectiveTrial,
-        study: Study,
+        trial: ObjectiveWriter,
+        policy: ObjectivePolicy,
         tracker: Tracker,
         notice_once: Callable[[str], None],
-        repeats: int | None,
+        earlier_study: Callable[[], optuna.Study],
     ) -> None:
-        self._trial, self._study, self._tracker = trial, study, tracker
-        self._notice_once, self._repeats = notice_once, repeats
+        """A trial outside the search sees `earlier_study` as `trial.study`."""
+        self._trial, self._policy, self._study, self._tracker = trial, policy, policy.study, tracker
+        self._notice_once, self._in_search = notice_once, trial.stored.in_search
+        self._use_study = trial.use_study if self._in_search else lambda work: work(self._earlier_study())
+        self._earlier_study = functools.cache(earlier_study)
+        self._repeats = None if self._in_search else trial.stored.retry_of
         self._asked: set[str] = set()
-        self._constraints: dict[str, float] = {}
+        self._judged_reports, self._pruned_at_rung, self._next_refresh = 0, False, 0.0
 
     def while_waiting(self) -> None:
         self._trial.flush()
@@ -51,7 +64,7 @@ class ObjectiveCalls:
             return Answer(error=error)
 
     def suggest(self, name: str, domain: Choices | Range) -> Any:
-        stored = self._trial.stored
+        stored, sampler = self._trial.stored, self._policy.suggestions
         given = self._study.space.defaults() | stored.memo.get(GIVEN, {}) | stored.params
         try:
             branch = _branch(_storable(name), domain)
@@ -60,18 +73,20 @@ class ObjectiveCalls:
             elif self._repeats is not None:
                 raise TrialFailed(f"the objective asks for {name}, which trial {self._repeats} has no value for")
             else:
-                value = self._trial.sample(branch)
-            self._trial.set_param(branch, value)
+                value = sampler.sample(stored, branch) if self._in_search else branch.domain.fallback
+            # It is stored before the objective gets it, so that a rerun after a crash gets the same.
+            self._trial.set_param(branch, value, is_new=not sampler.has_seen(branch))
         except (ValueError, ArithmeticError) as error:
             raise ValueError(f"cannot suggest {name} from {domain}: {error}") from None
         self._asked.add(name)
         return value
 
     def _given(self, given: Any, branch: Branch) -> Any:
-        value = given_value(given, branch)
-        if not within(value, branch.domain):
-            setting = formatting.settings({branch.name: value})
-            self._notice_once(f"{setting} is used as given, though the objective suggests from {branch.domain}.")
+        with suppress(OutOfDomain):
+            return coerce_to_domain(given, branch.domain)
+        value = outside_range(given, branch)
+        setting = formatting.settings({branch.name: value})
+        self._notice_once(f"{setting} is used as given, though the objective suggests from {branch.domain}.")
         return value
 
     def report(self, value: float, step: int) -> None:
@@ -79,7 +94,19 @@ class ObjectiveCalls:
             self._tracker.evaluation(evaluation)
 
     def should_prune(self) -> bool:
-        return self._trial.should_prune()
+        writer, policy = self._trial, self._policy
+        if not (policy.prunes and writer.curve and self._in_search) or self._pruned_at_rung:
+            return self._pruned_at_rung
+        if (start := time.monotonic()) >= self._next_refresh:
+            writer.claims.database.read(writer.claims.history.refresh)
+            # A refresh reads every running trial's reports, which may be many thousands.
+            self._next_refresh = start + max(BATCH_SECONDS, 10 * (time.monotonic() - start))
+        trial = replace(writer.stored, memo=writer.stored.memo | writer.pruner_notes)
+        prune, memo = policy.should_prune(trial, writer.curve, self._judged_reports)
+        writer.pruner_notes |= {key: value for key, value in memo.items() if key not in trial.memo}
+        # An objective may not act on the first answer.
+        self._judged_reports, self._pruned_at_rung = len(writer.curve), prune and policy.judges_only_at_rungs
+        return bool(prune)
 
     def user_attrs(self) -> dict[str, Any]:
         """The attributes that the trial set before it crashed, if it is running again."""
@@ -95,21 +122,19 @@ class ObjectiveCalls:
         self._trial.set_attr(SYSTEM_ATTRS, _storable(key), self._study.secrets.without_credentials(value))
 
     def set_constraint(self, key: str, value: float) -> None:
-        self._constraints[_storable(key)] = value
-        self._trial.set_constraints(self._constraints)
+        self._trial.constraints[_storable(key)] = value
 
     def distributions(self, domains: dict[str, Choices | Range]) -> dict[str, Any]:
         return {name: Encoding(_branch(name, domain)).distribution for name, domain in domains.items()}
 
     def reject(self) -> None:
-        self._trial.set_result({})
+        self._trial.result = {}
 
     def set_result(self, metrics: dict[str, float]) -> None:
-        stored = self._trial.stored
-        self._trial.set_result(metrics)
+        stored, self._trial.result = self._trial.stored, metrics
         if self._repeats is not None and (unused := stored.memo[GIVEN].keys() - self._asked):
             self._notice_once(f"The objective no longer asks for {', '.join(sorted(unused))} of trial {self._repeats}.")
-        listed = stored.memo.get(GIVEN, {}) if stored.origin else {}
+        listed = stored.memo.get(GIVEN, {}) if stored.retry_of is None else {}
         for key, names in (("params", self._study.space.defaults()), ("search.try_first", listed)):
             for name in sorted(names.keys() - self._asked):
                 self._notice_once(f"{key} has {name}, but a trial ended without suggesting that name.")
@@ -120,21 +145,35 @@ class ObjectiveCalls:
     def read_study(self, name: str) -> Any:
         if name in ("best_params", "best_value", "best_trial") and len(self._study.goals.metrics) > 1:
             raise TrialFailed(f"a study with several objectives has no {name}; use study.best_trials")
-        value = self._trial.use_study(attrgetter(name))
-        for trial in as_list(value):
-            if isinstance(trial, FrozenTrial):
-                # `trial.storage` knows each trial by its number.
-                trial._trial_id = trial.number
+        value = self._use_study(attrgetter(name))
+        # `trial.storage` knows each trial by its number.
+        optuna_compat.use_numbers_as_ids(trial for trial in as_list(value) if isinstance(trial, FrozenTrial))
         return value
 
     def set_study_attr(self, key: str, value: Any) -> None:
-        self._trial.use_study(
+        self._use_study(
             lambda study: study.set_user_attr(_storable(key), self._study.secrets.without_credentials(value))
         )
 
     def stop_study(self) -> None:
-        if self._trial.stop_study():
+        if self._in_search:
+            self._trial.stops_study = True
             self._notice_once(f"Trial {self._trial.stored.number} called study.stop(), so the study pauses after it.")
+
+
+def writer_and_calls(
+    claims: Claims,
+    claimed: TrialRecord,
+    artifacts: Artifacts,
+    tracker: Tracker,
+    notice_once: Callable[[str], None],
+    earlier_study: Callable[[], optuna.Study],
+) -> tuple[TrialWriter, ObjectiveCalls | None]:
+    """Where a claimed trial is recorded and, if it is an objective's, what answers its calls."""
+    if not isinstance(claims.policy, ObjectivePolicy):
+        return TrialWriter(claims, claimed, artifacts), None
+    writer = ObjectiveWriter(claims, claimed, artifacts)
+    return writer, ObjectiveCalls(writer, claims.policy, tracker, notice_once, earlier_study)
 
 
 def _storable(name: str) -> str:

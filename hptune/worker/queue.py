@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hptune.core.errors import HptuneError
+from hptune.search.decisions import NoTrial
 from hptune.storage import catalog, presence, urls
 from hptune.storage.catalog import StudyRecord
-from hptune.storage.claims import NoTrial, StudyGone
+from hptune.storage.claims import StudyGone
 from hptune.storage.database import Database, StorageError
 from hptune.study.open import open_bundle
 from hptune.tracking.progress import Progress

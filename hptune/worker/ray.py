@@ -8,8 +8,8 @@ from typing import Any
 
 from hptune.config.document import VARIABLE
 from hptune.core.errors import HptuneError, InputError, missing_extra, one_line
+from hptune.search.decisions import NoTrial
 from hptune.storage import urls
-from hptune.storage.claims import NoTrial
 from hptune.study.open import open_bundle
 from hptune.worker.job import Job
 from hptune.worker.local import first_ending

@@ -33,8 +33,7 @@ class Scorer:
         for baseline in self._baselines:
             if baseline.name == MAJORITY:
                 self._score_baseline(baseline, "validation")
-        # Under `model: auto`, the first trials give these scores.
-        if not self._study.shortlist:
+        if not self._claims.policy.tries_untuned_models:
             self._score_baseline(self._untuned(self._study.space.defaults()), "validation")
 
     def after_trial(self, trial: TrialRecord) -> None:
@@ -92,7 +91,7 @@ class Scorer:
         return self._untuned(self._study.space.settings(trial.params))
 
     def _shown_baselines(self, best: TrialRecord) -> list[Baseline]:
-        """Those of the models that some trial has scored. A probe is fitted for the winner's model only."""
+        """The baselines whose base model has a scored trial. A probe is fitted for the winner's model only."""
         used = {_model(trial) for trial in self._claims.history.trials.values() if trial.value is not None}
         models = {MAJORITY: None, PROBE: {_model(best)}}
         return [b for b in self._baselines if (kept := models.get(b.name, used)) is None or b.settings["model"] in kept]

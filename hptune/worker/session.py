@@ -5,25 +5,23 @@ import time
 
 from hptune.config.study import Study
 from hptune.core.errors import HptuneError
-from hptune.search.dynamic_pruning import DynamicPruner
+from hptune.search.decisions import NoTrial
 from hptune.search.records import State, TrialRecord
 from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.storage.catalog import StudyRecord
-from hptune.storage.claims import Claims, NoTrial
+from hptune.storage.claims import Claims
 from hptune.storage.database import Database
-from hptune.storage.objective_writer import ObjectiveWriter
-from hptune.storage.presence import Worker
-from hptune.storage.trial_writer import LeaseLost, Trial, TrialWriter
+from hptune.storage.earlier_study import study_before
+from hptune.storage.trial_writer import LeaseLost
 from hptune.tracking.observer import Outlook, Tracker, Trackers
-from hptune.tracking.throttling import throttled
 from hptune.tracking.trackers import trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
 from hptune.worker.failures import FailureWatch
 from hptune.worker.heartbeat import Heartbeat
-from hptune.worker.messages import Train
-from hptune.worker.objective_calls import ObjectiveCalls
+from hptune.worker.objective_calls import writer_and_calls
+from hptune.worker.policies import policy_for
 from hptune.worker.scoring import Scorer
 from hptune.worker.signals import Shutdown
 from hptune.worker.trial import run_trial
@@ -49,13 +47,11 @@ class Session:
     ) -> None:
         self._database, self._record, self._study, self._roots = database, record, study, store.roots
         self._child, self._shutdown = child, shutdown
-        self._claims = Claims(database, record, study, Worker.this_process())
+        self._claims = Claims(database, record, study, policy_for(study))
         self._history = self._claims.history
         self._heartbeat = Heartbeat(self._claims)
-        display = throttled(progress) if study.task.suggests_params else progress
-        self._tracker = Trackers([display, *trackers(study, record.id, store, progress)])
+        self._tracker = Trackers([progress, *trackers(study, record.id, store.roots[0], progress)])
         self._notice_once = functools.cache(self._tracker.notice)
-        self._objective_pruner = DynamicPruner(study, self._history) if study.task.suggests_params else None
         self._scorer = Scorer(self._claims, child, progress)
         database.end_frozen_transactions(study.spec.search.lease)
         database.read(self._history.refresh)
@@ -104,11 +100,13 @@ class Session:
                 trial.check_lease()
             return self._should_stop()
 
-        trial, calls = self._writer_and_calls(claimed)
-        training = ChildTraining(self._child, self._request, self._study.spec.search.trial_timeout, should_stop, calls)
+        artifacts = TrialArtifacts(self._store, claimed.home)
+        earlier = functools.partial(study_before, self._database, self._study, self._record.parent, claimed.retry_of)
+        trial, calls = writer_and_calls(self._claims, claimed, artifacts, self._tracker, self._notice_once, earlier)
+        training = ChildTraining(self._child, self._study.spec.search.trial_timeout, should_stop, calls)
         self._tracker.outlook(self._outlook())
         try:
-            run_trial(trial, training, self._claims.scheduler.decide, self._tracker)
+            run_trial(trial, training, self._tracker)
         except LeaseLost as loss:
             self._child.take_output()
             self._tracker.notice(f"Trial {claimed.number} is no longer this worker's: {loss}.")
@@ -125,34 +123,17 @@ class Session:
             self._note_undeclared_reports(trial.stored)
         return None
 
-    def _writer_and_calls(self, claimed: TrialRecord) -> tuple[TrialWriter, ObjectiveCalls | None]:
-        artifacts = TrialArtifacts(self._store, claimed.home)
-        if self._objective_pruner is None:
-            return TrialWriter(self._claims, claimed, artifacts), None
-        writer = ObjectiveWriter(self._claims, claimed, artifacts, self._objective_pruner)
-        repeats = None if claimed.seed is None else claimed.retry_of
-        return writer, ObjectiveCalls(writer, self._study, self._tracker, self._notice_once, repeats)
-
     def _note_undeclared_reports(self, trial: TrialRecord) -> None:
         """The pruner plans by `epochs`, so it would leave alone code that reports several times in an epoch."""
-        if self._study.task.suggests_params:
+        if self._noted_reports or self._study.task.uses_training_loop or not self._claims.policy.steps_are_epochs:
             return
         pruner, declared = self._study.spec.search.pruner, trial.settings.get("epochs", trial.epochs)
-        plans_by_epochs = pruner.name == "promote" or (
-            pruner.name == "hyperband" and "max_resource" not in pruner.arguments
-        )
-        if (
-            plans_by_epochs
-            and trial.epochs > declared
-            and not (self._study.task.uses_training_loop or self._noted_reports)
-        ):
+        is_default_hyperband = pruner.name == "hyperband" and "max_resource" not in pruner.arguments
+        if trial.epochs > declared and (pruner.name == "promote" or is_default_hyperband):
             self._noted_reports = True
             cause = f"Trial {trial.number} reported {trial.epochs:g} times, but `epochs` is {declared}"
             fix = "Report once for each epoch, or use `pruner: {name: hyperband, max_resource: auto}`."
             self._tracker.notice(f"{cause}, so trials may not be pruned. {fix}")
-
-    def _request(self, trial: Trial) -> Train:
-        return Train.resuming(trial.stored, self._study, trial.artifacts)
 
     def _should_stop(self) -> bool:
         return self._shutdown.number is not None or self._heartbeat.out_of_time or self._heartbeat.stopped

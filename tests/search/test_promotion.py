@@ -10,10 +10,10 @@ from sentence_transformers import SentenceTransformer
 import hptune
 from benchmarks.simulation import run_in_process
 from hptune.api.delete import delete
+from hptune.search.decisions import NoTrial
 from hptune.search.records import State
 from hptune.storage import presence
 from hptune.storage.artifacts import TrialArtifacts
-from hptune.storage.claims import NoTrial
 from hptune.study.open import Target
 from tests import processes, tiny
 from tests.curves import UNIT, spend, stored, stretch, study, trial_rows

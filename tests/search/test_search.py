@@ -9,11 +9,11 @@ import pytest
 import hptune
 from benchmarks.simulation import NoFiles
 from hptune.core.events import Evaluated, Evaluation
+from hptune.search.decisions import NoTrial
 from hptune.search.methods import PRUNERS, SAMPLERS
 from hptune.search.records import State
-from hptune.search.scheduler import train_to_the_end
 from hptune.storage import catalog, tables
-from hptune.storage.claims import NoTrial, StudyGone
+from hptune.storage.claims import StudyGone
 from hptune.storage.trial_writer import LeaseLost, TrialWriter
 from hptune.tracking.observer import Tracker
 from tests import tiny
@@ -120,7 +120,7 @@ def test_a_trial_keeps_its_best_evaluation_and_only_complete_trials_win(join):
     metrics = [{"spearman": score, "other": math.nan} for score in (0.2, 0.6, 0.4, 0.6)]
     stretch(claims, claims.claim(), lambda _, epoch: metrics[epoch - 1], removed=removed)
     other = TrialWriter(claims, claims.claim(), NoFiles(removed=removed))
-    other.record(Evaluated(Evaluation(1, 1, {"spearman": 0.9}, is_best=True), None, "model-1-1"), train_to_the_end)
+    other.record(Evaluated(Evaluation(1, 1, {"spearman": 0.9}, is_best=True), None, "model-1-1"))
     other.finish(State.PRUNED)
     best = hptune.load(values).best
     assert (best.number, best.value, Path(best.model).name) == (0, 0.6, "model-0-2")

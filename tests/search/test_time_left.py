@@ -6,7 +6,6 @@ from benchmarks.simulation import relative_error, times_left
 from hptune.core.events import Evaluation
 from hptune.storage import catalog, confirmations
 from hptune.storage.claims import Claims
-from hptune.storage.presence import Worker
 from hptune.tracking import progress
 from hptune.tracking.observer import Outlook, TrialStart
 from tests.curves import UNIT, rising, study
@@ -69,15 +68,14 @@ def test_confirm_counts_each_rerun_at_the_pace_of_its_settings(join):
     follow(search)
     record = confirmations.request(search.database, search.record, 2, [1, 2, 3], search.outputs)
     catalog.update(search.database, record, active_seconds=0)
-    reruns = Claims(search.database, record, search.study, Worker.this_process())
+    reruns = Claims(search.database, record, search.study, type(search.policy))
     pairs = times_left(reruns, score, lambda settings: 100 * settings["x"])
     assert pairs[-8] == pytest.approx((400, 400))
 
 
-def test_the_display_asks_again_after_an_evaluation(monkeypatch, capsys):
+def test_the_display_asks_again_after_an_evaluation(capsys):
     clock, estimates = [0.0], iter([1920, 60])
-    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    with progress.Progress(live=False) as display:
+    with progress.Progress(live=False, clock=lambda: clock[0]) as display:
         display.metric = "score"
         display.outlook(Outlook(None, lambda: next(estimates)))
         display.trial_started(TrialStart(0, {}, {"epochs": 3}, {}))

@@ -9,7 +9,7 @@ import optuna
 import hptune
 from benchmarks.simulation import NoFiles
 from hptune.core.events import Evaluated, Evaluation
-from hptune.storage.claims import NoTrial
+from hptune.search.decisions import NoTrial
 from hptune.storage.trial_writer import TrialWriter
 from tests.curves import UNIT, spend, stretch, study, trial_rows
 
@@ -29,7 +29,8 @@ def test_no_other_module_uses_optunas_internals():
         # Unparsing drops the comments, and writes every string in single quotes.
         if "optuna" in (source := path.read_text()).lower() and INTERNALS.search(ast.unparse(ast.parse(source)))
     }
-    assert users == {"storage/optuna_compat.py"}
+    # The stand-ins have private attributes of the same names, which integrations read. They cannot import Optuna.
+    assert users == {"storage/optuna_compat.py", "runners/objective/storage.py", "runners/objective/trial.py"}
 
 
 def test_optuna_reads_the_metric_names_and_constraints(join):
@@ -49,7 +50,7 @@ def test_tpes_draw_is_not_stored_twice(join):
 def test_a_trial_that_starts_over_loses_its_reports_and_rung_values(join):
     claims = join(study(pruner="halving"))
     trial = TrialWriter(claims, claims.claim(), NoFiles())
-    trial.record(Evaluated(Evaluation(1, 1, {"score": 0.5}), None, None), claims.scheduler.decide)
+    trial.record(Evaluated(Evaluation(1, 1, {"score": 0.5}), None, None))
     stored = optuna.load_study(study_name="study", storage=str(claims.database))
     assert (list(trial.stored.memo.values()), stored.trials[0].intermediate_values) == ([0.5], {1: 0.5})
     trial.rewind(to_start=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from hptune.auto import base_models
-from hptune.auto.order import BaseModelOrder
 from hptune.auto.planning import Planner, Workload
+from hptune.auto.policy import AutoPolicy
 from hptune.auto.shortlist import Measurement, Recipe
 from hptune.core.errors import InputError
 from hptune.data.language import guess_language
@@ -74,17 +74,18 @@ def test_only_a_time_limit_cuts_an_epoch_short():
 
 def test_the_better_model_gets_most_of_the_time_and_one_that_cannot_finish_gets_none():
     study = rebuild(tiny.prepare(auto())[0], shortlist())
-    order, history, seconds = BaseModelOrder(study), History(study.goals), {"small": 10, "large": 40}
+    history = History(study.goals)
+    policy, seconds = AutoPolicy(study, history), {"small": 10, "large": 40}
     for number in range(30):
-        settings = study.space.completed(order.next_first_try(history, math.inf), lambda branch: None)
+        settings = study.space.completed(policy.next_recommendation(math.inf), lambda branch: None)
         model, value = settings["model"], 0.9 if settings["model"] == "large" else 0.8
         trial = TrialRecord("", number, State.COMPLETE, {}, settings, value=value, ended=number, seconds=seconds[model])
         trial.epochs = settings["epochs"]
         history.update(trial, {1: {"accuracy": value}})
     spent = {model: sum(t.seconds for t in history.finished if t.settings["model"] == model) for model in seconds}
     assert spent["large"] / spent["small"] == pytest.approx(3, abs=0.4)
-    assert order.next_first_try(history, 20)["model"] == "small"
-    assert not order.next_first_try(history, 5)
+    assert policy.next_recommendation(20)["model"] == "small"
+    assert not policy.next_recommendation(5)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_with_many_classes_the_screening_sample_has_several_rows_of_each():
 
 def test_moving_one_end_of_the_learning_rate_keeps_each_models_own():
     study = rebuild(tiny.prepare(auto(lr={"high": 1e-2}))[0], chosen := shortlist())
-    assert BaseModelOrder(study).next_first_try(History(study.goals), math.inf) == chosen.first_tries["small"]
+    assert AutoPolicy(study, History(study.goals)).next_recommendation(math.inf) == chosen.first_tries["small"]
 
 
 def test_a_study_that_compares_losses_gets_no_label_smoothing():

@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 import hptune
-from hptune.tasks.optuna.trial import Trial
+from hptune.runners.objective.trial import ObjectiveTrial
 from tests import tiny
 from tests.objectives import run, study_file, trials
 from tests.processes import quick_study
@@ -29,9 +29,9 @@ def test_the_signatures_are_those_of_optunas_trial():
 
     # Samplers use `relative_params`, and objectives do not.
     public = {name for name in dir(optuna.Trial) if not name.startswith("_")} - {"relative_params"}
-    assert {name for name in dir(Trial) if not name.startswith("_")} == public
+    assert {name for name in dir(ObjectiveTrial) if not name.startswith("_")} == public
     for name in public:
-        theirs, ours = getattr(optuna.Trial, name), getattr(Trial, name)
+        theirs, ours = getattr(optuna.Trial, name), getattr(ObjectiveTrial, name)
         assert isinstance(ours, property) if isinstance(theirs, property) else signature(ours) == signature(theirs)
 
 

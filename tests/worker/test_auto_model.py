@@ -82,11 +82,11 @@ def test_an_auto_study_from_screening_to_its_export():
 def test_a_run_that_leads_at_the_time_limit_can_be_exported(monkeypatch):
     record = TrialWriter.record
 
-    def run_out_of_time_once_ahead(trial, evaluated, decide):
-        decision = record(trial, evaluated, decide)
-        if trial.stored.trains and trial._claims.history.beats_best(trial.stored):
+    def run_out_of_time_once_ahead(trial, evaluated):
+        decision = record(trial, evaluated)
+        if trial.stored.trains and trial.claims.history.beats_best(trial.stored):
             spend_all = tables.studies.update().values(active_seconds=7200)
-            trial._claims.database.write(lambda tx: tx.execute(spend_all))
+            trial.claims.database.write(lambda tx: tx.execute(spend_all))
         return decision
 
     monkeypatch.setattr(TrialWriter, "record", run_out_of_time_once_ahead)

@@ -11,25 +11,32 @@ from hptune.core.protocols import RunConfig
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Inspect, Open, SaveUntuned, Score, Screen
 from tests import tiny
+from tests.transports import forked_transport
 
-pytestmark = pytest.mark.usefixtures("warm_child")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def kill_at(monkeypatch):
     """Kills the child as it is sent a request that matches. Returns the list of those requests."""
-    send = Child.send
 
     def kill_at(matches):
         killed = []
 
-        def kill_and_send(child, request):
-            if matches(request, killed):
-                killed.append(request)
-                os.kill(child._live[0].pid, signal.SIGKILL)
-            send(child, request)
+        def transport(log):
+            child = forked_transport(log)
+            send = child.connection.send
 
-        monkeypatch.setattr(Child, "send", kill_and_send)
+            def kill_and_send(request):
+                if matches(request, killed):
+                    killed.append(request)
+                    os.kill(child.process.pid, signal.SIGKILL)
+                send(request)
+
+            child.connection.send = kill_and_send
+            return child
+
+        monkeypatch.setattr(Child, "default_transport", transport)
         return killed
 
     return kill_at

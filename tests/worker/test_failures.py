@@ -1,11 +1,12 @@
 """Failures that spread to later trials."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
 
 import hptune
+from hptune.core.metrics import Goals, Metric
+from hptune.search.history import History
 from hptune.search.records import State, TrialRecord
 from hptune.worker.failures import FailureWatch
 from tests.processes import quick_study, trials
@@ -38,7 +39,7 @@ def test_a_study_stops_when_trials_begin_to_fail_alike():
 @pytest.mark.parametrize("failing_share", [0.1, 0.3, 0.5])
 def test_a_space_that_fails_in_part_is_seldom_taken_for_a_broken_study(failing_share):
     def is_stopped(generator):
-        history = SimpleNamespace(trials={}, unfinished={})
+        history = History(Goals((Metric("score", "maximize"),)))
         watch = FailureWatch(history)
         for number in range(100):
             if number and generator.random() < failing_share:

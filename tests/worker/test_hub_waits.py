@@ -43,11 +43,10 @@ def hub(monkeypatch):
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr(hf_api.api, "endpoint", url)
     monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(time) | {"sleep": slept.append}))
-    monkeypatch.setattr(hub_waits, "time", SimpleNamespace(monotonic=lambda: 1 + sum(slept)))
 
     def set_state(state):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", state == "offline")
-        monkeypatch.setattr(hub_waits, "HUB_WAITS", hub_waits.HubWaits())
+        monkeypatch.setattr(hub_waits, "HUB_WAITS", hub_waits.HubWaits(clock=lambda: 1 + sum(slept)))
         if state == "unreachable":
             server.shutdown()
             server.server_close()

@@ -4,30 +4,20 @@ import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Protocol
 
 from hptune.config.study import Study
 from hptune.runners.hf_trainer.checkpoints import link_model, model_files
 from hptune.runners.hf_trainer.link import Link, TrainerFolder, TrainerReport, listening
 from hptune.runners.hf_trainer.scores import require_one_training, study_metrics
+from hptune.runners.objective.trial import ObjectiveTrial
 
 
 class TrainerPruned(BaseException):
     """Ends the objective. Its `except Exception` must not take this for a failed training."""
 
 
-class PrunableTrial(Protocol):
-    directory: Path
-    _reports: dict[int, float]
-
-    def report(self, value: float, step: int) -> None: ...
-
-    def should_prune(self) -> bool: ...
-
-
 class ObjectiveTrainer:
-    def __init__(self, study: Study, trial: PrunableTrial) -> None:
+    def __init__(self, study: Study, trial: ObjectiveTrial) -> None:
         self._study, self._trial = study, trial
         self._folder = TrainerFolder(trial.directory)
         self._best_model = self._folder.path / "best"

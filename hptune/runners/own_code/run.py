@@ -26,7 +26,7 @@ from hptune.runners.user_results import as_metrics
 _MAX_INLINE_STATE = 32_000
 
 
-class Trial:
+class OwnCodeTrial:
     """What an objective is given beside its parameters.
 
     Attributes:
@@ -79,10 +79,10 @@ class OwnCodeTask:
         if study.folder.is_dir():
             os.chdir(study.folder)
 
-    def reports(self, settings: Settings, trial: Trial) -> Generator[Report | TrainerReport, None, None]:
+    def reports(self, settings: Settings, trial: OwnCodeTrial) -> Generator[Report | TrainerReport, None, None]:
         raise NotImplementedError
 
-    def reads_epoch(self, trial: Trial) -> bool:
+    def reads_epoch(self, trial: OwnCodeTrial) -> bool:
         return trial._epoch_was_read
 
     def problems(self) -> Iterator[BadParameter]:
@@ -98,7 +98,7 @@ class OwnCodeRun:
     def __init__(self, task: OwnCodeTask, config: RunConfig) -> None:
         self._task, self._settings = task, config.settings
         self._directory = Path(tempfile.mkdtemp(prefix="trial-"))
-        self._trial = Trial(config.number, config.seed, self._directory)
+        self._trial = OwnCodeTrial(config.number, config.seed, self._directory)
         self._trainer = TrainerProgress(task.study, self._directory)
         self._done, self._saved, self._from_trainer = 0, False, False
         self._last_saved: Listing = {}

@@ -24,7 +24,7 @@ from hptune.config.study import Study
 from hptune.core.descendants import kill_marked
 from hptune.core.errors import BadParameter, InputError, TrialFailed, describe_exit
 from hptune.runners.hf_trainer.link import TrainerFolder, TrainerReport
-from hptune.runners.own_code.run import OwnCodeTask, Report, Trial
+from hptune.runners.own_code.run import OwnCodeTask, OwnCodeTrial, Report
 from hptune.tasks.command.spec import TRIAL_FIELDS, CommandKilled, command_line, nested
 
 _REPORT = re.compile(r"\s*hptune( saved)?:(.*)")
@@ -47,7 +47,7 @@ class CommandTask(OwnCodeTask):
         scripts = () if in_words else source_files(study.document).values()
         self._names_epoch = in_words or any(_uses(script, self.epoch_name) for script in scripts)
 
-    def reads_epoch(self, trial: Trial) -> bool:
+    def reads_epoch(self, trial: OwnCodeTrial) -> bool:
         # Reading an environment variable leaves no trace, so the program's source has to tell.
         return self._names_epoch
 
@@ -60,14 +60,14 @@ class CommandTask(OwnCodeTask):
         cause, place = f"cannot start {self._words[0]}: {why}.", self.study.document.place("command")
         return InputError(cause, "Name the program, as in [python, train.py].", place=place)
 
-    def reports(self, settings: Settings, trial: Trial) -> Reports:
+    def reports(self, settings: Settings, trial: OwnCodeTrial) -> Reports:
         # Not in the trial's directory, which is kept as its model.
         with tempfile.NamedTemporaryFile("w", suffix=".json", prefix="params-") as file:
             file.write(as_json := json.dumps(nested(settings)))
             file.flush()
             yield from self._run(settings, trial, {PARAMS_JSON: as_json, PARAMS_FILE: file.name})
 
-    def _run(self, settings: Settings, trial: Trial, all_params: dict[str, str]) -> Reports:
+    def _run(self, settings: Settings, trial: OwnCodeTrial, all_params: dict[str, str]) -> Reports:
         values = ("" if trial.number is None else trial.number, trial.seed, trial.epoch, trial.directory)
         fields = dict(zip(TRIAL_FIELDS, map(str, values), strict=True))
         environment = {f"HPTUNE_{name.upper().replace('.', '_')}": value for name, value in fields.items()}

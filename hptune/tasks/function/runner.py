@@ -9,7 +9,7 @@ from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.core.errors import InputError, TrialFailed
 from hptune.core.user_code import load_object
-from hptune.runners.own_code.run import OwnCodeTask, Report, Trial
+from hptune.runners.own_code.run import OwnCodeTask, OwnCodeTrial, Report
 from hptune.tasks.function.optuna_style import always_suggests, is_optuna_call
 
 
@@ -36,7 +36,7 @@ class FunctionTask(OwnCodeTask):
             return False
         return True
 
-    def reports(self, settings: Settings, trial: Trial) -> Generator[Report, None, None]:
+    def reports(self, settings: Settings, trial: OwnCodeTrial) -> Generator[Report, None, None]:
         params = copy.deepcopy(settings)
         try:
             yield from self._call(params, trial)
@@ -46,7 +46,7 @@ class FunctionTask(OwnCodeTask):
             fix = "for an objective(trial) that is written for Optuna, use `task: optuna` and run with --fresh"
             raise TrialFailed(f"{self.source} calls {error.name}, which the function task lacks; {fix}") from error
 
-    def _call(self, params: Settings, trial: Trial) -> Generator[Report, None, None]:
+    def _call(self, params: Settings, trial: OwnCodeTrial) -> Generator[Report, None, None]:
         result = self._objective(*(params, trial)[: self._arguments])
         if not isinstance(result, Iterator):
             if result is not None:
@@ -56,7 +56,7 @@ class FunctionTask(OwnCodeTask):
             yield from reports
 
 
-def _with_return_value(scores: Iterator[object], trial: Trial) -> Generator[Report, None, None]:
+def _with_return_value(scores: Iterator[object], trial: OwnCodeTrial) -> Generator[Report, None, None]:
     """A generator's return value counts only if it never yielded, in this run or an earlier one."""
     reported = trial._epoch > 0
     try:

@@ -12,8 +12,8 @@ from hptune.core.errors import InputError, one_line
 from hptune.core.objects import is_in_memory
 from hptune.core.source_text import is_main_guard
 from hptune.core.user_code import load_module, load_object
+from hptune.runners.objective.storage import Storage, unsupported
 from hptune.tasks.optuna.importing import patched, refusing_searches
-from hptune.tasks.optuna.storage import Storage, unsupported
 
 
 class OwnSearch(NamedTuple):

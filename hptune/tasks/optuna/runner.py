@@ -16,12 +16,12 @@ from hptune.core.events import Answer, Call, Finished, Pruned
 from hptune.core.files import copy_files
 from hptune.core.protocols import Artifacts, RunConfig
 from hptune.runners.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
+from hptune.runners.objective.channel import Channel
+from hptune.runners.objective.study import ObjectiveStudy
+from hptune.runners.objective.trial import ObjectiveTrial
 from hptune.runners.user_results import as_metrics
-from hptune.tasks.optuna.channel import Channel
 from hptune.tasks.optuna.importing import once_imported
 from hptune.tasks.optuna.own_search import own_search, refuse_storage_calls
-from hptune.tasks.optuna.study import Study as TrialStudy
-from hptune.tasks.optuna.trial import Trial
 
 
 class OptunaTask:
@@ -32,7 +32,7 @@ class OptunaTask:
         if study.folder.is_dir():
             os.chdir(study.folder)
         # Integrations check `isinstance(trial, optuna.Trial)`.
-        once_imported(lambda optuna: optuna.Trial.register(Trial))
+        once_imported(lambda optuna: optuna.Trial.register(ObjectiveTrial))
         self._objective, self._constraints_func = own_search(self._source, study.folder)
         self._check_objective()
 
@@ -58,7 +58,7 @@ class OptunaTask:
         names = [metric.name for metric in self._study.goals.metrics]
         with closing(Channel(ask)) as channel, tempfile.TemporaryDirectory(prefix="trial-") as folder:
             directory = Path(folder)
-            trial = Trial(channel, TrialStudy(channel, self._study.spec.name, names), config, directory)
+            trial = ObjectiveTrial(channel, ObjectiveStudy(channel, self._study.spec.name, names), config, directory)
             trainer = ObjectiveTrainer(self._study, trial)
             try:
                 with trainer.listening():

@@ -3,8 +3,8 @@
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
-from hptune.tasks.optuna.channel import Channel
-from hptune.tasks.optuna.plain_values import plain
+from hptune.runners.objective.channel import Channel
+from hptune.runners.objective.plain_values import plain
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial, TrialState
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _PROPERTIES = ("best_params", "best_value", "best_trial", "best_trials", "trials", "user_attrs")
 
 
-class Study:
+class ObjectiveStudy:
     """Stands in for `optuna.Study`: it can be read, given user attributes and stopped, but it starts no trials."""
 
     _study_id = 0

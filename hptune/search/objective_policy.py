@@ -1,41 +1,59 @@
-"""Answers an objective's `should_prune`. Such a trial cannot be paused, and its steps need not be epochs."""
+"""The policy for an objective that suggests its own parameters. Its trials cannot be paused."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.core.metrics import Point
+from hptune.search.decisions import Agenda, Proposal
+from hptune.search.dynamic_sampling import DynamicSampler
+from hptune.search.forecast import Forecast, WholeTrialForecast
 from hptune.search.history import History
+from hptune.search.policy import SearchPolicy
 from hptune.search.promotion import Candidate, Promoter, PromotionRules, rung_steps
-from hptune.search.pruning import Pruner
 from hptune.search.records import State, TrialRecord
-from hptune.search.suggestions import CONSTRAINTS
+from hptune.search.suggestions import CONSTRAINTS, GIVEN, PLANNED
 
 
-class DynamicPruner:
+class ObjectivePolicy(SearchPolicy):
+    space_is_declared = steps_are_epochs = False
+
     def __init__(self, study: Study, history: History) -> None:
-        self._history, self._pruner = history, Pruner(study)
-        method = study.spec.search.pruner
-        self._promoter = (
-            _ReportPromoter(PromotionRules(**method.arguments), history) if method.name == "promote" else None
-        )
-        self.active = method.name != "none"
+        super().__init__(study, history)
+        self.suggestions = DynamicSampler(study, history)
+        self._report_promoter = self._rules and _ReportPromoter(self._rules, history)
+        self.prunes = study.spec.search.pruner.name != "none"
+        self.judges_only_at_rungs = self._rules is not None
+
+    def _make_promoter(self, history: History) -> None:
+        return None
+
+    def forecast(self, history: History, worker_id: str) -> Forecast:
+        return WholeTrialForecast(self.study, history, None, worker_id)
+
+    def propose(self, agenda: Agenda) -> Proposal:
+        return self.suggestions.propose(agenda)
+
+    def repeat(self, params: Settings, code_edited: bool = False) -> Proposal:
+        """After an edit, a value outside the range that the objective now suggests from is drawn anew."""
+        return Proposal(self.study.space.defaults(), {PLANNED if code_edited else GIVEN: params})
 
     def should_prune(self, trial: TrialRecord, curve: dict[int, float], judged: int) -> tuple[bool, dict[str, Any]]:
         """The answer, and the trial's memo with the pruner's notes. It was last asked after `judged` reports."""
-        if self._promoter is None:
-            return self._pruner.should_prune_curve(self._history, trial.number, curve, trial.memo)
-        at_rung = any(judged < rung <= len(curve) for rung in self._promoter.rungs(trial))
+        if self._report_promoter is None:
+            return self._pruner.should_prune_curve(self.history, trial.number, curve, trial.memo)
+        at_rung = any(judged < rung <= len(curve) for rung in self._report_promoter.rungs(trial))
         if not at_rung or trial.retry_of is not None:
             return False, trial.memo
         if not math.isfinite(curve[max(curve)]):
             return True, trial.memo
-        goals = self._history.goals
+        goals = self.history.goals
         finite = {step: value for step, value in sorted(curve.items()) if math.isfinite(value)}
         points = {step: goals.point({goals.metrics[0].name: value}) for step, value in finite.items()}
-        standings = self._promoter.standings((replace(trial, epochs=len(curve)), points))
+        standings = self._report_promoter.standings((replace(trial, epochs=len(curve)), points))
         return not standings.keeps_running(standings.unfinished[trial.number]), trial.memo
 
 

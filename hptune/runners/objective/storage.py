@@ -3,12 +3,12 @@
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
-from hptune.tasks.optuna.plain_values import plain
+from hptune.runners.objective.plain_values import plain
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial, TrialState
 
-    from hptune.tasks.optuna.trial import Trial
+    from hptune.runners.objective.trial import ObjectiveTrial
 
 
 def unsupported(name: str) -> tuple[str, str]:
@@ -19,7 +19,7 @@ def unsupported(name: str) -> tuple[str, str]:
 class Storage:
     """Stands in for Optuna's storage: it reads any trial, and sets attributes of the running one. Ids are numbers."""
 
-    def __init__(self, trial: "Trial") -> None:
+    def __init__(self, trial: "ObjectiveTrial") -> None:
         self._trial = trial
 
     def __getattr__(self, name: str) -> Any:
@@ -55,7 +55,7 @@ class Storage:
         else:
             trial._channel.call("set_system_attr", key, plain(value))
 
-    def _running(self, trial_id: int) -> "Trial":
+    def _running(self, trial_id: int) -> "ObjectiveTrial":
         if trial_id != self._trial.number:
             cause = f"Trial {self._trial.number} cannot change trial {trial_id}."
             raise ValueError(f"{cause} Use study.set_user_attr for what trials share.")

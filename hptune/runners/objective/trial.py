@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from hptune.config.space import Choices, Range, canonical_json
 from hptune.core.protocols import RunConfig
-from hptune.tasks.optuna.channel import Channel
-from hptune.tasks.optuna.plain_values import plain, plain_choices
-from hptune.tasks.optuna.storage import Storage
-from hptune.tasks.optuna.study import Study
+from hptune.runners.objective.channel import Channel
+from hptune.runners.objective.plain_values import plain, plain_choices
+from hptune.runners.objective.storage import Storage
+from hptune.runners.objective.study import ObjectiveStudy
 
 _lock = threading.RLock()
 """Makes two threads that suggest one name get one value. It is global, because a trial with a lock would not pickle."""
@@ -25,7 +25,7 @@ class _Suggested(NamedTuple):
     value: Any
 
 
-class Trial:
+class ObjectiveTrial:
     """Has the methods and the properties of `optuna.Trial`, and two attributes more.
 
     Attributes:
@@ -33,7 +33,7 @@ class Trial:
         directory: An empty folder. The files that it holds when the objective returns are the trial's model.
     """
 
-    def __init__(self, channel: Channel, study: Study, config: RunConfig, directory: Path) -> None:
+    def __init__(self, channel: Channel, study: ObjectiveStudy, config: RunConfig, directory: Path) -> None:
         self.study, self.seed, self.directory = study, config.seed, directory
         self._channel, self._started = channel, datetime.datetime.now()
         self._trial_id = config.number or 0
@@ -52,7 +52,7 @@ class Trial:
     def __repr__(self) -> str:
         return f"Trial(number={self.number}, params={self.params})"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Trial":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ObjectiveTrial":
         # scikit-learn copies an estimator's callbacks, and the copies must still report to this trial.
         return self
 

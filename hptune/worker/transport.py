@@ -1,0 +1,70 @@
+"""Starts a training child, and reaches it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import IO, Any, Protocol
+
+from hptune.core.descendants import kill_marked
+from hptune.core.isolation import python_calling
+from hptune.worker.child import SCRATCH, SUSPEND
+
+ENVIRONMENT = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
+    # glibc's malloc asks for transparent huge pages, which saves most page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+class Transport(Protocol):
+    """A running `child.serve`."""
+
+    connection: Connection
+
+    def exit_status(self, wait_seconds: float = 0) -> int | None:
+        """None while it runs."""
+
+    def suspend(self) -> None: ...
+
+    def kill(self) -> None:
+        """Ends the child and everything that it started."""
+
+
+class ProcessTransport:
+    def __init__(self, log: IO[bytes], popen: Callable[..., Any] = subprocess.Popen) -> None:
+        self.connection, child_end = Pipe()
+        self._scratch = tempfile.mkdtemp(prefix="hptune-")
+        command, path = python_calling("hptune.worker.child")
+        environment = {**ENVIRONMENT, **os.environ, **path, SCRATCH: self._scratch}
+        environment.pop("HPTUNE_STORAGE", None)
+        channel, streams = child_end.fileno(), {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+        with child_end:
+            self.process = popen(
+                [*command, str(channel)], env=environment, pass_fds=[channel], start_new_session=True, **streams
+            )
+
+    def exit_status(self, wait_seconds: float = 0) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(wait_seconds)
+        return self.process.returncode
+
+    def suspend(self) -> None:
+        self.process.send_signal(SUSPEND)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        kill_marked(SCRATCH, self._scratch)
+        self.process.communicate()
+        self.connection.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
