@@ -24,7 +24,7 @@ class ObjectivePolicy(SearchPolicy):
     def __init__(self, study: Study, history: History) -> None:
         super().__init__(study, history)
         self.suggestions = DynamicSampler(study, history)
-        self._report_promoter = self._rules and _ReportPromoter(self._rules, history)
+        self._report_promoter = _ReportPromoter(self._rules, history) if self._rules else None
         self.prunes = study.spec.search.pruner.name != "none"
         self.judges_only_at_rungs = self._rules is not None
 

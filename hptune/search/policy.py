@@ -48,7 +48,9 @@ class SearchPolicy:
         return replace(self.default_rules, **method.arguments) if method.name == "promote" else None
 
     def _make_promoter(self, history: History) -> Promoter | None:
-        return self._rules and Promoter(self._rules, history, max_steps(self.study.space), steps_per_epoch(self.study))
+        if self._rules is None:
+            return None
+        return Promoter(self._rules, history, max_steps(self.study.space), steps_per_epoch(self.study))
 
     def forecast(self, history: History, worker_id: str) -> Forecast:
         return Forecast(self.study, history, self._make_promoter(history), worker_id)

@@ -46,7 +46,6 @@ class ObjectiveCalls:
         """A trial outside the search sees `earlier_study` as `trial.study`."""
         self._trial, self._policy, self._study, self._tracker = trial, policy, policy.study, tracker
         self._notice_once, self._in_search = notice_once, trial.stored.in_search
-        self._use_study = trial.use_study if self._in_search else lambda work: work(self._earlier_study())
         self._earlier_study = functools.cache(earlier_study)
         self._repeats = None if self._in_search else trial.stored.retry_of
         self._asked: set[str] = set()
@@ -141,6 +140,9 @@ class ObjectiveCalls:
 
     def directions(self) -> list[Any]:
         return directions(self._study.goals)
+
+    def _use_study(self, work: Callable[[optuna.Study], Any]) -> Any:
+        return self._trial.use_study(work) if self._in_search else work(self._earlier_study())
 
     def read_study(self, name: str) -> Any:
         if name in ("best_params", "best_value", "best_trial") and len(self._study.goals.metrics) > 1:
