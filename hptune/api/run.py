@@ -9,7 +9,7 @@ from hptune.core.errors import HptuneError, InputError
 from hptune.core.gpus import visible_gpus
 from hptune.reporting.dashboard import publish_verdict
 from hptune.search.code_versions import edited
-from hptune.storage.claims import NoTrial
+from hptune.search.decisions import NoTrial
 from hptune.storage.urls import sqlite_file
 from hptune.study.bundles import Bundle
 from hptune.study.code import scored_code

@@ -17,10 +17,9 @@ from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.storage.claims import Claims
 from hptune.storage.database import Database
 from hptune.storage.earlier_study import study_before
-from hptune.study.identity import refuse_changes
-from hptune.study.open import Target, as_stored
+from hptune.study.identity import refuse_changes, split_digests
+from hptune.study.open import Target
 from hptune.study.register import register
-from hptune.study.stored_data import stored_summary
 from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
 from hptune.tracking.trackers import trackers
@@ -29,19 +28,19 @@ from hptune.worker.child_training import ChildTraining
 from hptune.worker.messages import Inspect
 from hptune.worker.objective_calls import writer_and_calls
 from hptune.worker.policies import policy_for
-from hptune.worker.screening import screened
+from hptune.worker.supervisor import ready_to_train
 from hptune.worker.trial import run_trial
 
 
 def train(target: Target, number: int | None = None) -> dict[str, Any]:
     """Trains the defaults, or the trial with this number again."""
-    study, data = target.open()
     original, recorded = None, None
     with target.database() as database:
-        record = catalog.find(database, target.name) if number is None else target.record(database)
-        if record and record.identity.get("search.models", []) == study.spec.search.models:
-            study = as_stored(study, record)
-        if record and number is not None:
+        if number is None:
+            record = catalog.find(database, target.name)
+            study, data = target.open_for_one_run(record)
+        else:
+            study, data = target.open(record := target.record(database))
             refuse_changes(record, study, data)
             original = stored_trial(database, record, number)
             recorded = {"state": original.state, "value": original.value, "epochs": original.epochs}
@@ -52,9 +51,9 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
         progress.metric = study.metric.name
         for notice in target.notices(data):
             progress.notice(notice)
-        if record and data and data.summary != stored_summary(record):
+        if record and data and split_digests(data.stored_rows) != split_digests(record.definition.rows):
             progress.notice("The data has changed since the study ran, so this score is not comparable with its own.")
-        study = screened(study, data, child, progress)
+        study = ready_to_train(study, data, child, progress)
         # The run is recorded like any trial, but in a database of its own, so that the study's is left alone.
         scratch = Database(f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='hptune-'))}/run.db")
         inspect = functools.partial(child.ask, Inspect())

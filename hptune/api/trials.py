@@ -22,7 +22,7 @@ def stored_trial(database: Database, record: StudyRecord, number: int | None) ->
         if standing.best:
             return standing.best
         within = " within search.constraints" if record.goals.bounds else ""
-        if record.suggests_params and standing.counts["complete"]:
+        if not record.definition.space_is_declared and standing.counts["complete"]:
             within = " within its constraints"
         if standing.outdated:
             within += " with the current code"

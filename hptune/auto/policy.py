@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from hptune.auto.shortlist import Shortlist
 from hptune.config.space import Settings
 from hptune.config.space_parser import moves_a_bound
 from hptune.config.study import Study
@@ -24,8 +25,7 @@ class AutoPolicy(SearchPolicy):
 
     def __init__(self, study: Study, history: History) -> None:
         super().__init__(study, history)
-        assert study.shortlist
-        self._shortlist = study.shortlist
+        self._shortlist = Shortlist(**study.screening or {})
 
     def propose(self, agenda: Agenda) -> Proposal | NoTrial:
         space = self.study.space

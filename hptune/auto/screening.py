@@ -10,7 +10,7 @@ from hptune.auto.base_models import BaseModel
 from hptune.auto.candidates import candidates, recipe_of
 from hptune.auto.planning import NOMINAL_SECONDS, Planner, Workload
 from hptune.config.study import Study, StudyData
-from hptune.core.errors import HptuneError, InputError, Problem
+from hptune.core.errors import HptuneError, InputError, NotDownloaded, Problem, UnusableModel
 from hptune.core.events import Measurement
 from hptune.core.protocols import RunConfig
 from hptune.models.hub_access import REACH_THE_HUB
@@ -18,7 +18,6 @@ from hptune.study.build import with_defaults
 from hptune.study.learning_rates import uses_default_rate
 from hptune.tracking import formatting
 from hptune.tracking.observer import Tracker
-from hptune.worker.messages import NotDownloaded, UnusableModel
 
 _SHARE_OF_BUDGET, _MAX_SECONDS, _SECONDS_WITHOUT_TIMEOUT = 0.06, 120.0, 20.0
 _MAX_LOADING_SECONDS = 4.0

@@ -126,6 +126,14 @@ class Damaged(HptuneError):
     """A stored folder is missing, or is not what was written."""
 
 
+class UnusableModel(HptuneError):
+    """A candidate does not load."""
+
+
+class NotDownloaded(UnusableModel):
+    """It may well load once the Hub answers."""
+
+
 class CannotWrite(HptuneError):
     """The output is full or cannot be reached. No trial is to blame."""
 

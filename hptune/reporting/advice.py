@@ -33,7 +33,9 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     # Only complete trials count, since a parameter may matter only late in training.
     complete = [trial for trial in ranked if trial.state == State.COMPLETE]
     # Where an objective's branches suggest different names, the outline does not say what depends on what.
-    branches_are_known = not study.suggests_params or all(len(t.params) == len(space.branches) for t in complete)
+    branches_are_known = study.definition.space_is_declared or all(
+        len(t.params) == len(space.branches) for t in complete
+    )
     no_effect = dict.fromkeys(
         _without_effect(space, complete) if len(study.goals.metrics) == 1 and branches_are_known else ()
     )
@@ -41,7 +43,7 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     for name in no_effect:
         finding = f"{name} made no difference in {len(complete)} complete trials."
         sentences.append(f"{finding} A new study could leave it fixed.")
-    if study.suggests_params:
+    if not study.definition.steps_are_epochs:
         # Its reports need not be its score, nor its steps epochs.
         return sentences
     leaders = [trial for trial in ranked[:3] if trial.state == State.COMPLETE]
@@ -79,7 +81,7 @@ def _ranges_to_widen(
             if not (0 <= distances[0] <= _EDGE_WIDTH and has_trend):
                 continue
             finding = f"The best {branch.name}, {formatting.value(values[0])}, is at the {end} end of its range."
-            if study.suggests_params:
+            if not study.definition.space_is_declared:
                 if getattr(branch.domain, end) not in (0, 1):
                     yield f"{finding} You could widen it in the objective, and run more trials."
             elif end in outline["wider"]:

@@ -80,7 +80,7 @@ def learning_curves(study: StudyRecord, trials: Trials, best: int | None) -> Ite
     """The trials of a state share one trace, which keeps a thousand of them quick to draw."""
 
     # An objective reports what it likes, at steps that need not be epochs.
-    x_name, y_name = ("step", "reported value") if study.suggests_params else ("epoch", study.metric.name)
+    x_name, y_name = ("epoch", study.metric.name) if study.definition.steps_are_epochs else ("step", "reported value")
 
     def curve(trial: Trial) -> list[tuple[float, float]]:
         return [(evaluation[x_name], evaluation["metrics"][study.metric.name]) for evaluation in trial["evaluations"]]

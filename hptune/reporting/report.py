@@ -51,7 +51,8 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
         "Pareto front": figures.pareto_fronts(study, scored, status.get("pareto", [])),
     }
     pruned = [trial for trial in trials if trial["state"] == "pruned" and "epochs" in trial["settings"]]
-    saved = 0 if study.suggests_params else sum(max(0, t["settings"]["epochs"] - t["epochs"]) for t in pruned)
+    in_epochs = study.definition.steps_are_epochs
+    saved = sum(max(0, trial["settings"]["epochs"] - trial["epochs"]) for trial in pruned) if in_epochs else 0
     shared = Shared.of(study)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     # Every text on the page passes through one of these three, so none shows a secret.
@@ -70,7 +71,7 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
         names=tables.searched_names(trials),
         plots={title: section for title, section in plots.items() if section},
         saved=saved,
-        pruned_score="last value that it reported" if study.suggests_params else "best score that it reached",
+        pruned_score="best score that it reached" if in_epochs else "last value that it reported",
         arguments=arguments,
         formatting=formatting,
         tables=tables,

@@ -57,6 +57,7 @@ def _details(trial: TrialRecord, evaluations: list[dict[str, Any]]) -> dict[str,
         "feasible": trial.feasible,
         "code": trial.code,
         "outdated": trial.outdated,
+        "kind": str(trial.kind),
         "origin": trial.origin,
         "defaults": trial.defaults,
         "retry_of": trial.retry_of,
@@ -80,7 +81,7 @@ def _trial_summary(trial: TrialRecord, study: StudyRecord, store: ArtifactStore)
         "settings": trial.settings,
         "model": trial.model and _location(store, trial.model),
         "kept_files": trial.model and trial.facts.get("kept_files", "best"),
-        **(_set_by_objective(trial) if study.suggests_params else {}),
+        **({} if study.definition.space_is_declared else _set_by_objective(trial)),
     }
 
 

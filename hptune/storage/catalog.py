@@ -18,7 +18,6 @@ from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.code_changes import mark_outdated
 from hptune.storage.database import Database, Transaction
 from hptune.storage.definition import Definition
-from hptune.tasks.registry import TASKS
 
 ID_ATTRIBUTE = "hptune:id"
 """The system attribute that ties an Optuna study to hptune's rows. Unlike Optuna's id, its value is never reused."""
@@ -70,11 +69,6 @@ class StudyRecord:
     @property
     def metric(self) -> Metric:
         return self.goals.metrics[0]
-
-    @property
-    def suggests_params(self) -> bool:
-        """Whether its objective suggests its own parameters."""
-        return self.identity["task"] in TASKS and TASKS[self.identity["task"]].suggests_params
 
     def store(self, outputs: Iterable[str] = ()) -> ArtifactStore:
         """A study's files are in a folder named by its id, because the output may hold other things."""

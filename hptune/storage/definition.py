@@ -21,6 +21,9 @@ class Definition:
     folders: list[str]
     """The folder in which it last ran, and all in which it has."""
     database_file: str | None
+    space_is_declared: bool = True
+    """False where the user's code suggests its parameters as it runs."""
+    steps_are_epochs: bool = True
     defaults: Defaults | None = None
     """This and the rest are left out for the user's own code, which has no defaults and reads its own data."""
     rows: StoredRows | None = None

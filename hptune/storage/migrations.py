@@ -25,6 +25,7 @@ from hptune.core.metrics import as_list
 from hptune.data.model_inputs import FILE as INPUTS_FILE
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.stored_rows import StoredRows, StoredSplit
+from hptune.search.records import TrialKind
 from hptune.storage import presence, tables
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
@@ -75,7 +76,20 @@ def _upgrade_rows(tx: Transaction) -> None:
         tx.execute(
             studies.update().where(studies.c.id == row.id).values(definition=definition, identity=identity, code=code)
         )
+        if row.identity["task"] != "optuna":
+            _mark_starting_points(tx, row.id)
+    trials = tables.trials
+    tx.execute(trials.update().where(trials.c.seed.is_not(None)).values(kind=TrialKind.CONFIRMATION, prunable=False))
+    tx.execute(trials.update().where(trials.c.origin == "first try of its model").values(prunable=False))
     tx.execute(tables.formats.update().values(version=tables.FORMAT))
+
+
+def _mark_starting_points(tx: Transaction, study_id: str) -> None:
+    trials = tables.trials
+    rows = tx.execute(sql.select(trials.c.number, trials.c.settings).where(trials.c.study == study_id))
+    numbers = [row.number for row in rows if row.settings.get("epochs") == 0]
+    untrained = trials.update().where(trials.c.study == study_id, trials.c.number.in_(numbers))
+    tx.execute(untrained.values(kind=TrialKind.STARTING_POINT))
 
 
 def _split(key: str, entry: Any) -> StoredSplit | None:
@@ -88,6 +102,8 @@ def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dic
     # Release 1 did not store where its database was.
     database_file = old.get("database", str(Path(folder, "runs/studies.db")))
     definition = Definition(old["values"], old["as_run"], folder, old.get("folders", [folder]), database_file)
+    if identity["task"] == "optuna":
+        return replace(definition, space_is_declared=False, steps_are_epochs=False)
     splits = {key.removeprefix("data."): split for key, entry in identity.items() if (split := _split(key, entry))}
     if not splits:
         return definition

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hptune.config.study import AUTO, Study, StudyData
 from hptune.core.errors import BadParameter, InputError, brief
 

@@ -161,8 +161,10 @@ class Target:
         return notices
 
     def open_for_one_run(self, record: StudyRecord | None) -> tuple[Study, StudyData]:
-        """A run outside the search may change the parameters. Its defaults are then chosen to suit them."""
+        """A run outside the search may add rows or change the parameters. Its defaults are then chosen to suit them."""
         study, data = self.open(record)
+        if data and data.has_grown:
+            return self.open()
         if record and data and has_other_params(record, study):
             study = with_defaults(study, None, None)
         return study, data

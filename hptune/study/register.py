@@ -68,7 +68,9 @@ def register(
             "outputs": list(dict.fromkeys([target.output(), *(stored.outputs if stored else ())])),
             "warm_start": warm_start,
             # An objective that suggests its own parameters adds to the outline as it runs.
-            "outline": stored.outline if stored and study.task.suggests_params else study.secrets.hide(outline(study)),
+            "outline": stored.outline
+            if stored and not definition.space_is_declared
+            else study.secrets.hide(outline(study)),
             "overlaps": data.overlaps if data else [],
             "stopped": False,
         }
@@ -90,6 +92,8 @@ def _definition(study: Study, data: StudyData, database_file: Path | None) -> De
     values, stored_values = json.loads(json.dumps([study.document.values, as_run(study)]))
     folder = str(study.folder)
     definition = Definition(values, stored_values, folder, [folder], str(database_file) if database_file else None)
+    if study.task.suggests_params:
+        return replace(definition, space_is_declared=False, steps_are_epochs=False)
     if not (data and study.spec.data):
         return definition
     return replace(

@@ -13,6 +13,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, cast
@@ -23,7 +24,9 @@ from hptune.core.errors import (
     BadParameter,
     CannotLoad,
     HptuneError,
+    NotDownloaded,
     TrialFailed,
+    UnusableModel,
     is_out_of_memory,
     one_line,
     raise_problems,
@@ -32,19 +35,8 @@ from hptune.core.events import Answer, Call, Evaluated, Finished, Pruned, Starte
 from hptune.core.protocols import ModelTask, ObjectiveTask
 from hptune.core.user_code import load_object
 from hptune.core.write_failures import full_disk
-from hptune.worker.messages import (
-    CallObjective,
-    Failed,
-    Inspect,
-    NotDownloaded,
-    Notice,
-    Open,
-    SaveUntuned,
-    Score,
-    Screen,
-    Train,
-    UnusableModel,
-)
+from hptune.training.parameters import with_implied
+from hptune.worker.messages import CallObjective, Failed, Inspect, Notice, Open, SaveUntuned, Score, Screen, Train
 from hptune.worker.trainer import Trainer, require_finite
 
 SUSPEND = signal.SIGUSR1
@@ -73,6 +65,9 @@ class Server:
             self._connection.send(Notice(text))
 
     def answer(self, request: Request) -> Any:
+        if (defaults := self._study.defaults) and not isinstance(request, Inspect):
+            settings = with_implied(request.config.settings, defaults.changed_implied(self._study.task.parameters))
+            request = replace(request, config=replace(request.config, settings=settings))
         with self._hub.watching(self._notify, isinstance(request, Screen)) if self._hub else nullcontext():
             return self._answer(request)
 

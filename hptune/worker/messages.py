@@ -46,14 +46,6 @@ class Screen:
     rows: int
 
 
-class UnusableModel(HptuneError):
-    """A candidate does not load."""
-
-
-class NotDownloaded(UnusableModel):
-    """It may well load once the Hub answers."""
-
-
 @dataclass(frozen=True)
 class SaveUntuned:
     config: RunConfig

@@ -9,4 +9,4 @@ from hptune.search.policy import SearchPolicy
 def policy_for(study: Study) -> type[SearchPolicy]:
     if study.task.suggests_params:
         return ObjectivePolicy
-    return AutoPolicy if study.shortlist else SearchPolicy
+    return AutoPolicy if study.screening else SearchPolicy

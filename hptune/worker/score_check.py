@@ -25,8 +25,6 @@ def check_scores(
     database: Database, record: StudyRecord, study: Study, store: ArtifactStore, child: Child, tracker: Tracker
 ) -> None:
     """Raises InputError if today's code gives other scores. A study that has passed is not checked again."""
-    if record.definition.scores_are_checked:
-        return
     tracker.activity("Checking that the stored scores still hold")
     for label, request, stored, precision in _stored_scores(database, record, study, store):
         scores = child.ask(request)
@@ -39,7 +37,7 @@ def check_scores(
                     f"{label} has a stored {name} of {stored[name]:.4g}, and this hptune gives it {scores[name]:.4g}"
                 )
                 fix = "Its models can still be exported. To search on, run with --fresh, or give it another `name`."
-                raise InputError(f"{found}, so new trials would not be comparable.", fix, place=record.name)
+                raise InputError(f"{found}, so this hptune's trials would not be comparable.", fix, place=record.name)
     catalog.update(database, record, definition=replace(record.definition, scores_are_checked=True))
 
 

@@ -51,7 +51,7 @@ class Scorer:
         untuned, shown = self._untuned_of(best), self._shown_baselines(best)
         if not all([self._score_baseline(baseline, "validation") for baseline in (untuned, *shown)]):  # noqa: C419
             return False
-        if "data.test" in self._record.identity and not self._score_test_split(standing, untuned, shown, store):
+        if "test" in self._record.definition.splits and not self._score_test_split(standing, untuned, shown, store):
             return False
         note_skipped(self._claims, self._failed.values())
         return True

@@ -22,6 +22,7 @@ from hptune.worker.failures import FailureWatch
 from hptune.worker.heartbeat import Heartbeat
 from hptune.worker.objective_calls import writer_and_calls
 from hptune.worker.policies import policy_for
+from hptune.worker.score_check import check_scores
 from hptune.worker.scoring import Scorer
 from hptune.worker.signals import Shutdown
 from hptune.worker.trial import run_trial
@@ -56,7 +57,7 @@ class Session:
         database.end_frozen_transactions(study.spec.search.lease)
         database.read(self._history.refresh)
         self._failures = FailureWatch(self._history)
-        self._noted_reports = False
+        self._noted_reports, self._scores_are_checked = False, record.definition.scores_are_checked
 
     @property
     def _store(self) -> ArtifactStore:
@@ -87,6 +88,9 @@ class Session:
 
     def _run_next_trial(self) -> NoTrial | None:
         self._shutdown.check()
+        if not self._scores_are_checked:
+            check_scores(self._database, self._record, self._study, self._store, self._child, self._tracker)
+            self._scores_are_checked = True
         self._scorer.before_trials()
         if self._should_stop():
             self._heartbeat.beat()

@@ -9,10 +9,10 @@ from functools import partial
 from hptune.auto.screening import screened
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import InputError
+from hptune.search.decisions import NoTrial
 from hptune.storage import catalog
 from hptune.storage.artifacts import check_output
 from hptune.storage.catalog import StudyRecord
-from hptune.storage.claims import NoTrial
 from hptune.storage.database import Database
 from hptune.study.build import with_defaults
 from hptune.study.model_checks import model_notices

@@ -6,13 +6,13 @@ import pytest
 from hptune.auto import base_models
 from hptune.auto.planning import Planner, Workload
 from hptune.auto.policy import AutoPolicy
-from hptune.tasks.base import Recipe
 from hptune.core.errors import InputError
 from hptune.core.events import Measurement
 from hptune.data.language import guess_language
 from hptune.search.history import History
 from hptune.search.records import State, TrialRecord
 from hptune.study.build import rebuild
+from hptune.tasks.base import Recipe
 from tests import tiny
 
 RECIPE = Recipe("texts", "score", {"head": "probe"}, {}, lr=1e-4, min_epochs=3)

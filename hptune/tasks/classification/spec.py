@@ -101,6 +101,9 @@ class Classification(TaskSpec):
 
     def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
         recommended = super().recommend(data, goals, written)
+        if "lora" in str(written.get("adaptation")).lower():
+            # A probe's pooling layer would keep the model from being exported as an adapter.
+            recommended.values.pop("head", None)
         # Weights would lower the accuracy, and change what `loss` means.
         if is_imbalanced(data) and goals.metrics[0].name == "macro_f1" and not _uses_loss(goals, written):
             recommended.values["class_weights"] = "balanced"
