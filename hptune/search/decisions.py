@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from hptune.config.space import Settings
+from hptune.core.facts import RunFacts
 from hptune.search.code_versions import CodeVersion
 from hptune.search.records import TIME_LIMIT, State, TrialKind, TrialRecord
 
@@ -43,7 +44,7 @@ class Proposal:
     origin: str | None = None
     retry_of: int | None = None
     seed: int | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: RunFacts = field(default_factory=RunFacts)
 
 
 class Promote(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 from hptune.config.space import Settings
 from hptune.config.study import Study
 from hptune.core.events import Evaluated, Evaluation
+from hptune.core.facts import RunFacts
 from hptune.search.decisions import Agenda, BudgetLeft, Decision, Discard, NoTrial, Promote, Proposal
 from hptune.search.forecast import Forecast
 from hptune.search.history import History
@@ -132,7 +133,7 @@ class SearchPolicy:
         if not (missing := self.history.missing_reruns(plan)):
             return NoTrial.TRIALS
         planned, seed = missing[0]
-        facts = {"precision": planned["precision"]} if planned["precision"] else {}
+        facts = RunFacts(precision=planned["precision"]) if planned["precision"] else RunFacts()
         proposal = replace(self.repeat(planned["params"]), kind=TrialKind.CONFIRMATION, prunable=False)
         return replace(proposal, retry_of=planned["number"], seed=seed, facts=facts)
 

@@ -164,7 +164,8 @@ def _branches(identity: dict[str, Any], outline: list[dict[str, Any]]) -> Iterat
     for entry in outline:
         domain = Choices(tuple(entry["choices"])) if "choices" in entry else Range(**entry["range"])
         when = {name: Choices(tuple(values)) for name, values in entry["when"].items()}
-        searched[(branch := Branch(entry["name"], domain, True, when)).label] = branch
+        declared = Branch(entry["name"], domain, True, when)
+        searched[declared.label] = declared
     for key, value in identity.items():
         if not key.startswith("params.") or (key.endswith(" default") and key.removesuffix(" default") in identity):
             continue

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hptune.worker.screening import screened
+from hptune.auto.screening import screened
 from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
