@@ -43,7 +43,9 @@ WORKLOADS = {
         80_000,
         {"batch_size": 64, "loss": "MultipleNegativesRankingLoss"},
     ),
-    "classes": Workload("classification", "accuracy", {"model_type": "bert"}, {"text": 50}, 80_000, {"batch_size": 64}),
+    "classes": Workload(
+        "classification", "accuracy", {"model_type": "bert"}, {"text": 50}, 80_000, {"batch_size": 64, "head": "random"}
+    ),
     "completions": Workload(
         "causal_lm", "loss", {"model_type": "gpt2"}, {"source": 40, "target": 60}, 20_000, {"batch_size": 16}
     ),

@@ -40,7 +40,9 @@ def measure(path, epochs):
         nonlocal start
         result[stage], start = f"{time.process_time() - start:.1f} s", time.process_time()
 
-    study, data = Target.of({"task": "embedding", "data": {"train": path}}).open()
+    study, data = Target.of(
+        {"task": "embedding", "data": {"train": path}, "params": {"model": workloads.MINILM}}
+    ).open()
     end_stage("reading and splitting")
     trial_start = time.process_time()
     run = EmbeddingTask(study, data).start(RunConfig({**study.space.defaults(), "epochs": epochs}, 0))

@@ -20,7 +20,8 @@ SIDES = {"hptune": ("hptune",), "hptune --workers 2": ("hptune", "--workers", "2
 def written_out(study):
     prepared, _ = Target.of(study).open()
     defaults = prepared.space.defaults()
-    params = {n: own | {"default": defaults[n]} if isinstance(own, dict) else own for n, own in prepared.params.items()}
+    written = {branch.name: branch.as_written() for branch in prepared.space.branches}
+    params = {n: own | {"default": defaults[n]} if isinstance(own, dict) else own for n, own in written.items()}
     search = {"trials": prepared.spec.search.trials, **study["search"]}
     return {**study, "params": params, "metric": prepared.metric.name, "search": search}
 
@@ -34,7 +35,12 @@ def main():
     for name, (side, *flags) in SIDES.items():
         with tempfile.TemporaryDirectory() as folder:
             data = workloads.write_rows(folder, workloads.scored, options.rows, options.validation)
-            study = {"task": "embedding", "data": data, "search": {"seed": options.seed}}
+            study = {
+                "task": "embedding",
+                "data": data,
+                "params": {"model": workloads.MINILM},
+                "search": {"seed": options.seed},
+            }
             study = written_out(study) | {"precision": "fp32"} if side == "stock" else study
             results[name] = result = measure(side, study, folder, *flags)
         ends = ", ".join(f"{trial['value']:.4f} at {trial['ended']:.0f} s" for trial in result["trials"])

@@ -56,7 +56,7 @@ WORKLOADS = {
     "pairs": ("embedding", pairs, 5749, 1500, "ndcg@10", {"model": MINILM, "loss": "MultipleNegativesRankingLoss"}),
     "banking77": (
         *("classification", intents, 3072, 616, "accuracy"),
-        {"model": DISTILBERT, "lr": 2e-4},
+        {"model": DISTILBERT, "head": "random", "lr": 2e-4},
     ),
     "sick": (
         *("seq2seq", entailments, 1536, 250, "exact_match"),

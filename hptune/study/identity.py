@@ -77,9 +77,9 @@ def refuse_changes(stored: StudyRecord, study: Study, data: StudyData, current: 
         raise InputError(f"{cause}, so their trials cannot be compared:\n{changes}", fix)
 
 
-def has_other_params(stored: StudyRecord, study: Study) -> bool:
+def has_other_params(stored: StudyRecord, study: Study, key: str = "params.") -> bool:
     differences = _differences(*for_comparison(study, stored.identity, identity(study)), study)
-    return any(line.startswith(("params.", "search.models")) for line in differences)
+    return any(line.startswith((key, "search.models")) for line in differences)
 
 
 def _differences(stored: Identity, current: Identity, study: Study) -> Iterator[str]:

@@ -68,11 +68,21 @@ def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -
             # Stored defaults may not fit an edited file, which `refuse_changes` explains better.
             with suppress(InputError):
                 study = build(definition.defaults, definition.screening) if definition else None
-            study = study or build()
+            if study is None or (stored and _names_other_model(stored, study)):
+                study = build()
     problems.add(method_problems(spec, document, study.space if study else None))
     problems.raise_if_any()
     assert study
     return study, data
+
+
+def _names_other_model(stored: StudyRecord, study: Study) -> bool:
+    """Another base model needs its own defaults, such as its prompts."""
+    before, now = (
+        (values.get("params") or {}).get("model") for values in (stored.definition.values, study.document.values)
+    )
+    # Only a new spelling is worth comparing, which reads all of a folder's weights.
+    return before != now and has_other_params(stored, study, "params.model")
 
 
 def open_bundle(

@@ -71,6 +71,7 @@ def test_no_value_is_stored_logged_or_shared_and_the_export_trains_again(file, m
     assert "epochs: ${EPOCHS}" in Path("out/study.yaml").read_text()
     for name, value in {**VARIABLES, "API_KEY": "HUSH-key", "PASSWORD": "HUSH-password"}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("COMMAND_FOLDER", str(Path(sys.executable).parent))
     assert tiny.cli_json("train", "out/study.yaml")["value"] == ARGUMENTS_WITH_VALUES
 
 
@@ -140,4 +141,4 @@ def test_a_built_in_task_shares_its_model_and_data_as_variables(tiny_model, monk
     assert leaks("out", "study-report.html") == []
     assert "model: ${MODEL}" in Path("out/study.yaml").read_text()
     with Target.of(file).database() as database:
-        assert catalog.get(database, "study").definition["as_run"]["trust_remote_code"] is False
+        assert catalog.get(database, "study").definition.as_run["trust_remote_code"] is False

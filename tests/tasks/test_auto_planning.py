@@ -1,4 +1,5 @@
 import math
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from hptune.core.events import Measurement
 from hptune.data.language import guess_language
 from hptune.search.history import History
 from hptune.search.records import State, TrialRecord
-from hptune.study.build import rebuild
+from hptune.study.build import with_defaults
 from hptune.tasks.base import Recipe
 from tests import tiny
 
@@ -30,6 +31,10 @@ def measured(speed=1.0):
 def shortlist(rows=1000, seconds=300, speed=1.0, has_timeout=True, given=None):
     workload = Workload(rows, min(rows // 2, 1000), seconds, has_timeout, math.inf, given or {})
     return Planner(RECIPE, workload).shortlist(measured(speed), 200, 10.0, sets_lr=True)
+
+
+def rebuild(study, chosen):
+    return with_defaults(study, chosen.recommendation, asdict(chosen))
 
 
 def settings_of(chosen, model):

@@ -12,7 +12,7 @@ from hptune.reporting.local_paths import PortablePaths
 from hptune.search.records import State, TrialRecord
 from hptune.study.bundles import Bundle
 from hptune.study.identity import refuse_changes
-from hptune.study.open import as_stored
+from hptune.study.open import Target
 from hptune.tasks.embedding import negatives
 from tests import tiny
 
@@ -63,9 +63,9 @@ def test_a_study_that_began_without_e5s_prompts_stays_without_them(join, monkeyp
     with monkeypatch.context() as release_1:
         release_1.setattr("hptune.tasks.embedding.spec.known_prompts", lambda _: {})
         record = join(values).record
-    study, data = tiny.prepare(values)
+    study, _ = tiny.prepare(values)
     assert "query_prompt" in study.space.defaults()
-    kept = as_stored(study, record)
+    kept, data = Target.of(values).open(record)
     assert "query_prompt" not in kept.space.defaults()
     refuse_changes(record, kept, data)
     assert "query_prompt" not in Bundle(study).changes["params"]
@@ -77,7 +77,7 @@ def test_a_study_that_began_without_e5s_prompts_stays_without_them(join, monkeyp
 
 def test_e5_gets_its_prompts_beside_a_stored_study_of_another_model(join):
     record = join(tiny.study("some/model", "pairs")).record
-    study = as_stored(tiny.prepare(tiny.study(E5, "pairs"))[0], record)
+    study = Target.of(tiny.study(E5, "pairs")).open(record)[0]
     assert study.space.defaults()["query_prompt"] == "query: "
 
 

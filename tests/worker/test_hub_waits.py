@@ -7,14 +7,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hptune.auto.screening import screened
 from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
 from hptune.auto import base_models
+from hptune.auto.shortlist import Shortlist
 from hptune.tracking.observer import Tracker
 from hptune.worker import hub_waits
 from hptune.worker.child_process import Child
+from hptune.worker.supervisor import ready_to_train
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("child_in_a_thread")
@@ -81,7 +82,7 @@ def test_a_rate_limited_screening_uses_the_cached_candidates_and_records_the_oth
     (repository / "refs" / "main").write_text("0" * 40)
     study, data = tiny.prepare(auto_study() | {"search": {"models": [others[0].name, cached.name]}})
     with Child(study, data) as child:
-        shortlist = screened(study, data, child, Tracker()).shortlist
+        shortlist = Shortlist(**ready_to_train(study, data, child, Tracker()).screening)
     assert list(shortlist.scores) == [cached.name]
     assert "rate-limiting" in shortlist.skipped[others[0].name]
     assert slept == []
