@@ -62,17 +62,13 @@ class ColumnType:
         return {self.role: found[0]} if len(found) == 1 else {}
 
     def read(self, column: Column) -> pa.Array:
-        """The cells' values. A row whose cell is of another type is rejected."""
+        """The values to predict from. A row whose cell is of another type is rejected."""
         return column.table.text(column.position)
 
     def parse(self, column: Column) -> pa.Array:
         """The values to train on, of which none may be blank."""
         column.checked(self.written(values := self.read(column)))
         return values
-
-    def parse_new(self, column: Column) -> pa.Array:
-        """The values to predict from."""
-        return self.read(column)
 
     def written(self, values: pa.Array) -> pa.Array:
         """One plain value for each cell, empty if it is blank. Digests and splits go by it, so it must never change."""

@@ -59,10 +59,10 @@ class Conversations(ColumnType):
         return any(isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in turns)
 
     def read(self, column: Column) -> pa.Array:
-        return _TURNS.wrap_array(column.table.map_rows(_answered, column.position))
-
-    def parse_new(self, column: Column) -> pa.Array:
         return _TURNS.wrap_array(column.table.map_rows(_prompt, column.position))
+
+    def parse(self, column: Column) -> pa.Array:
+        return _TURNS.wrap_array(column.checked(column.table.map_rows(_answered, column.position)))
 
     def written(self, values: pa.Array) -> pa.Array:
         return values.storage

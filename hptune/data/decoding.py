@@ -40,6 +40,11 @@ def iter_lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank."""
+    return ((number, line) for number, line in enumerate(iter_lines(text), 1) if line.strip())
+
+
 def _problem(place: str, cause: str, start_of_fix: str) -> Problem:
     fix = f"{start_of_fix} name its encoding with"
     return Problem(place, cause, f"{fix} `encoding: NAME` under `data`.", f"{fix} --encoding.")

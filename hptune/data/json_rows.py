@@ -8,21 +8,17 @@ from functools import partial
 from typing import Any
 
 from hptune.core.errors import InputError, Problem, brief
-from hptune.data.decoding import iter_lines
+from hptune.data.decoding import numbered_lines
 from hptune.data.nested import Number
 from hptune.data.table import TOO_DEEP, Table
 
 _NOT_SPACE = re.compile(r"\S")
 
 
-class _RepeatedKey(ValueError):
-    pass
-
-
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(result := dict(pairs)) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise _RepeatedKey(f"an object has the key {key} twice, the second time with {brief(result[key])}.")
+        raise InputError(f"an object has the key {key} twice, the second time with {brief(result[key])}.", "Keep one.")
     return result
 
 
@@ -50,12 +46,11 @@ def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(iter_lines(text), 1):
-        if line.strip():
-            try:
-                yield number, _DECODER.decode(line)
-            except (ValueError, RecursionError) as error:
-                yield number, _problem("", error, "Put one whole object on each line.")
+    for number, line in numbered_lines(text):
+        try:
+            yield number, _DECODER.decode(line)
+        except (InputError, ValueError, RecursionError) as error:
+            yield number, _problem("", error, "Put one whole object on each line.")
 
 
 def _values(text: str, origin: str) -> Iterator[tuple[int, Any]]:
@@ -66,13 +61,13 @@ def _values(text: str, origin: str) -> Iterator[tuple[int, Any]]:
             line, counted = line + text.count("\n", counted, start.start()), start.start()
             value, offset = _DECODER.raw_decode(text, start.start())
             yield line, value
-    except (ValueError, RecursionError) as error:
+    except (InputError, ValueError, RecursionError) as error:
         raise InputError.of([_problem(f"{origin}:{getattr(error, 'lineno', line)}", error, "Fix this line.")]) from None
 
 
 def _problem(place: str, error: Exception, fix: str) -> Problem:
-    if isinstance(error, _RepeatedKey):
-        return Problem(place, str(error), "Keep one.")
+    if isinstance(error, InputError):
+        return error.problems[0]._replace(place=place)
     if isinstance(error, RecursionError):
         return TOO_DEEP._replace(place=place)
     return Problem(place, f"not valid JSON: {getattr(error, 'msg', error)}.", fix)

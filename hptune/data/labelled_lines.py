@@ -3,10 +3,9 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 from hptune.core.errors import Problem
-from hptune.data.decoding import iter_lines
+from hptune.data.decoding import iter_lines, numbered_lines
 from hptune.data.language import is_english_function_word
 from hptune.data.table import Table
 
@@ -34,7 +33,7 @@ def read_fasttext(text: str, origin: str, several_labels: bool) -> Table:
             return Problem("", "the line has no __label__.", "Add one.")
         return {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": labels if several_labels else labels[0]}
 
-    return Table.from_records(((number, row(line)) for number, line in _numbered(text)), origin, has_lines=True)
+    return Table.from_records(((number, row(line)) for number, line in numbered_lines(text)), origin, has_lines=True)
 
 
 def starts_with_labels(text: str, expected: bool) -> bool:
@@ -57,10 +56,6 @@ def starts_with_labels(text: str, expected: bool) -> bool:
 
 
 def read_labelled_lines(text: str, origin: str) -> Table:
-    rows = ((number, [*line.split(maxsplit=1), ""]) for number, line in _numbered(text))
+    rows = ((number, [*line.split(maxsplit=1), ""]) for number, line in numbered_lines(text))
     records = ((number, {"text": cells[1].strip(), "label": cells[0]}) for number, cells in rows)
     return Table.from_records(records, origin, has_lines=True)
-
-
-def _numbered(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(iter_lines(text), 1) if line.strip())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
-from hptune.core.errors import InputError, Problem, ProblemList, raise_problems, suggestion
+from hptune.core.errors import InputError, ProblemList
 from hptune.data.beir import is_beir, read_beir
 from hptune.data.column_lists import add_combined, alpaca_source, locate_columns
 from hptune.data.column_names import column_names
@@ -15,7 +15,7 @@ from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
 from hptune.data.label_checks import check_classes
 from hptune.data.labels import LabelSets
 from hptune.data.readers import read_table
-from hptune.data.roles import NoRoles, assign_roles, check_unused_columns, column_name_test
+from hptune.data.roles import NoRoles, assign_roles, check_roles, check_unused_columns, column_name_test
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
 from hptune.data.stored_rows import StoredRows
@@ -31,11 +31,8 @@ def load_dataset(
     if spec.train:
         _check_keys(spec, shapes, document)
     sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
-    beir_folders: dict[Split, str] = {
-        split: location
-        for split, location in sources.items()
-        if split != "train" and is_beir(location, document.folder)
-    }
+    held_out = [split for split in sources if split != "train"]
+    beir_folders = {split: sources[split] for split in held_out if is_beir(sources[split], document.folder)}
     for split in sources:
         if split not in beir_folders:
             with problems.collecting():
@@ -83,10 +80,8 @@ def template_role(shapes: Sequence[Shape]) -> str | None:
 
 
 def _check_keys(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> None:
-    roles = list(dict.fromkeys(role for shape in shapes for role in shape.roles))
-    cause, place = "is not a column role of this task.", partial(document.place, "data", "columns")
-    unknown = [role for role in spec.columns if role not in roles]
-    raise_problems(Problem(place(role), f"{role} {cause}", suggestion(role, roles)) for role in unknown)
+    place = partial(document.place, "data", "columns")
+    check_roles(spec.columns, [role for shape in shapes for role in shape.roles], "a column role of this task", place)
     if spec.template and ((made := template_role(shapes)) is None or made in spec.columns):
         why = "data.columns names it too" if made else "this task has none"
         raise key_error(document, "template", f"a template makes the {made or 'text'}, but {why}.", "Remove one.")

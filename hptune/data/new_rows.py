@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hptune.core.errors import InputError, raise_problems, suggestion
+from hptune.core.errors import InputError, raise_problems
 from hptune.core.metrics import as_list
 from hptune.data.cells import Column, is_blank, reject_long
 from hptune.data.column_names import column_names
@@ -18,7 +18,7 @@ from hptune.data.loaders import read_in_memory
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.new_columns import Roles, find_columns
 from hptune.data.readers import read_table
-from hptune.data.roles import column_name_test
+from hptune.data.roles import check_roles, column_name_test
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import placeholders
 
@@ -74,16 +74,15 @@ def table_in_memory(rows: Any, inputs: ModelInputs) -> Table:
 
 def new_rows(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given: Mapping[str, Any]) -> NewRows:
     """`choices` are the sets of roles that the model can read, the preferred first."""
-    known = list(dict.fromkeys(role for roles in choices for role in roles))
-    for role in given.keys() - set(known):
-        raise InputError(f"{role} is not a text that this model reads.", suggestion(role, known), place="--columns")
+    known = [role for roles in choices for role in roles]
+    check_roles(given, known, "a text that this model reads", lambda _: "--columns")
     raise_problems(table.problems())
     if not table.columns:
         raise table.no_rows_error()
     originals = table.originals or list(table.columns)
     positions, is_only_column = find_columns(table, inputs, choices, given)
     shape = inputs.as_shape
-    texts = pa.table({role: column_type(role, shape).parse_new(Column(table, role, positions)) for role in positions})
+    texts = pa.table({role: column_type(role, shape).read(Column(table, role, positions)) for role in positions})
     plain = written(texts, shape)
     for role in positions:
         reject_long(table, plain[role], f"the {role}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pyarrow.compute as pc
 
-from hptune.core.errors import InputError
+from hptune.core.errors import InputError, Problem, raise_problems, suggestion
 from hptune.data.column_names import columns_flag, columns_key, is_index, plain_name
 from hptune.data.column_types import NAMED_TYPES
 from hptune.data.shapes import Shape
@@ -37,6 +37,10 @@ def is_named_for(role: str, name: object) -> bool:
     return plain_name(name) in (plain_name(role), *_NAMES.get(role, ()))
 
 
+def columns_named_for(table: Table, *roles: str) -> list[int]:
+    return [n for n, name in enumerate(table.names or ()) if any(is_named_for(role, name) for role in roles)]
+
+
 def is_first_of_pair(name: object) -> bool:
     return plain_name(name) in _FIRST_OF_PAIR.split()
 
@@ -50,6 +54,12 @@ def column_name_test(given: Iterable[str]) -> Callable[[str], bool]:
         return plain in given_names or (plain in _KNOWN_NAMES and re.fullmatch(r"[\w\s-]+", cell) is not None)
 
     return is_column_name
+
+
+def check_roles(given: Iterable[str], known: Sequence[str], what: str, place: Callable[[str], str]) -> None:
+    """Raises for each given role that is not known. `place` says where the user wrote it."""
+    unknown = [role for role in given if role not in known]
+    raise_problems(Problem(place(role), f"{role} is not {what}.", suggestion(role, known)) for role in unknown)
 
 
 def assign_roles(table: Table, fixed: Mapping[str, int], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, int]]:
@@ -67,10 +77,15 @@ def assign_roles(table: Table, fixed: Mapping[str, int], shapes: Sequence[Shape]
             raise _ambiguous(table, [positions for _, positions in widest])
         return widest[0]
     header = f"the columns are {', '.join(table.names)}" if table.names else "there is no header"
-    roles = f"The roles that go together: {'; '.join(', '.join(shape.roles) for shape in shapes)}."
-    fix = f"Name them under `data`, as in `columns: {{ROLE: COLUMN}}`, or let `hptune init` infer them. {roles}"
-    flag_fix = f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. {roles}"
+    fix, flag_fix = naming_fixes(shapes)
     raise NoRoles(f"cannot tell the columns' roles: {header}.", fix, place=table.origin, flag_fix=flag_fix)
+
+
+def naming_fixes(shapes: Iterable[Shape]) -> tuple[str, str]:
+    """How to name the columns' roles, as a key and as a flag."""
+    roles = f"The roles that go together: {'; '.join(dict.fromkeys(', '.join(shape.roles) for shape in shapes))}."
+    fix = f"Name them under `data`, as in `columns: {{ROLE: COLUMN}}`, or let `hptune init` infer them. {roles}"
+    return fix, f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. {roles}"
 
 
 def _confirmed_by_cells(table: Table, positions: Mapping[str, int]) -> int:

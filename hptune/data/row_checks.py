@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from shlex import quote
 
+from hptune.config.yaml_text import inline
 from hptune.core.errors import Problem, brief
 from hptune.data.cells import Texts
 from hptune.data.column_names import columns_flag, columns_key, is_index
@@ -14,8 +16,9 @@ from hptune.data.numbers import as_binary, as_number
 from hptune.data.roles import unused_columns
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
+from hptune.data.templates import joining_template
 
-MEDIA_SUFFIXES = {
+_MEDIA_SUFFIXES = {
     "images": "jpg jpeg png gif bmp tif tiff webp heic dcm",
     "audio": "wav mp3 flac ogg m4a opus aac",
     "video": "mp4 avi mov mkv webm",
@@ -31,8 +34,8 @@ def row_notices(
     yield from filter(None, (not_prose(table, shape, role, positions[role]) for role in shape.texts))
     if shape.target == "score" and (example := id_list_example(table, positions["score"])):
         cause = f"{brief(example)} is read as the number {example.replace(',', '.')}."
-        key_fix = f"{separator_fixes(',')[0]} Then give the column the role label."
-        yield Problem(table.origin, cause, key_fix, separator_fixes(",")[1])
+        key_fix, flag_fix = separator_fixes(",")
+        yield Problem(table.origin, cause, f"{key_fix} Then give the column the role label.", flag_fix)
     if shape.target in ("score", "label") and _ends_with_total(table, positions.get("score")):
         yield f"{table.place(len(table.lines) - 1)}: the last row looks like a total, but is read as data. Remove it."
     unused = [position for position in unused_columns(table, positions) if not is_index(table.name(position))]
@@ -50,7 +53,7 @@ def no_task_for(kind: str) -> tuple[str, str]:
 def media_kind(name: str) -> str | None:
     """Whether a path or a URL names images, audio or video."""
     match = re.fullmatch(r".+\.(\w+)(?:\?\S*)?", name.strip()) if len(name) < 2000 else None
-    return next((kind for kind, known in MEDIA_SUFFIXES.items() if match and match[1].lower() in known.split()), None)
+    return next((kind for kind, known in _MEDIA_SUFFIXES.items() if match and match[1].lower() in known.split()), None)
 
 
 def media_in(table: Table, position: int) -> str | None:
@@ -81,18 +84,13 @@ def not_prose(table: Table, shape: Shape, role: str, position: int) -> Problem |
 
 
 def _ends_with_total(table: Table, score: int | None) -> bool:
-    plain = [n for n in range(len(table.columns)) if not table.is_nested(n)]
-    if len(table.lines) < 4 or len(table.lines) - 1 in table.rejected:
+    last_row = len(table.lines) - 1
+    if last_row < 3 or last_row in table.rejected:
         return False
-    for position in plain:
-        cells = table.columns[position]
+    for cells in (column for position, column in enumerate(table.columns) if not table.is_nested(position)):
         last = cells[-1].as_py()
         # A class may be called "average".
-        if (
-            isinstance(last, str)
-            and _TOTAL.fullmatch(last[:100].lower())
-            and cells.index(last).as_py() == len(cells) - 1
-        ):
+        if isinstance(last, str) and _TOTAL.fullmatch(last[:100].lower()) and cells.index(last).as_py() == last_row:
             return True
     if score is None:
         return False
@@ -139,10 +137,7 @@ def _how_to_use(
     texts = [position for position in unused if holds_sentences(table, position)]
     if texts and shape.texts == ("text",) and shape.target:
         first, second = sorted([positions["text"], texts[0]])
-        as_pair = add("If the texts are a pair", {"text": first, "text_pair": second})
-        template = f"'{{{table.name(first)}}}. {{{table.name(second)}}}'"
-        return (
-            f"{as_pair[0]} To join them, add `template: {template}`.",
-            f"{as_pair[1]} To join them, add --template {template}.",
-        )
+        key_fix, flag_fix = add("If the texts are a pair", {"text": first, "text_pair": second})
+        template, join = joining_template(table, first, second), "To join them, add"
+        return f"{key_fix} {join} `template: {inline(template)}`.", f"{flag_fix} {join} --template {quote(template)}."
     return ()

@@ -268,8 +268,7 @@ def _object_array(values: list[Any]) -> pa.Array:
             return dict(value)
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else None
 
-    written = pa.array([json.dumps(value, skipkeys=True, default=plain) for value in values], TEXT)
-    return pa.ExtensionArray.from_storage(OBJECTS, written)
+    return OBJECTS.wrap_array(pa.array([json.dumps(value, skipkeys=True, default=plain) for value in values], TEXT))
 
 
 def _join_chunks(chunks: list[Any]) -> pa.ChunkedArray:

@@ -84,35 +84,32 @@ class Tags(Tokens):
         return {}
 
     def read(self, column: Column) -> pa.Array:
-        return _read_tags(column.table, column.positions["tokens"], column.position)
+        table, tokens, tags = column.table, column.positions["tokens"], column.position
+        names, counts = table.class_names.get(tags), Counter[str]()
 
+        def read_tags(words: Any, cell: Any) -> list[str]:
+            found, length = [tag.strip() for tag in _items(cell)], len(_items(words))
+            if len(found) != length or not length:
+                raise InputError(f"the row has {length} tokens and {len(found)} tags.", "Give each token one tag.")
+            if "" in found or (names and not all(tag.isdecimal() and int(tag) < len(names) for tag in found)):
+                raise InputError("a token has no tag.", "Tag it.")
+            found = [names[int(tag)] for tag in found] if names else found
+            counts.update(found)
+            return found
 
-def _read_tags(table: Table, tokens: int, tags: int) -> pa.Array:
-    names, counts = table.class_names.get(tags), Counter[str]()
-
-    def read_tags(words: Any, cell: Any) -> list[str]:
-        found, length = [tag.strip() for tag in _items(cell)], len(_items(words))
-        if len(found) != length or not length:
-            raise InputError(f"the row has {length} tokens and {len(found)} tags.", "Give each token one tag.")
-        if "" in found or (names and not all(tag.isdecimal() and int(tag) < len(names) for tag in found)):
-            raise InputError("a token has no tag.", "Tag it.")
-        found = [names[int(tag)] for tag in found] if names else found
-        counts.update(found)
-        return found
-
-    written = table.map_rows(read_tags, tokens, tags, into=TEXT_LISTS)
-    if 1 < counts.total() == len(table.lines) - len(table.rejected):
-        fix = "Give each sentence one row of lists, or save CoNLL columns with a blank line after each sentence."
-        raise table.error("each row is one word, so the model would never see a sentence.", fix)
-    has_prefixes = are_entity_tags(counts)
-    # Some files give only each word's entity type, which makes neighbours of one type one entity.
-    if has_prefixes or (counts and max(counts, key=counts.__getitem__) == OUTSIDE):
-        position = table.add_column(written, "(tags)", [tags])
-        written = table.map_rows(lambda cell: _iob2(cell, has_prefixes), position, into=TEXT_LISTS)
-    elif counts and all(map(str.isdecimal, counts)):
-        cause = "the tags are numbers without names, so entities cannot be told from them."
-        table.notices.append(Problem(table.origin, cause, "Replace them with names such as B-PER, I-PER and O."))
-    return written
+        written = table.map_rows(read_tags, tokens, tags, into=TEXT_LISTS)
+        if 1 < counts.total() == len(table.lines) - len(table.rejected):
+            fix = "Give each sentence one row of lists, or save CoNLL columns with a blank line after each sentence."
+            raise table.error("each row is one word, so the model would never see a sentence.", fix)
+        has_prefixes = are_entity_tags(counts)
+        # Some files give only each word's entity type, which makes neighbours of one type one entity.
+        if has_prefixes or (counts and max(counts, key=counts.__getitem__) == OUTSIDE):
+            position = table.add_column(written, "(tags)", [tags])
+            written = table.map_rows(lambda cell: _iob2(cell, has_prefixes), position, into=TEXT_LISTS)
+        elif counts and all(map(str.isdecimal, counts)):
+            cause = "the tags are numbers without names, so entities cannot be told from them."
+            table.notices.append(Problem(table.origin, cause, "Replace them with names such as B-PER, I-PER and O."))
+        return written
 
 
 def _iob2(tags: Iterable[str], has_prefixes: bool) -> list[str]:

@@ -30,6 +30,10 @@ def placeholders(template: str) -> list[int | str]:
     return [name for _, name in pieces(template) if name is not None]
 
 
+def joining_template(table: Table, first: int, second: int) -> str:
+    return f"{{{table.name(first)}}}. {{{table.name(second)}}}"
+
+
 def add_filled_template(table: Table, template: str) -> int:
     """Appends the filled template as a column, and returns its position."""
     positions = {name: position_of(table, "data.template", name) for name in placeholders(template)}

@@ -13,11 +13,6 @@ POOLED_SPLITS = ("train", "validation")
 """A view numbers the rows of these splits through, in this order. The test split is never part of one."""
 
 
-def view_of(trained: np.ndarray, scored: np.ndarray) -> DataView:
-    """Each mask has a flag for every pooled row."""
-    return DataView(np.packbits(trained).tobytes(), np.packbits(scored).tobytes())
-
-
 def pooled_rows(view: DataView) -> dict[str, np.ndarray]:
     """The numbers of the pooled rows in each split that the view replaces.
 

@@ -118,8 +118,7 @@ def _write_parquet(batches: Iterator[pa.Table], file: Path) -> None:
 
     first = next(batches)
     with ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for batch in batches:
+        for batch in itertools.chain([first], batches):
             writer.write_table(batch)
 
 

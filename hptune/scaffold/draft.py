@@ -8,19 +8,8 @@ from typing import Any
 from hptune.config.yaml_text import inline
 from hptune.core.metrics import as_list
 
-_KEY_ORDER = (
-    "name",
-    "task",
-    "folder",
-    "command",
-    "objective",
-    "data",
-    "params",
-    "metric",
-    "direction",
-    "search",
-    "output",
-)
+_WHAT_RUNS = ("task", "folder", "command", "objective")
+_KEY_ORDER = ("name", *_WHAT_RUNS, "data", "params", "metric", "direction", "search", "output")
 _COMMENT_COLUMN, _MAX_COLUMNS_SHOWN = 44, 30
 
 
@@ -49,7 +38,7 @@ class Draft:
             if isinstance(value, dict):
                 inside = [self._line(f"  {inline(name)}: {inline(item)}", key, name) for name, item in value.items()]
                 blocks.append([self._line(f"{key}:", key), *inside])
-            elif key in ("task", "folder", "command", "objective", "direction") and len(blocks) > 1:
+            elif key in (*_WHAT_RUNS, "direction") and len(blocks) > 1:
                 blocks[-1].append(self._line(f"{key}: {inline(value)}", key))
             else:
                 blocks.append([self._line(f"{key}: {inline(value)}", key)])

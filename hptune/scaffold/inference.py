@@ -1,20 +1,21 @@
 """Infers a table's task and roles from its columns' names, or else from what the columns hold."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import replace
+from typing import NamedTuple
 
-from hptune.core.errors import InputError, Problem, raise_problems, suggestion
+from hptune.core.errors import InputError
 from hptune.data.column_names import columns_flag, plain_name
 from hptune.data.column_types import NAMED_TYPES
-from hptune.data.roles import NoRoles, assign_roles, is_first_of_pair, is_named_for
+from hptune.data.roles import NoRoles, assign_roles, columns_named_for, is_first_of_pair, is_named_for, naming_fixes
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
+from hptune.data.templates import joining_template
 from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, median_length
-from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RETRIEVERS, TABLE_TASKS
-from hptune.tasks.registry import TASKS
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RETRIEVERS, TABLE_TASKS, shapes_of
 
-_TEXT_ROLES = {role for name in TABLE_TASKS for shape in TASKS[name].shapes for role in shape.texts}
+_TEXT_ROLES = {role for shape in shapes_of(None) for role in shape.texts}
 _KIND_NAMES = {
     **dict.fromkeys(CLASS_KINDS, "classes"),
     "text": "texts",
@@ -24,18 +25,10 @@ _KIND_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Inferred:
+class Inferred(NamedTuple):
     task: str
     positions: dict[str, int]
     by_name: bool = True
-
-
-def check_roles(task: str | None, roles: Iterable[str]) -> None:
-    known = dict.fromkeys(role for shape in shapes_of(task) for role in shape.roles)
-    cause = f"is not a role of {task}." if task else "is not a role."
-    unknown = [role for role in roles if role not in known]
-    raise_problems(Problem("--columns", f"{role} {cause}", suggestion(role, known)) for role in unknown)
 
 
 def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[str], kinds: list[Kind]) -> Inferred:
@@ -47,23 +40,13 @@ def infer(table: Table, task: str | None, fixed: Mapping[str, int], absent: Set[
     ]
     candidates = _by_name(replace(table, names=names), task, fixed, absent, kinds)
     # A text column by itself is a language model's data only if nothing else could be meant.
-    if candidates and (
-        task
-        or absent
-        or any(kind.role in fixed for kind in NAMED_TYPES)
-        or len(candidates[0].positions) > 1
-        or len(kinds) - kinds.count("other") <= 1
-    ):
+    is_settled = task or absent or any(kind.role in fixed for kind in NAMED_TYPES)
+    if candidates and (is_settled or len(candidates[0].positions) > 1 or len(kinds) - kinds.count("other") <= 1):
         return _preferred(table, candidates)
     positions = _by_content(table, task, fixed, [k if k == "text" else "other" for k in kinds] if absent else kinds)
     if not (candidates := _by_name(table, task, positions, absent, kinds)):
         raise _unclear(table, task, kinds)
     return Inferred(_preferred(table, candidates).task, positions, by_name=False)
-
-
-def shapes_of(task: str | None) -> list[Shape]:
-    tasks = [task] if task else TABLE_TASKS
-    return [shape for name in tasks for shape in TASKS[name].shapes if shape.matched_by_columns]
 
 
 def _task_flags(tasks: list[str]) -> str:
@@ -137,7 +120,7 @@ def _by_content(table: Table, task: str | None, fixed: Mapping[str, int], kinds:
     if "negative" in fixed:
         task, texts = task or RETRIEVERS[0], sorted({*texts, *(n for n in free if kinds[n] == "text")})
     targets = [n for n in free if kinds[n] in (*CLASS_KINDS, "number")]
-    targets = [n for n in targets if any(is_named_for(role, table.name(n)) for role in ("label", "score"))] or targets
+    targets = sorted(set(targets).intersection(columns_named_for(table, "label", "score"))) or targets
     if not texts or (len(targets) > 1 and not target and task not in GENERATORS):
         raise _unclear(table, task, kinds)
     if task in GENERATORS:
@@ -187,23 +170,15 @@ def _unclear(table: Table, task: str | None, kinds: list[Kind]) -> InputError:
         return table.error(cause, "Give each row's text a column of its own, with one plain value in each cell.")
     labels = [position for position, kind in enumerate(kinds) if kind in CLASS_KINDS]
     if texts and labels and task in (None, *CLASSIFIERS):
-        label = min(
-            labels,
-            key=lambda n: (
-                table.holds_lists(n),
-                not is_named_for("label", table.name(n)),
-                "label" not in str(table.name(n)),
-            ),
-        )
-        return table.error(cause, _classifier_fix(table, texts, label))
-    roles = "; ".join(dict.fromkeys(", ".join(shape.roles) for shape in shapes_of(task)))
-    return table.error(
-        cause, f"Name them, as in --columns ROLE=COLUMN,ROLE=COLUMN. The roles that go together: {roles}."
-    )
+        return table.error(cause, _classifier_fix(table, texts, labels))
+    return table.error(cause, *naming_fixes(shapes_of(task)))
 
 
-def _classifier_fix(table: Table, texts: list[int], label: int) -> str:
+def _classifier_fix(table: Table, texts: list[int], labels: list[int]) -> str:
     """Where the names say that two texts are a pair, no way is offered that drops one."""
+    labels = [n for n in labels if not table.holds_lists(n)] or labels
+    labels = [n for n in labels if is_named_for("label", table.name(n))] or labels
+    label = min(labels, key=lambda n: "label" not in str(table.name(n)))
     if len(texts) == 1:
         return f"Name them, as in {columns_flag(table, {'text': texts[0], 'label': label})}."
     named = [n for n in texts if is_first_of_pair(table.name(n)) or is_named_for("text_pair", table.name(n))]
@@ -212,7 +187,7 @@ def _classifier_fix(table: Table, texts: list[int], label: int) -> str:
     as_pair = f"For a pair, add {columns_flag(table, {'text': first, 'text_pair': second, 'label': label})}."
     if len(named) == 2:
         return as_pair
-    template = shlex.quote(f"{{{table.name(first)}}}. {{{table.name(second)}}}")
+    template = shlex.quote(joining_template(table, first, second))
     joined = f"To join them, add --template {template} {columns_flag(table, {'label': label})}."
     alone = f"To use only the longest, add {columns_flag(table, {'text': longest[0], 'label': label})}."
     return f"{as_pair} {joined} {alone}"

@@ -7,11 +7,11 @@ from typing import Any
 from hptune.data.column_lists import alpaca_source
 from hptune.data.column_names import plain_name
 from hptune.data.column_types import NAMED_TYPES
-from hptune.data.roles import is_named_for
+from hptune.data.roles import columns_named_for
 from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives
 from hptune.data.table import Table
 from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, column_kinds
-from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, TAGGERS, has_role
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, TAGGERS, shapes_of
 
 Columns = dict[str, int | list[int]]
 
@@ -31,12 +31,10 @@ def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> Non
         position, kind = next(iter(media.items()))
         cause, fix = no_task_for(kind)
         raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)
-    if spans := [position for position in range(len(kinds)) if any(map(_holds_spans, table.sample(position)))]:
+    spans = [position for position in range(len(kinds)) if any(map(_holds_spans, table.sample(position)))]
+    if spans and task in (None, *TAGGERS) and not columns_named_for(table, "tokens"):
         fix = "Convert them to lists of `tokens` and `tags`, or to CoNLL columns."
-        if not any(is_named_for("tokens", name) for name in table.names or ()) and task in (None, *TAGGERS):
-            raise table.error(
-                f"column {table.name(spans[0])} marks spans of characters, which hptune does not read.", fix
-            )
+        raise table.error(f"column {table.name(spans[0])} marks spans of characters, which hptune does not read.", fix)
     names = set(map(plain_name, table.names or ()))
     if {"chosen", "rejected"} <= names and "messages" not in names and task not in RETRIEVERS:
         cause, fix = no_task_for("preference pairs")
@@ -54,8 +52,9 @@ def _holds_spans(cell: Any) -> bool:
 
 def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Columns:
     """The columns of the roles that such a layout settles, other than those that are `given`."""
+    roles = {role for shape in shapes_of(task) for role in shape.roles}
     for kind in NAMED_TYPES:
-        if not given and has_role(task, kind.role) and (by_cells := kind.find(table, expected=bool(task))):
+        if not given and kind.role in roles and (by_cells := kind.find(table, expected=bool(task))):
             return {**by_cells}
     found: Columns = {}
     if task in (None, *GENERATORS) and given.keys() <= {"target"}:
@@ -71,7 +70,7 @@ def _instructions(table: Table) -> Columns:
     """Alpaca's instruction and input, or Dolly's instruction and context."""
     names = table.names or []
     parts = alpaca_source(table) or [name for name in ("instruction", "context") if name in names]
-    answers = [position for position, name in enumerate(names) if is_named_for("target", name)]
+    answers = columns_named_for(table, "target")
     if len(parts) < 2 or len(answers) != 1:
         return {}
     return {"source": list(map(names.index, parts)), "target": answers[0]}
@@ -87,13 +86,13 @@ def _documents(table: Table) -> Columns:
         if positions:
             positions = sorted({*positions, *(n for n, name in enumerate(names) if name == role)})
             found[role] = positions if len(positions) > 1 else positions[0]
-    return found if any(is_named_for("anchor", name) for name in names) else {}
+    return found if columns_named_for(table, "anchor") else {}
 
 
 def _label_columns(table: Table) -> Columns:
     """Several columns of 0 and 1, where no column is named as the one to predict."""
     names = table.names or []
-    if any(is_named_for(role, name) for name in names for role in ("label", "score", "target")):
+    if columns_named_for(table, "label", "score", "target"):
         return {}
     flags = [n for n, name in enumerate(names) if flags_in(table, n) and plain_name(name) not in METADATA]
     varying = sum(len(flags_in(table, position)) == 2 for position in flags)

@@ -49,7 +49,7 @@ class _Carrier:
 
     def _runs_objective(self, call: ast.Call) -> bool:
         """Also through a lambda or a partial that only passes arguments on."""
-        if not (given := _arguments(call, optuna.Study.optimize, skip=1).get("func")):
+        if not (given := _arguments(call, optuna.Study.optimize).get("func")):
             return False
         function = self._script.resolved(given)
         if self._name in (last_name(given), last_name(function)):
@@ -74,7 +74,7 @@ class _Carrier:
     def _carry_budget(self, calls: list[ast.Call]) -> None:
         if len(calls) > 1:
             self._note(f"optimize is called {len(calls)} times, and only the first call's budget is carried over.")
-        given = _arguments(calls[0], optuna.Study.optimize, skip=1) if calls else {}
+        given = _arguments(calls[0], optuna.Study.optimize) if calls else {}
         for theirs, ours in (("n_trials", "trials"), ("timeout", "timeout")):
             value = self._read(theirs, given.get(theirs), f"Set search.{ours}.")
             if isinstance(value, int | float) and value > 0:
@@ -92,11 +92,10 @@ class _Carrier:
     def _carry_study(self, given: Arguments) -> None:
         if _UNPACKED in given:
             self._note(f"create_study's arguments in {source(given[_UNPACKED])} are left out.")
-        # Where an argument is not written out, it may be among those that are unpacked.
-        knows_all = _UNPACKED not in given
         written = next((given[key] for key in ("directions", "direction") if not self._is_none(given.get(key))), None)
         direction = self._read("direction", written, "Set it.")
-        if written is None and knows_all:
+        # Where an argument is not written out, it may be among those that are unpacked.
+        if written is None and _UNPACKED not in given:
             direction = "minimize"
             self._draft.comments["direction",] = "Optuna's default"
         if direction and all(word in ("minimize", "maximize") for word in as_list(direction)):
@@ -148,20 +147,20 @@ class _Carrier:
             return [c for c in calls if only_study or self._script.resolved(getattr(c.func, "value", c.func)) is study]
 
         for call in on_study(self._script.calls("enqueue_trial")):
-            params = _arguments(call, optuna.Study.enqueue_trial, skip=1).get("params")
+            params = _arguments(call, optuna.Study.enqueue_trial).get("params")
             if isinstance(given := self._read("enqueue_trial", params, "Add it to search.try_first."), dict):
                 self._search.setdefault("try_first", []).append(given)
         for call in on_study(self._script.calls("set_metric_names")):
-            names = _arguments(call, optuna.Study.set_metric_names, skip=1).get("metric_names")
+            names = _arguments(call, optuna.Study.set_metric_names).get("metric_names")
             if metrics := self._read("set_metric_names", names, "List them under `metric`."):
                 self._draft.values["metric"] = metrics
         if on_study(self._script.calls("add_trial") + self._script.calls("add_trials")):
             self._note("add_trial: list those settings in search.try_first, to have them run.")
 
 
-def _arguments(call: ast.Call, function: Callable[..., Any], skip: int = 0) -> Arguments:
+def _arguments(call: ast.Call, function: Callable[..., Any]) -> Arguments:
     """A call's arguments by name. One that is unpacked with * or **, or has no name, is under `_UNPACKED`."""
-    parameters = list(inspect.signature(function).parameters.values())[skip:]
+    parameters = [parameter for name, parameter in inspect.signature(function).parameters.items() if name != "self"]
     names = [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
     given: Arguments = {}
     for index, node in enumerate(call.args):

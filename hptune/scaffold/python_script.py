@@ -78,11 +78,8 @@ class Script:
 
     def _value(self, written: ast.expr) -> Any:
         node = self.resolved(written)
-        if (
-            isinstance(written, ast.Name)
-            and written.id in self._maybe_changed
-            and isinstance(node, ast.List | ast.Dict)
-        ):
+        is_mutable = isinstance(node, ast.List | ast.Dict)
+        if is_mutable and isinstance(written, ast.Name) and written.id in self._maybe_changed:
             raise Unreadable
         match node:
             case ast.List(items) | ast.Tuple(items):
@@ -138,11 +135,7 @@ def last_name(node: ast.AST) -> str | None:
 
 
 def source(node: ast.AST) -> str:
-    return f"`{shortened(_unparsed(node), 80)}`"
-
-
-def _unparsed(node: ast.AST) -> str:
     try:
-        return ast.unparse(node)
+        return f"`{shortened(ast.unparse(node), 80)}`"
     except RecursionError:
-        return "..."
+        return "`...`"

@@ -8,7 +8,7 @@ from hptune.auto.base_models import candidates
 from hptune.config.study import AUTO
 from hptune.data.dataset import Dataset
 from hptune.data.language import guess_language
-from hptune.data.roles import is_named_for
+from hptune.data.roles import columns_named_for, is_named_for
 from hptune.data.table import Table
 from hptune.scaffold.column_kinds import Kind, median_length
 from hptune.scaffold.draft import Draft
@@ -23,12 +23,11 @@ def find_roles(table: Table, kinds: list[Kind], given: Mapping[str, int]) -> dic
     free = [position for position in range(len(kinds)) if position not in roles.values()]
     if not roles.keys() & {"label", "score"}:
         targets = [n for n in free if kinds[n] == "binary"] or [n for n in free if kinds[n] in ("grade", "number")]
-        named = [n for n in free if any(is_named_for(role, table.name(n)) for role in ("label", "score"))]
+        named = [n for n in columns_named_for(table, "label", "score") if n in free]
         if len(targets := [n for n in targets if n in named] or named or targets) != 1:
             cause = "a reranker needs one column that says whether each answer is relevant to its query."
-            raise table.error(
-                cause, "Name it with --columns label=COLUMN. For lists of negatives, use --task embedding."
-            )
+            fix = "Name it with --columns label=COLUMN. For lists of negatives, use --task embedding."
+            raise table.error(cause, fix)
         roles["score" if kinds[targets[0]] in ("grade", "number") else "label"] = targets[0]
     plain = [n for n in free if n not in roles.values() and not table.is_nested(n)]
     # Short queries that repeat look like classes.
@@ -58,9 +57,8 @@ def choose_metric(data: Dataset, draft: Draft) -> None:
         draft.values["metric"] = _RANKING_METRIC
     else:
         draft.values["metric"] = "average_precision"
-        draft.said.append(
-            "Note: no held-out query has both a relevant and an irrelevant answer, so all pairs are ranked together."
-        )
+        cause = "no held-out query has both a relevant and an irrelevant answer"
+        draft.said.append(f"Note: {cause}, so all pairs are ranked together.")
 
 
 def _has_something_to_rank(data: Dataset, split: str) -> bool:

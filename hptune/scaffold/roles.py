@@ -12,14 +12,14 @@ from hptune.data.column_lists import locate_columns
 from hptune.data.column_names import columns_flag
 from hptune.data.label_checks import id_list_example
 from hptune.data.loading import layouts_for, read_split, template_role
-from hptune.data.roles import check_unused_columns, is_named_for
+from hptune.data.roles import check_roles, check_unused_columns, columns_named_for
 from hptune.data.row_checks import not_prose
 from hptune.data.table import Layout, Table
 from hptune.data.templates import add_filled_template
 from hptune.scaffold import layouts, reranker
 from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
-from hptune.scaffold.inference import Inferred, check_roles, infer, shapes_of
-from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS
+from hptune.scaffold.inference import Inferred, infer
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS, shapes_of
 from hptune.tasks.registry import TASKS
 
 _LINE_LAYOUTS: dict[Layout, tuple[list[str], str]] = {
@@ -33,7 +33,8 @@ _LINE_LAYOUTS: dict[Layout, tuple[list[str], str]] = {
 def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     """Adds `columns` to the keys of `data`. Returns the task, and a sentence on how it was chosen."""
     spec, task = DataSpec(**keys), CLASSIFIERS[0] if asked == RERANKER else asked
-    check_roles(task, spec.columns)
+    known = [role for shape in shapes_of(task) for role in shape.roles]
+    check_roles(spec.columns, known, f"a role of {task}" if task else "a role", lambda _: "--columns")
     possible = layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
     table = read_split(spec, "train", Path.cwd(), shapes_of(task), possible)
     if table.layout != "table" and asked != RERANKER:
@@ -77,8 +78,7 @@ def _is_for_classifier(table: Table, task: str | None, fixed: Mapping[str, int])
         return template_role(TASKS[task].shapes) == "text"
     if fixed.keys() & {"label", "score", "target"}:
         return "target" not in fixed
-    names = table.names or []
-    if any(is_named_for("target", name) and not is_named_for("label", name) for name in names):
+    if set(columns_named_for(table, "target")).difference(columns_named_for(table, "label")):
         return False
     return any(kind in (*CLASS_KINDS, "number") for kind in column_kinds(table))
 

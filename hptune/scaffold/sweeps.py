@@ -22,7 +22,6 @@ _PREFIXES = {
     "${args_override_hydra}": "++",
 }
 _JSON_MACROS = {"${args_json}": f"{{{PARAMS_JSON}}}", "${args_json_file}": f"{{{PARAMS_FILE}}}"}
-_SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 
 
 def is_sweep(config: Mapping[str, Any]) -> bool:
@@ -66,11 +65,11 @@ def _metric(written: Any, draft: Draft) -> None:
 
 
 def _budget(config: Mapping[str, Any], draft: Draft) -> dict[str, Any]:
-    method = str(config.get("method"))
-    if method not in ("grid", "random"):
-        why = "bayes, a Gaussian process there" if method == "bayes" else "missing or unknown"
+    sampler = str(config.get("method"))
+    if sampler not in ("grid", "random"):
+        why = "bayes, a Gaussian process there" if sampler == "bayes" else "missing or unknown"
         draft.not_carried.append(f"method: it is {why}. The sampler is tpe; `sampler: gp` is a Gaussian process.")
-    sampler = _SAMPLERS.get(method, "tpe")
+        sampler = "tpe"
     if config.get("run_cap"):
         return {"trials": config["run_cap"], "sampler": sampler}
     if sampler == "grid":
@@ -149,12 +148,9 @@ def _arguments(macro: str, draft: Draft) -> list[str]:
             if params.pop(name) == "True":
                 words.append(f"--{name}")
             continue
-        if macro == "${args_no_boolean_flags}" and {"True", "False"} & set(_choices(written)):
+        choices = written.get("choices", ()) if isinstance(written, dict) else ()
+        if macro == "${args_no_boolean_flags}" and ("True" in choices or "False" in choices):
             draft.not_carried.append(f"parameters.{name}: it is passed as --{name}=True or False, not as a bare flag.")
         if PLACEHOLDER.fullmatch(f"{{{name}}}"):
             words.append(f"{_PREFIXES[macro]}{name}={{{name}}}")
     return words
-
-
-def _choices(written: Any) -> list[Any]:
-    return written.get("choices", [0]) if isinstance(written, dict) else [written]

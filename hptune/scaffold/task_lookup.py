@@ -15,10 +15,10 @@ def tasks_with(condition: Callable[[Shape], bool]) -> list[str]:
     return [name for name in INIT_TASKS if any(map(condition, TASKS[name].shapes))]
 
 
-def has_role(task: str | None, role: str) -> bool:
-    """Whether this task has the role, or any task if none is named."""
-    tasks = tasks_with(lambda shape: role in shape.roles)
-    return task in tasks if task else bool(tasks)
+def shapes_of(task: str | None) -> list[Shape]:
+    """The shapes that columns can select for this task, or for any task if none is named."""
+    tasks = [task] if task else TABLE_TASKS
+    return [shape for name in tasks for shape in TASKS[name].shapes if shape.matched_by_columns]
 
 
 TABLE_TASKS = tasks_with(lambda shape: shape.matched_by_columns)

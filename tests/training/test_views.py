@@ -10,12 +10,16 @@ import pytest
 
 from hptune.core.errors import Damaged, InputError
 from hptune.core.events import Evaluated, Step
-from hptune.core.protocols import RunConfig
-from hptune.data.views import view_of
+from hptune.core.protocols import DataView, RunConfig
 from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.worker.messages import Train
 from hptune.worker.trainer import Trainer
 from tests import tiny
+
+
+def view_of(trained, scored):
+    return DataView(np.packbits(trained).tobytes(), np.packbits(scored).tobytes())
+
 
 POOLED, BOUNDARY = np.arange(30), 18
 FOLD = view_of(POOLED % 5 > 1, POOLED % 5 <= 1)
