@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from hptune.core.errors import InputError, Problem
 from hptune.data.decoding import iter_lines
-from hptune.data.header import Row
+from hptune.data.grid import Row
 from hptune.data.table import ReadOptions, Table
 from hptune.data.tags import OUTSIDE, are_entity_tags, is_entity_tag
 
@@ -57,9 +57,8 @@ def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
                 yield rows[0][0], [list(column) for column in zip(*(cells for _, cells in rows), strict=True)]
 
     table = Table.from_records(records(), origin, has_lines=True)
-    table.names = [
-        {tags: "tags", tokens: "tokens"}.get(position, f"column {position}") for position in range(len(table.columns))
-    ]
+    names = {tags: "tags", tokens: "tokens"}
+    table.names = [names.get(position, f"column {position}") for position in range(len(table.columns))]
     if len(entity_columns) > 1 and not options.has_columns:
         cause = f"columns {' and '.join(map(str, sorted(entity_columns)))} hold tags, and {tags} is read."
         fixes = "For another, add `columns: {tags: N}` under `data`.", "For another, add --columns tags=N."

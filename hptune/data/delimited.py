@@ -9,8 +9,7 @@ from typing import Any
 
 from hptune.core.errors import InputError
 from hptune.data.decoding import iter_lines
-from hptune.data.grid import SAMPLE_ROWS, read_grid
-from hptune.data.header import Row
+from hptune.data.grid import SAMPLE_ROWS, Row, read_grid
 from hptune.data.table import ReadOptions, Table
 
 _SEPARATORS = ("\t", ",", ";", "|")

@@ -17,12 +17,8 @@ def is_saved_dataset(folder: Path) -> bool:
 
 def saved_splits(folder: Path) -> dict[str, Path]:
     """Where a saved DatasetDict has each of hptune's splits."""
-    splits: dict[str, Path] = {}
-    for split, names in SPLIT_NAMES.items():
-        for name in names:
-            if (folder / name / "state.json").is_file():
-                splits.setdefault(split, folder / name)
-    return splits
+    saved = {split: [n for n in names if (folder / n / "state.json").is_file()] for split, names in SPLIT_NAMES.items()}
+    return {split: folder / names[0] for split, names in saved.items() if names}
 
 
 def read_saved(folder: Path, origin: str, split: str) -> Table:

@@ -14,8 +14,7 @@ import openpyxl
 import pyarrow as pa
 
 from hptune.core.errors import InputError, one_line, suggestion
-from hptune.data.grid import read_grid
-from hptune.data.header import Row
+from hptune.data.grid import Row, read_grid
 from hptune.data.limits import ExpansionLimit
 from hptune.data.table import ReadOptions, Table
 

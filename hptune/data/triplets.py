@@ -57,9 +57,8 @@ def one_row_for_each(table: Table, rows: pa.Table) -> pa.Table:
     for name, column in lists.items():
         starts = lengths[name].cumsum() - lengths[name]
         sources[name] = column.flatten(), starts[row] + rank % lengths[name][row]
-    size = sum(
-        pc.binary_length(texts).to_numpy()[indices].sum() for name, (texts, indices) in sources.items() if name != LINE
-    )
+    taken = [source for name, source in sources.items() if name != LINE]
+    size = sum(pc.binary_length(texts).to_numpy()[indices].sum() for texts, indices in taken)
     if size > (limit := max(ALWAYS_ALLOWED, LARGEST_RATIO * rows.nbytes)):
         cause = f"a row for each positive and negative would take over {limit >> 20:,} MiB."
         raise table.error(cause, "Keep fewer of them for each anchor.")

@@ -68,9 +68,8 @@ def _header_and_rows(batches: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
 def _plain_cells(column: pa.ChunkedArray) -> list[Any]:
     """With lists and objects written out."""
     if column.type == OBJECTS:
-        return [
-            json.loads(cell) if cell[0] == '"' or cell == "null" else Number(cell) for cell in _json(column, "null")
-        ]
+        cells = _json(column, "null")
+        return [json.loads(cell) if cell[0] == '"' or cell == "null" else Number(cell) for cell in cells]
     return [to_json(cell) if isinstance(cell, list | dict) else cell for cell in column.to_pylist()]
 
 

@@ -46,9 +46,8 @@ def add_search(dataset: Dataset, draft: Draft, model: str | None) -> None:
         draft.comments["params", "model"] = "hptune screens base models, and sizes the search to them"
     added = {name: chosen[name] for name in (*shown, *particular) if name in chosen}
     if imported:
-        draft.comments |= {
-            ("params", name): "hptune's default" for name in added if name != "model" or not study.awaits_screening
-        }
+        for name in added:
+            draft.comments.setdefault(("params", name), "hptune's default")
         if "optimizer" in carried:
             draft.said.append("Note: `hptune check` looks the optimizers' names up in torch.")
         if searched := [branch.name for branch in study.space.searched if branch.name in added]:

@@ -1,6 +1,7 @@
 """Layouts in which a role is not one column of plain cells."""
 
 import json
+import shlex
 import unicodedata
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hptune import InputError
+from hptune.config import yaml_text
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec
 from hptune.data.loading import load_dataset
@@ -390,3 +392,11 @@ def test_cells_that_are_not_prose_are_named(text, notice):
     file = tiny.write_csv("data.csv", [{"text": text.format(n), "label": n % 2} for n in range(8)])
     said = [str(notice) for notice in load("classification", file).notices if "same rows" not in str(notice)]
     assert notice in said[0] if notice else not said
+
+
+def test_the_advice_on_joining_texts_can_be_pasted_whatever_the_columns_are_called():
+    file = jsonl({"text": f"title {n}", "user's words": f"it is good {n}", "label": n % 2} for n in range(10))
+    advice = next(notice for notice in load("classification", file).notices if "To join them" in str(notice))
+    key, flag = (fix.partition("To join them, add ")[2].removesuffix(".") for fix in (advice.fix, advice.flag_fix))
+    assert yaml_text.parse(key.strip("`"), "")[0] == {"template": "{text}. {user's words}"}
+    assert shlex.split(flag) == ["--template", "{text}. {user's words}"]
