@@ -31,7 +31,7 @@ def load_dataset(
     if spec.train:
         _check_keys(spec, shapes, document)
     sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
-    held_out = [split for split in sources if split != "train"]
+    held_out: list[Split] = [split for split in sources if split != "train"]
     beir_folders = {split: sources[split] for split in held_out if is_beir(sources[split], document.folder)}
     for split in sources:
         if split not in beir_folders:
