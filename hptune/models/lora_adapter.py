@@ -157,11 +157,8 @@ def _heads(model: Any, tokens: TokenVectors | None) -> list[str]:
     in_backbone, heads = set(model.base_model.parameters()), set()
     vectors = set(tokens.vectors.values() if tokens else ())
     for name, weight in model.named_parameters():
-        if (
-            ".lora_" in name
-            or weight in vectors
-            or not (weight.requires_grad or name in getattr(model, "missing_weights", ()))
-        ):
+        is_saved = weight.requires_grad or name in getattr(model, "missing_weights", ())
+        if ".lora_" in name or weight in vectors or not is_saved:
             continue
         if weight not in in_backbone:
             heads.add(name.partition(".")[0])

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -67,9 +68,7 @@ def _objects(value: Any) -> Iterator[dict[str, Any]]:
 def _settings_to_trust(file_name: str, config: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
     for key, value in (setting for part in _objects(config) for setting in part.items()):
         # transformers fetches flash attention too, unless its package is installed.
-        if key.endswith(("_implementation", "_implementation_internal")) and any(
-            s in str(value) for s in ("/", "flash")
-        ):
+        if key.endswith(("_implementation", "_implementation_internal")) and re.search("/|flash", str(value)):
             yield key, value, "runs a kernel from the Hub"
         # sentence-transformers would replace it with Tanh, and the embeddings would be wrong.
         if key == "activation_function" and "." in str(value) and not str(value).startswith("torch.nn."):

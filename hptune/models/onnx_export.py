@@ -1,6 +1,5 @@
 """Turns an exported model into an ONNX graph, and checks its outputs against torch's. It needs no study and no data."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,20 +39,6 @@ class _Traced(nn.Module):
         return self._compute(dict(zip(self._names, tensors, strict=True)))
 
 
-def convert(folder: Path, load_graph: Callable[[], Graph]) -> float:
-    """Replaces the weights in an export by the graph. Returns the largest difference from torch."""
-    graph = load_graph()
-    graph.model.eval()
-    with torch.no_grad():
-        difference = export_onnx(graph, folder)
-    # On NFS, a file that is still mapped would leave a hidden copy behind.
-    del graph
-    shutil.rmtree(folder / "language_model", ignore_errors=True)
-    for file in [*folder.rglob("*.safetensors*"), *folder.rglob("*.pt")]:
-        file.unlink()
-    return difference
-
-
 def sample_texts(tokenizer: Any) -> list[list[str]]:
     """Three batches of texts, of random words from the vocabulary."""
     generator = np.random.default_rng(0)
@@ -61,6 +46,7 @@ def sample_texts(tokenizer: Any) -> list[list[str]]:
     return [[tokenizer.decode(generator.choice(ids, size).tolist()) for size in sizes] for sizes in _WORDS_IN_EACH_TEXT]
 
 
+@torch.no_grad()
 def export_onnx(graph: Graph, folder: Path) -> float:
     """Returns the largest difference from torch."""
     try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel, AutoTokenizer
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel
 
 from hptune.core.errors import BadParameter, CannotLoad, one_line
 from hptune.models.hub_access import access_advice
@@ -37,13 +37,6 @@ def loading(name: str, parameter: str = "model") -> Iterator[None]:
         elif "Unrecognized configuration class" in str(error):
             fix = "Choose a model of the kind that this task needs."
         raise CannotLoad(parameter, f"names {name}, which does not load ({one_line(error)}).", fix) from error
-
-
-def load_saved(auto_class: Any, folder: Path, trust_remote_code: bool) -> tuple[Any, Any]:
-    """A saved model in fp32, and its tokenizer."""
-    with loading(str(folder)):
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-        return auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code, dtype=torch.float32), tokenizer
 
 
 @functools.cache
@@ -131,9 +124,8 @@ def fills_masks(config: Any, tokenizer: Any) -> bool:
 def sees_next_token(config: Any) -> bool:
     """Whether a decoder's architecture is set up as an encoder, as in EmbeddingGemma."""
     config = config.get_text_config()
-    return getattr(config, "use_bidirectional_attention", None) in (True, "all") or not getattr(
-        config, "is_causal", True
-    )
+    is_bidirectional = getattr(config, "use_bidirectional_attention", None) in (True, "all")
+    return is_bidirectional or not getattr(config, "is_causal", True)
 
 
 def max_positions(backbone: Any) -> int | None:

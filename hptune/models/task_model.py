@@ -10,10 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
+from transformers import AutoTokenizer
 
 from hptune.core.errors import TrialFailed
 from hptune.models import onnx_export, pretrained
+from hptune.models.heads import last_linear
 from hptune.training.fastpath.packing import can_pack, without_padding
 from hptune.training.fastpath.patching import patch_attribute
 from hptune.training.hardware import Hardware
@@ -72,7 +75,10 @@ class TransformerModel(TaskModel):
 
     @classmethod
     def load(cls, folder: Path, hardware: Hardware, trust_remote_code: bool) -> Self:
-        return cls(*pretrained.load_saved(cls.auto_class, folder, trust_remote_code), hardware, trust_remote_code)
+        with pretrained.loading(str(folder)):
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            model = cls.auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code, dtype=torch.float32)
+        return cls(model, tokenizer, hardware, trust_remote_code)
 
     def tokenize(self, rows: pa.Table) -> Sequences:
         return tokenize_rows(rows, lambda *texts: self.tokenizer(*texts, truncation=True), self.tokenizer.pad_token_id)
@@ -99,6 +105,10 @@ class TransformerModel(TaskModel):
 
 class TextEncoder(TransformerModel):
     """Its model ends in a linear head."""
+
+    def __init__(self, model: Any, *arguments: Any) -> None:
+        super().__init__(model, *arguments)
+        self._output_layer = last_linear(model)[1]
 
     def outputs_to_compare(self, tokens: TokenBatch) -> list[Tensor]:
         """The logits and some hidden states, since an untrained head may hide a difference in those."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from hptune.data.dataset import Dataset
     from hptune.data.model_inputs import ModelInputs
     from hptune.data.stored_rows import StoredRows
+    from hptune.models.card_code import CardCode, Lines
     from hptune.models.truncation import TokenCounter
 
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
@@ -107,6 +109,8 @@ class TaskSpec:
     """What `export --format` may be."""
     predictor: str | None = None
     """For a task on a pretrained model: the `module:Class` that runs a saved one."""
+    card_example: Callable[[CardCode, ModelInputs], Lines] | None = None
+    """For a task with a predictor: the code in an export's card, which sets `prediction` without hptune."""
     recipe: Callable[[DataTraits, Goals, Collection[str]], Recipe] | None = None
     """For a task that has `model: auto`. It is given the names of the parameters that the study file writes."""
     token_limits: TokenLimits = field(default_factory=TokenLimits)
@@ -192,6 +196,8 @@ class TaskSpec:
     def range_type(self, name: str, params: Mapping[str, Any]) -> str | None:
         """`int` or `float` for a range of a library's argument, so that `{low: 0, high: 1}` is not just 0 and 1."""
         component, _, argument = name.rpartition(".")
+        if component == "generation" and component in self.components:
+            return "float" if re.search("temperature|penalty|_p$", argument) else None
         if name in self.parameters or name.partition(".")[0] not in ("optimizer", "loss"):
             return None
         if is_reference(params.get(component)):

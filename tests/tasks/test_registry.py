@@ -18,6 +18,8 @@ DISTINCT_NAMES = TASKS.keys() - {"command", "optuna", "torch"}
 def test_nothing_outside_the_tasks_folder_names_a_task():
     folders = tuple(f"hptune.tasks.{name}" for name in TASKS)
     files = [file for file in ROOT.glob("hptune/**/*.py") if not file.is_relative_to(ROOT / "hptune/tasks")]
+    # It reads what earlier releases stored for particular tasks, which no new task has.
+    files.remove(ROOT / "hptune/storage/migrations.py")
     assert len(files) > 100
     found = []
     for file in files:
@@ -49,6 +51,11 @@ def test_every_parameter_has_help_and_a_valid_default(task):
         assert parameter.help.endswith("."), name
         for default in {parameter.default, parameter.implied} - {None}:
             assert parameter.convert(default) == default, name
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_a_task_that_predicts_has_an_example_for_its_card(task):
+    assert bool(task.card_example) == bool(task.predictor)
 
 
 def test_the_manual_lists_the_declared_parameters():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from hptune.models.predictor import Model, ModelPredictor
+from hptune.models.predictor import Model, Predictor
 from hptune.models.task_model import TransformerModel
 from hptune.models.text_generation.parameters import GENERATION_BATCH_SIZE
 from hptune.training.evaluation_batches import in_batches
@@ -31,6 +31,6 @@ class TextGenerator(TransformerModel):
         return texts.tolist()
 
 
-class TextPredictor(ModelPredictor[Model]):
+class TextPredictor(Predictor[Model]):
     def schema(self, roles: Sequence[str]) -> pa.Schema:
         return pa.schema({"prediction": pa.string()})

@@ -1,7 +1,5 @@
 """The parameters and the names of the metrics for generated text. This module imports no torch."""
 
-import re
-
 from hptune.config.parameters import Parameter, code
 from hptune.config.space import Space
 from hptune.core.metrics import Metric
@@ -23,12 +21,6 @@ GENERATION_PARAMETERS = {
         str, optional=True, read=code, help="A function from text to text, applied to predictions and targets."
     ),
 }
-
-
-def is_real_valued(name: str) -> bool:
-    """Whether the parameter is a setting of generation that takes fractions."""
-    component, _, argument = name.rpartition(".")
-    return component == "generation" and bool(re.search("temperature|penalty|_p$", argument))
 
 
 def postprocess_problems(space: Space, metric: Metric) -> Problems:

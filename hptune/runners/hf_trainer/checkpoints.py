@@ -35,10 +35,6 @@ def link_model(checkpoint: Path, folder: Path) -> list[str]:
     return [path.name for path in paths]
 
 
-def step_of(checkpoint: str) -> int:
-    return int(checkpoint.rpartition("-")[2])
-
-
 def relocate(checkpoint: Path) -> None:
     """A checkpoint names the best one by its absolute path, which was another in the trial's earlier run."""
     state = json.loads((checkpoint / _TRAINER_STATE).read_text())

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from hptune.config.study import Study
 from hptune.core.errors import CannotResume, TrialFailed
-from hptune.runners.hf_trainer.checkpoints import link_model, model_files, relocate, step_of
+from hptune.runners.hf_trainer.checkpoints import link_model, model_files, relocate
 from hptune.runners.hf_trainer.link import TrainerFolder, TrainerReport
 from hptune.runners.hf_trainer.scores import require_one_training, study_metrics
-from hptune.runners.user_results import as_metrics
+from hptune.runners.user_calls import as_metrics
 
 STORED_FOLDER = "hptune-trainer"
 """Holds the Trainer's part of a stored checkpoint."""
@@ -93,7 +93,7 @@ class TrainerProgress:
         progress = json.loads((stored / _PROGRESS_FILE).read_text())
         latest = self.folder.path / progress["checkpoint"]
         relocate(latest)
-        self.scores, self._offered_step = progress["scores"], step_of(latest.name)
+        self.scores, self._offered_step = progress["scores"], int(latest.name.rpartition("-")[2])
         self.model_names = link_model(latest, self._directory)
         self.folder.offer(latest.name)
 

@@ -1,6 +1,6 @@
 """What the learners share whose models write text."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from hptune.config.space import Settings
 from hptune.core.predictions import Generated
@@ -8,19 +8,20 @@ from hptune.models.text_generation.generator import TextGenerator
 from hptune.models.text_generation.metrics import Postprocess, text_metrics
 from hptune.models.text_generation.parameters import GENERATION_BATCH_SIZE
 from hptune.runners.loop.transformer_task import TransformerLearner, TransformerTask
-from hptune.training.hardware import Hardware
 from hptune.training.sequences import Sequences
 
+Generator = TypeVar("Generator", bound=TextGenerator)
 
-class GeneratingLearner(TransformerLearner):
-    def __init__(self, task: TransformerTask, settings: Settings, hardware: Hardware, generator: TextGenerator) -> None:
-        super().__init__(task, settings, hardware, generator.tokenizer, model=generator.model)
-        self._generator, self._postprocess = generator, Postprocess(settings, task.study.folder)
+
+class GeneratingLearner(TransformerLearner[Generator]):
+    def __init__(self, task: TransformerTask, settings: Settings, generator: Generator) -> None:
+        super().__init__(task, settings, generator)
+        self._postprocess = Postprocess(settings, task.study.folder)
         self._generated: Generated | None = None
 
     def generate(self, prompts: Sequences, targets: list[str]) -> Generated:
         batch_size = self.settings.get("generation.batch_size") or GENERATION_BATCH_SIZE
-        texts = self._generator.generate(prompts, batch_size)
+        texts = self.task_model.generate(prompts, batch_size)
         return Generated(self._postprocess(texts), self._postprocess(targets))
 
     def score_texts(self, generated: Generated) -> dict[str, Any]:

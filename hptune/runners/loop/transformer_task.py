@@ -1,11 +1,11 @@
 """The base classes of the tasks on a plain transformers model. Models and tokens are cached between trials."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,14 +22,15 @@ from hptune.core.protocols import DataView, RunConfig
 from hptune.data.dataset import Dataset
 from hptune.models import mean_pooling, pretrained
 from hptune.models.lora_adapter import plain_model
-from hptune.models.task_model import tokenize_rows
+from hptune.models.task_model import TransformerModel
 from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.training import batching
 from hptune.training.evaluation_batches import by_length, in_row_order
-from hptune.training.hardware import Hardware
-from hptune.training.learner import PROJECTED_ROWS, Learner
+from hptune.training.learner import PROJECTED_ROWS, Learner, Probe
 from hptune.training.randomness import seed_all
 from hptune.training.sequences import Sequences
+
+Model = TypeVar("Model", bound=TransformerModel)
 
 _CACHED_SPLITS = 24
 _LENGTH_WITHOUT_A_LIMIT = 512
@@ -82,8 +83,8 @@ class TransformerTask(LoopTask):
             self._loaded[auto_class, source] = self._read(auto_class, source, parameter)
         return copy.deepcopy(self._loaded[auto_class, source])
 
-    def load_model(self, auto_class: Any, source: str | Path, config: RunConfig) -> tuple[Any, set[str]]:
-        """The model, and the names of the weights that its files lack. These are initialized anew."""
+    def load_model(self, auto_class: Any, source: str | Path, config: RunConfig) -> Any:
+        """The model's `missing_weights` names those that its files lack. These are initialized anew."""
         dtype = torch.float32 if isinstance(source, Path) else self.base_dtype(config)
         key = auto_class, source, dtype
         if key not in self._loaded:
@@ -105,16 +106,16 @@ class TransformerTask(LoopTask):
         pretrained.set_dropout(model, config.settings.get("dropout"), str(source))
         # A LoRA adapter has to bring these along.
         model.missing_weights = missing
-        return model, missing
+        return model
 
-    def load_pretrained(self, auto_class: Any, config: RunConfig, weights: Path | None) -> tuple[Any, Any, set[str]]:
-        """The untuned or the saved model, its tokenizer with the length limit set, and its missing weights' names."""
+    def load_pretrained(self, auto_class: Any, config: RunConfig, weights: Path | None) -> tuple[Any, Any]:
+        """The untuned or the saved model, and its tokenizer with the length limit set."""
         source = weights or config.settings["model"]
         seed_all(config.seed)
-        model, missing = self.load_model(auto_class, source, config)
+        model = self.load_model(auto_class, source, config)
         tokenizer = self.load_tokenizer(source)
         self.set_max_length(model, tokenizer, config.settings, bool(weights))
-        return model, tokenizer, missing
+        return model, tokenizer
 
     def load_tokenizer(self, source: str | Path, parameter: str = "model") -> Any:
         tokenizer = self.load(AutoTokenizer, source, parameter)
@@ -136,20 +137,15 @@ class TransformerTask(LoopTask):
         tokenizer.model_max_length = length
 
 
-class TransformerLearner(Learner):
+class TransformerLearner(Learner, Generic[Model]):
     divisible = True
 
-    def __init__(self, task: TransformerTask, settings: Settings, hardware: Hardware, tokenizer: Any, **modules: Any):
-        super().__init__(nn.ModuleDict(modules), hardware)
+    def __init__(self, task: TransformerTask, settings: Settings, task_model: Model) -> None:
+        super().__init__(nn.ModuleDict({"model": task_model.model}), task_model.hardware)
         self.study, self.data, self.settings, self._token_cache = task.study, task.data, settings, task.token_cache
-        self.model, self.tokenizer, self.device = modules["model"], tokenizer, hardware.device
-        self.fast_path = hardware.fast_path
-        self.known_code = self.fast_path and not task.study.spec.trust_remote_code
-        self.facts["max_length"] = tokenizer.model_max_length
-
-    def encode(self, split: str) -> Sequences:
-        """Tokenizes the model's inputs in a split."""
-        raise NotImplementedError
+        self.task_model, self.model, self.tokenizer = task_model, task_model.model, task_model.tokenizer
+        self.device, self.fast_path, self.known_code = task_model.device, task_model.fast_path, task_model.known_code
+        self.facts["max_length"] = self.tokenizer.model_max_length
 
     def cached_tokens(self, encode: Callable[[], Sequences], *key: Any) -> Sequences:
         """Tokens are shared among the trials that have this tokenizer and this length limit."""
@@ -160,10 +156,11 @@ class TransformerLearner(Learner):
         return cache[key]
 
     def inputs(self, split: str) -> Sequences:
-        return self.cached_tokens(lambda: self.encode(split), split)
+        roles = [role for role in self.data.shapes["train"].texts if role != "target"]
+        return self.cached_tokens(lambda: self.task_model.tokenize(self.data.splits[split].select(roles)), split)
 
-    def tokenize(self, split: str, roles: Sequence[str], tokenize: Callable[..., Any]) -> Sequences:
-        return tokenize_rows(self.data.splits[split].select(roles), tokenize, self.tokenizer.pad_token_id)
+    def fast_path_probe(self) -> Probe | None:
+        return self.task_model.fast_path_probe(self.inputs("validation"))
 
     def batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         if not self.notices:

@@ -10,7 +10,7 @@ from hptune.config.study import Study
 from hptune.core.errors import InputError
 from hptune.core.metric_arguments import argument_roles, required_arguments, takes_targets_first
 from hptune.core.user_code import load_object
-from hptune.runners.user_results import as_metrics
+from hptune.runners.user_calls import as_metrics
 
 Updates = Callable[[Any], Iterable[Sequence[Any]]]
 """Gives the outputs and targets to feed a metric object, batch by batch."""

@@ -1,7 +1,6 @@
 """What the function and the command task share: a trial's folder and state, kept at each report."""
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
@@ -22,7 +21,7 @@ from hptune.runners.hf_trainer.link import TrainerReport
 from hptune.runners.hf_trainer.progress import STORED_FOLDER, TrainerProgress
 from hptune.runners.own_code.final_files import Listing, keep_final_files, listing
 from hptune.runners.own_code.resuming import RestoredFiles, RestoredState
-from hptune.runners.user_results import as_metrics
+from hptune.runners.user_calls import as_metrics, work_in
 
 _MAX_INLINE_STATE = 32_000
 
@@ -76,9 +75,7 @@ class OwnCodeTask:
         self.study = study
         self.ignores_checkpoints = False
         """Set once a resumed run has ignored its checkpoint, so that no further trial is paused."""
-        # The code finds its files in the same place whether it runs here, on a queue's worker or on a cluster.
-        if study.folder.is_dir():
-            os.chdir(study.folder)
+        work_in(study.folder)
 
     def reports(self, settings: Settings, trial: OwnCodeTrial) -> Generator[Report | TrainerReport, None, None]:
         raise NotImplementedError

@@ -102,10 +102,9 @@ class ChatTemplate:
     def _markers(self, text: str) -> Ids:
         """The text's special tokens, or if it has none, its other added tokens."""
         added, unknown = self._added, self._encoder.unknown
+        (tokens,) = self._encoder.encode([text])
         # Gemma's runs of newlines are added tokens too.
-        markers = [
-            token for token in self._encoder.encode([text])[0] if token in added and added[token].content.strip()
-        ]
+        markers = [token for token in tokens if token in added and added[token].content.strip()]
         markers = [token for token in markers if token != unknown or token == self._tokenizer.eos_token_id]
         return [token for token in markers if added[token].special] or markers
 

@@ -21,6 +21,7 @@ from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
 from hptune.models.pretrained import fills_masks, sees_next_token, set_dropout
+from hptune.models.task_model import tokenize_rows
 from hptune.models.text_generation.parameters import TEXT_METRICS
 from hptune.models.text_generation.settings import SPARE_TOKENS, generation_options, set_options
 from hptune.runners.loop.generating_learner import GeneratingLearner
@@ -94,7 +95,7 @@ class CausalLMTask(TransformerTask):
         if from_scratch(settings) and not weights:
             model, tokenizer = self._new_model(settings)
         else:
-            model, _ = self.load_model(AutoModelForCausalLM, weights or name, config)
+            model = self.load_model(AutoModelForCausalLM, weights or name, config)
             tokenizer = self.load_tokenizer(weights or name)
         is_encoder = fills_masks(model.config, tokenizer) and getattr(model.config, "is_decoder", None) is False
         if is_encoder or sees_next_token(model.config):
@@ -106,7 +107,7 @@ class CausalLMTask(TransformerTask):
         generator = CausalLMModel(model, tokenizer, hardware, self.study.spec.trust_remote_code)
         if settings.get("chat_template"):
             generator.use_template(name)
-        learner = CausalLMLearner(self, settings, hardware, generator)
+        learner = CausalLMLearner(self, settings, generator)
         learner.set_generation(generation_options(settings, self.study.space, bool(weights)), saved=bool(weights))
         learner.facts["from_scratch"] = from_scratch(settings)
         return learner
@@ -157,22 +158,20 @@ def _template_notices(chat: ChatTemplate, model: str, rows: list[Conversation]) 
         yield f"{template} leaves no room for reasoning, {effect}. To train on it, choose a thinking model."
 
 
-class CausalLMLearner(GeneratingLearner):
-    _generator: CausalLMModel
-
-    def __init__(self, task: CausalLMTask, settings: Settings, hardware: Hardware, generator: CausalLMModel) -> None:
-        super().__init__(task, settings, hardware, generator)
+class CausalLMLearner(GeneratingLearner[CausalLMModel]):
+    def __init__(self, task: CausalLMTask, settings: Settings, generator: CausalLMModel) -> None:
+        super().__init__(task, settings, generator)
         self._generates, self.chat, self._limit = task.generates, generator.chat, generator.limit
 
     def set_generation(self, options: dict[str, Any], saved: bool) -> None:
         config = self.model.generation_config
         if self.chat or not is_running_text(self.data.shapes["train"]):
-            self._generator.stop_after_answer()
+            self.task_model.stop_after_answer()
         # Where no score reads generated text, a temperature alone keeps the sampling that the model's files ask for.
         tunes_sampling = not self._generates and options.keys() & SAMPLING_OPTIONS
         is_searched = saved and self.study.space.varies("generation.do_sample")
         if not (options.get("do_sample") or tunes_sampling or is_searched):
-            self._generator.turn_off_sampling()
+            self.task_model.turn_off_sampling()
         if self._generates:
             if not (saved and config.max_new_tokens):
                 split = "validation" if is_running_text(self.data.shapes["train"]) else "train"
@@ -183,18 +182,18 @@ class CausalLMLearner(GeneratingLearner):
             self.facts["max_new_tokens"] = config.max_new_tokens
 
     def inputs(self, split: str) -> Examples:
-        return cast(Examples, self.cached_tokens(lambda: self.encode(split), split, bool(self.chat)))
+        return cast(Examples, self.cached_tokens(lambda: self._encode(split), split, bool(self.chat)))
 
-    def encode(self, split: str) -> Examples:
+    def _encode(self, split: str) -> Examples:
         if is_running_text(self.data.shapes[split]):
             return self._blocks(split)
         chunks = self.data.splits[split].to_batches(_CHUNK_ROWS)
-        turns = (row for chunk in chunks for row in self._generator.turns(chunk.to_pydict()))
+        turns = (row for chunk in chunks for row in self.task_model.turns(chunk.to_pydict()))
         return answered_prompts(turns, self._limit, self.tokenizer.pad_token_id)
 
     def _blocks(self, split: str) -> Examples:
         """A table's row is a document, with the start and end tokens. A text file's passages are all one."""
-        is_file, start = self.data.shapes[split].source == "text", self._generator.start_tokens
+        is_file, start = self.data.shapes[split].source == "text", self.task_model.start_tokens
         before, after = ([], []) if is_file else (start, [self.tokenizer.eos_token_id])
 
         def tokenize(texts: list[str]) -> dict[str, list[list[int]]]:
@@ -202,7 +201,7 @@ class CausalLMLearner(GeneratingLearner):
             is_target = [[0] * len(before) + [1] * (len(ids) + len(after)) for ids in rows]
             return {"input_ids": [before + ids + after for ids in rows], "is_target": is_target}
 
-        flat = self.tokenize(split, ["text"], tokenize).flat
+        flat = tokenize_rows(self.data.splits[split].select(["text"]), tokenize, self.tokenizer.pad_token_id).flat
         stream, is_target = flat["input_ids"], flat["is_target"] > 0
         if is_file:
             stream, is_target = np.insert(stream, 0, start), np.insert(is_target, 0, [False] * len(start))
@@ -213,17 +212,16 @@ class CausalLMLearner(GeneratingLearner):
     def marker_tokens(self) -> list[int]:
         if is_running_text(self.data.shapes["train"]):
             return []
-        flat = self.inputs("train").flat
-        ids = flat["input_ids"][flat["is_target"] > 0]
+        ids = self.predicted_tokens("train")
         return np.unique(ids[np.isin(ids, list(self.tokenizer.added_tokens_decoder))]).tolist()
 
     def save(self, folder: Path) -> None:
         if self.chat and not getattr(self.tokenizer, "response_template", None):
-            self.tokenizer.response_template = self.chat.response_template(self._generator.stop_tokens)
+            self.tokenizer.response_template = self.chat.response_template(self.task_model.stop_tokens)
         super().save(folder)
 
-    def predicted_tokens(self) -> np.ndarray:
-        flat = self.inputs("validation").flat
+    def predicted_tokens(self, split: str = "validation") -> np.ndarray:
+        flat = self.inputs(split).flat
         return flat["input_ids"][flat["is_target"] > 0]
 
     def add_data_notices(self) -> None:
@@ -231,9 +229,8 @@ class CausalLMLearner(GeneratingLearner):
         if self.tokenizer.chat_template:
             self.notices += unused_template_notice(self.settings, shape)
         if self.chat:
-            self.notices += _template_notices(
-                self.chat, self.settings["model"], answered_conversations(rows.to_pydict())
-            )
+            conversations = answered_conversations(rows.to_pydict())
+            self.notices += _template_notices(self.chat, self.settings["model"], conversations)
         if examples.too_long:
             self.notices.append(_truncation_notice(examples, len(rows), self._limit.tokens))
 
@@ -245,13 +242,13 @@ class CausalLMLearner(GeneratingLearner):
 
     def _logits_and_targets(self, tokens: TokenBatch, is_target: np.ndarray) -> tuple[Tensor, Tensor]:
         targets = on_device(tokens.arrays["input_ids"][is_target], self.device).long()
-        return self._generator.logits(tokens, is_target), targets
+        return self.task_model.logits(tokens, is_target), targets
 
     def fast_path_probe(self) -> Probe:
         tokens = self.inputs("validation").sample()
         tokens = replace(tokens, arrays={"input_ids": tokens.arrays["input_ids"]})
         is_target = tokens.real & (np.arange(tokens.real.shape[1]) % 2 == 1)
-        return self._generator.probe_of(lambda: [self._generator.logits(tokens, is_target)])
+        return self.task_model.probe_of(lambda: [self.task_model.logits(tokens, is_target)])
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(*self._logits_and_targets(*batch.inputs))
@@ -282,18 +279,17 @@ class CausalLMLearner(GeneratingLearner):
         """A study that scores no generated text gets a few samples."""
         if self._generates or is_running_text(self.data.shapes[split]):
             return self._generated
-        self._generator.turn_off_sampling()
-        self._generator.default_to_new_tokens(min(self.inputs(split).longest_answer + SPARE_TOKENS, _SAMPLE_TOKENS))
+        self.task_model.turn_off_sampling()
+        self.task_model.default_to_new_tokens(min(self.inputs(split).longest_answer + SPARE_TOKENS, _SAMPLE_TOKENS))
         return self._answers(split, _SAMPLE_ROWS)
 
     def _answers(self, split: str, count: int) -> Generated:
         """The last answer of each of the first rows, as the model writes it and as the data has it."""
-        generator, rows = self._generator, answered_conversations(self.data.splits[split][:count].to_pydict())
+        generator, rows = self.task_model, answered_conversations(self.data.splits[split][:count].to_pydict())
         key = split, bool(self.chat), "prompts", generator.prompt_limit, count
         prompts = self.cached_tokens(lambda: generator.prompts(row[:-1] for row in rows), *key)
-        return self.generate(
-            prompts, [self.chat.split(row[-1])[1] if self.chat else row[-1]["content"] for row in rows]
-        )
+        answers = [self.chat.split(row[-1])[1] if self.chat else row[-1]["content"] for row in rows]
+        return self.generate(prompts, answers)
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         ids = self.inputs("validation").padded(np.arange(count), self.device)["input_ids"]

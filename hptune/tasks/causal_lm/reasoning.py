@@ -30,9 +30,8 @@ class ReasoningBlock:
             return cls("", f"{opened[1]}{_CLOSE}{opened[1] * 2}")
         drops_block = _THOUGHT not in render({"role": "assistant", "content": f"{_OPEN}{_THOUGHT}{_CLOSE}{ANSWER}"})
         adds_block = _CLOSE in render({"role": "assistant", "content": ANSWER}).removeprefix(prompt)
-        return (
-            cls(f"{_OPEN}\n", f"\n{_CLOSE}\n\n") if (drops_block or adds_block) and not closes_block(prompt) else None
-        )
+        has_block = (drops_block or adds_block) and not closes_block(prompt)
+        return cls(f"{_OPEN}\n", f"\n{_CLOSE}\n\n") if has_block else None
 
 
 def closes_block(prompt: str) -> bool:

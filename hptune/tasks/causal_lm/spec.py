@@ -15,13 +15,9 @@ from hptune.config.study import Study
 from hptune.core.errors import BadParameter, Problem
 from hptune.core.metrics import Direction, Goals, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.models.text_generation.parameters import (
-    GENERATION_PARAMETERS,
-    TEXT_METRICS,
-    is_real_valued,
-    postprocess_problems,
-)
+from hptune.models.text_generation.parameters import GENERATION_PARAMETERS, TEXT_METRICS, postprocess_problems
 from hptune.tasks.base import LOOP_COMPONENTS, Recommendation, TaskSpec, TokenLengths, TokenLimits
+from hptune.tasks.causal_lm.card import card_example
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems
 
 if TYPE_CHECKING:
@@ -97,9 +93,6 @@ class CausalLM(TaskSpec):
             **dict.fromkeys(("token_accuracy", *text_metrics), "maximize"),
         }
 
-    def range_type(self, name: str, params: Mapping[str, Any]) -> str | None:
-        return "float" if is_real_valued(name) else super().range_type(name, params)
-
     def problems(self, space: Space, data: DataTraits, metric: Metric) -> Problems:
         yield from super().problems(space, data, metric)
         yield from postprocess_problems(space, metric)
@@ -169,6 +162,7 @@ CAUSAL_LM = CausalLM(
     name="causal_lm",
     implementation="hptune.tasks.causal_lm.learner:CausalLMTask",
     predictor="hptune.tasks.causal_lm.predictor:CausalLMPredictor",
+    card_example=card_example,
     shapes=(
         Shape("texts", ("text",)),
         Shape("prompts and completions", ("source", "target")),

@@ -13,22 +13,18 @@ from hptune.runners.loop.transformer_task import TransformerLearner, Transformer
 from hptune.tasks.classification.model import Classifier
 from hptune.tasks.classification.row_learner import RowLearner
 from hptune.training.hardware import on_device
-from hptune.training.learner import Batch, Probe
-from hptune.training.sequences import Sequences
+from hptune.training.learner import Batch
 
 
-class ClassificationLearner(RowLearner, TransformerLearner):
+class ClassificationLearner(RowLearner, TransformerLearner[Classifier]):
     def __init__(self, task: TransformerTask, settings: Settings, classifier: Classifier, head: Head) -> None:
-        super().__init__(task, settings, classifier.hardware, classifier.tokenizer, model=classifier.model)
-        self.classifier, self.has_seeded_features = classifier, not classifier.reads_mean
+        super().__init__(task, settings, classifier)
+        self.has_seeded_features = not classifier.reads_mean
         if classifier.rescaling:
             self.logit_shift = classifier.rescaling[1]
         self.set_head(head)
         if settings.get("head") == "probe":
             self.facts["mean_pooling"] = classifier.reads_mean
-
-    def encode(self, split: str) -> Sequences:
-        return self.classifier.tokenize(self.data.splits[split].select(self.shape.texts))
 
     def load(self, rows: np.ndarray, split: str = "train") -> Batch:
         tokens, targets = self.inputs(split).batch(rows), self.loss_targets(split, rows)
@@ -37,19 +33,16 @@ class ClassificationLearner(RowLearner, TransformerLearner):
 
     def loss(self, batch: Batch) -> Tensor:
         tokens, targets = batch.inputs
-        return self.criterion(self.classifier.logits(tokens), targets)
+        return self.criterion(self.task_model.logits(tokens), targets)
 
     def evaluate(self, split: str) -> dict[str, float]:
-        return self.score_logits(self.classifier.row_logits(self.inputs(split)), split)
+        return self.score_logits(self.task_model.row_logits(self.inputs(split)), split)
 
     def features_and_logits(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self.classifier.features_and_logits(self.inputs("train"), rows)
-
-    def fast_path_probe(self) -> Probe | None:
-        return self.classifier.fast_path_probe(self.inputs("validation"))
+        return self.task_model.features_and_logits(self.inputs("train"), rows)
 
     def as_exported(self) -> AbstractContextManager[None]:
-        return mean_pooling.folded(self.model) if self.classifier.reads_mean else nullcontext()
+        return mean_pooling.folded(self.model) if self.task_model.reads_mean else nullcontext()
 
     def save(self, folder: Path) -> None:
         with score_scale.on_data_scale(self.model), self.as_exported():

@@ -7,7 +7,6 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from hptune.models import mean_pooling
-from hptune.models.heads import last_linear
 from hptune.models.probe import recorded_features
 from hptune.models.task_model import TextEncoder, require_finite
 from hptune.training.evaluation_batches import by_length, in_row_order
@@ -24,10 +23,6 @@ class Classifier(TextEncoder):
     """Whether another head needs the backbone's output at every token."""
     rescaling: tuple[float, float] | None = None
     """The factor and the shift from a regression's outputs to the scale of its loss."""
-
-    def __init__(self, model: Any, *arguments: Any) -> None:
-        super().__init__(model, *arguments)
-        self._output_layer = last_linear(model)[1]
 
     def _last_tokens(self, tokens: TokenBatch) -> np.ndarray:
         columns = np.arange(tokens.real.shape[1])

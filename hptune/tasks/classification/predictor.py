@@ -9,12 +9,12 @@ import pyarrow as pa
 from hptune.data.model_inputs import PROBABILITY_PREFIX
 from hptune.models.decoding import ClassDecoder, NumberDecoder
 from hptune.models.heads import output_names
-from hptune.models.predictor import ModelPredictor, Texts
+from hptune.models.predictor import Predictor, Texts
 from hptune.models.score_scale import output_range
 from hptune.tasks.classification.model import Classifier
 
 
-class ClassificationPredictor(ModelPredictor[Classifier]):
+class ClassificationPredictor(Predictor[Classifier]):
     model_class = Classifier
 
     @cached_property

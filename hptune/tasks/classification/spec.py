@@ -11,6 +11,7 @@ from hptune.core.metrics import Direction, Goals, Metric
 from hptune.core.user_code import is_reference
 from hptune.data.shapes import DataTraits, Shape
 from hptune.tasks.base import LOOP_COMPONENTS, Recipe, Recommendation, TaskSpec, frozen_embeddings
+from hptune.tasks.classification.card import card_example
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, scale_problems
 
 _INPUTS = {("text",): "texts", ("text", "text_pair"): "pairs", ("anchor", "positive"): "pairs"}
@@ -90,9 +91,8 @@ class Classification(TaskSpec):
             return {"spearman": "maximize", "pearson": "maximize", **dict.fromkeys(("mse", "mae", "loss"), "minimize")}
         names = ["macro_f1", "micro_f1", "accuracy"]
         if data.shape.labels == "class":
-            names = (
-                ["macro_f1", "accuracy", "matthews"] if is_imbalanced(data) else ["accuracy", "macro_f1", "matthews"]
-            )
+            main = ["macro_f1", "accuracy"] if is_imbalanced(data) else ["accuracy", "macro_f1"]
+            names = [*main, "matthews"]
             if yes_or_no(data.classes):
                 names.append("average_precision")
                 if len(data.shape.texts) == 2:
@@ -189,6 +189,7 @@ CLASSIFICATION = Classification(
     name="classification",
     implementation="hptune.tasks.classification.task:ClassificationTask",
     predictor="hptune.tasks.classification.predictor:ClassificationPredictor",
+    card_example=card_example,
     shapes=_SHAPES,
     parameters=_PARAMETERS,
     recipe=_recipe,

@@ -49,7 +49,7 @@ class ClassificationTask(HeadTask, TransformerTask):
     def load_classifier(self, config: RunConfig, hardware: Hardware, weights: Path | None) -> tuple[Classifier, Head]:
         """The untuned model with a head for this data, or the saved one as it is."""
         settings, shape, classes = config.settings, self.data.shapes["train"], self.data.classes
-        model, tokenizer, _ = self.load_pretrained(Classifier.auto_class, config, weights)
+        model, tokenizer = self.load_pretrained(Classifier.auto_class, config, weights)
         # A model that also reads images looks for it in the config of its text part.
         model.config.pad_token_id = model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
         # XLNet's head reads the last position whatever the mask says, so that must never be padding.

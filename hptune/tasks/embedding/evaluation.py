@@ -119,9 +119,8 @@ def split_predictions(
         correct, total = outcomes["triplet_accuracy"].table.T
         # A text that is alone in its class is in no triplet.
         scores = np.where(total > 0, correct / total.clip(1), 1)
-        return Retrieved(
-            "triplet_accuracy", np.arange(len(rows)), scores, [f[:_DOCUMENTS_SHOWN] for f in found], labels
-        )
+        shown = [others[:_DOCUMENTS_SHOWN] for others in found]
+        return Retrieved("triplet_accuracy", np.arange(len(rows)), scores, shown, labels)
     if shape.target:
         pairs = (cache.rows(split, role) for role in shape.texts)
         return Numbers(model.similarity_pairwise(*pairs).cpu().numpy(), are_similarities=True)
@@ -131,10 +130,8 @@ def split_predictions(
         documents = data.corpus["text"]
     else:
         documents = cache.texts(split, "positive")
-    relevant, first_rows = (
-        set(map(tuple, search.relevant.tolist())),
-        np.unique(search.relevant[:, 0], return_index=True)[1],
-    )
+    relevant = set(map(tuple, search.relevant.tolist()))
+    first_rows = np.unique(search.relevant[:, 0], return_index=True)[1]
     top = metrics.top_documents(search.queries, search.documents, search.similarity, _DOCUMENTS_SHOWN).tolist()
     found = [[(documents[n].as_py(), (query, n) in relevant) for n in numbers] for query, numbers in enumerate(top)]
     examples = rows["positive"].take(first_rows).to_pylist()

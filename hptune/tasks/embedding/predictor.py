@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from hptune.models.predictor import ModelPredictor, Texts
+from hptune.models.predictor import Predictor, Texts
 from hptune.tasks.embedding.model import Embedder
 from hptune.tasks.embedding.tokens import prompt_name_of
 
 
-class EmbeddingPredictor(ModelPredictor[Embedder]):
+class EmbeddingPredictor(Predictor[Embedder]):
     model_class = Embedder
 
     def has_prompt_for(self, role: str) -> bool:

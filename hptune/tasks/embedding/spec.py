@@ -21,6 +21,7 @@ from hptune.tasks.base import (
     frozen_embeddings,
 )
 from hptune.tasks.embedding import loss_table as losses
+from hptune.tasks.embedding.card import card_example
 from hptune.tasks.embedding.loss_table import CLASSES, LABELLED, PAIRS, SCORED, TRIPLETS
 from hptune.training.parameters import COSTS, LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, scale_problems
 
@@ -125,7 +126,8 @@ class _PromptedLimits(TokenLimits):
         prompts, prompted = config.get("prompts") or {}, list[str]()
         for role, column in texts.items():
             names = _PROMPT_NAMES.get(role, (config.get("default_prompt_name"),))
-            prompt = next((prompts[name] for name in names if prompts.get(name)), "")
+            stored = next((prompts[name] for name in names if prompts.get(name)), "")
+            prompt = counter.settings.get("document_prompt" if names == _DOCUMENT_PROMPTS else "query_prompt", stored)
             prompted += [prompt + text for text in column]
         return {"max_length": counter.lengths(prompted)}
 
@@ -200,6 +202,7 @@ EMBEDDING = Embedding(
     name="embedding",
     implementation="hptune.tasks.embedding.task:EmbeddingTask",
     predictor="hptune.tasks.embedding.predictor:EmbeddingPredictor",
+    card_example=card_example,
     shapes=(
         Shape(SCORED, ("text", "text_pair"), "score", compared=True),
         Shape(SCORED, ("anchor", "positive"), "score", compared=True),

@@ -1,6 +1,5 @@
 """The embedding task: builds a learner for each trial, from models and tokens that it caches."""
 
-import inspect
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +16,7 @@ from hptune.core.protocols import DataView, RunConfig
 from hptune.core.user_code import is_reference, load_object
 from hptune.data.dataset import Dataset
 from hptune.runners.loop.loop_task import Check, LoopTask
+from hptune.runners.user_calls import takes_arguments
 from hptune.tasks.embedding import negatives
 from hptune.tasks.embedding.learner import EmbeddingLearner
 from hptune.tasks.embedding.loading import ModelCache, configure, load, set_prompts
@@ -105,12 +105,9 @@ class EmbeddingTask(LoopTask):
                 cause = f"{reference} brings its own data, so it cannot score the test split or the training split."
                 fix = "Remove data.test and train_metrics, or name a function from (model, rows) to an evaluator."
                 raise InputError(cause, fix)
-            return
-        try:
-            inspect.signature(metric).bind("model", "rows")
-        except TypeError:
+        elif not takes_arguments(metric, 2):
             cause = "a metric is called with the model and the rows."
-            raise InputError(cause, "Give it two arguments.", place=reference) from None
+            raise InputError(cause, "Give it two arguments.", place=reference)
 
     def _check_model(self, settings: Settings) -> None:
         model = self._models.copy(settings["model"], dtype=self.base_dtype(RunConfig(settings, 0)))

@@ -41,7 +41,7 @@ class MultitaskTask(ClassificationTask):
         if not masked and sees_next_token(model.config):
             cause = f"names {source}, which sees the next token and cannot fill in masked ones."
             raise BadParameter("model", cause, "Choose a masked language model or a GPT.")
-        language, _ = self.load_model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, config)
+        language = self.load_model(AutoModelForMaskedLM if masked else AutoModelForCausalLM, source, config)
         tied = language.get_output_embeddings().weight is language.get_input_embeddings().weight
         setattr(language, language.base_model_prefix, model.base_model)
         if tied:
@@ -59,7 +59,7 @@ class MultitaskLearner(ClassificationLearner):
         super().__init__(*classifier_arguments)
         self.module.add_module("language_model", language.to(self.device).train())
         self.language, self._masked = language, fills_masks(self.model.config, self.tokenizer)
-        self.classifier.reads_all_tokens, settings = not self._masked, self.settings
+        self.task_model.reads_all_tokens, settings = not self._masked, self.settings
         self.terms = {"classification_loss": settings["classification_weight"], "lm_loss": settings["lm_weight"]}
         self.facts["language_model"] = "masked" if self._masked else "causal"
 
@@ -88,12 +88,12 @@ class MultitaskLearner(ClassificationLearner):
         if self._masked:
             masked_ids = np.where(is_target, self.tokenizer.mask_token_id, ids)
             tokens = TokenBatch({**tokens.arrays, "input_ids": masked_ids}, tokens.real)
-        if self.classifier.fast_path and backbone_output is not None and not self._masked:
+        if self.task_model.fast_path and backbone_output is not None and not self._masked:
             patch = patch_forward(backbone, lambda *_, **__: backbone_output)
         else:
-            patch = self.classifier.packed(backbone, tokens, read)
-        with self.classifier.computing(), patch:
-            return logits_at(self.language, tokens.tensors(self.device), read, self.classifier.fast_path)
+            patch = self.task_model.packed(backbone, tokens, read)
+        with self.task_model.computing(), patch:
+            return logits_at(self.language, tokens.tensors(self.device), read, self.task_model.fast_path)
 
     def _language_loss(self, tokens: TokenBatch, is_target: np.ndarray, backbone_output: Any = None) -> Tensor:
         """The sum over the target tokens."""
@@ -105,14 +105,14 @@ class MultitaskLearner(ClassificationLearner):
         is_target = tokens.real & (np.arange(tokens.real.shape[1]) % 2 == 1)
 
         def outputs() -> list[Tensor]:
-            logits, backbone_output = self.classifier.logits_and_backbone_output(tokens)
+            logits, backbone_output = self.task_model.logits_and_backbone_output(tokens)
             return [logits, self._language_logits(tokens, is_target, backbone_output)]
 
-        return self.classifier.probe_of(outputs)
+        return self.task_model.probe_of(outputs)
 
     def loss(self, batch: Batch) -> Tensor:
         tokens, targets, is_target = batch.inputs
-        logits, backbone_output = self.classifier.logits_and_backbone_output(tokens)
+        logits, backbone_output = self.task_model.logits_and_backbone_output(tokens)
         classification = self.criterion(logits, targets)
         language = self._language_loss(tokens, is_target, backbone_output) / max(1, int(is_target.sum()))
         return torch.stack([classification, language])

@@ -40,6 +40,7 @@ MULTITASK = Multitask(
     name="multitask",
     implementation="hptune.tasks.multitask.learner:MultitaskTask",
     predictor=CLASSIFICATION.predictor,
+    card_example=CLASSIFICATION.card_example,
     shapes=CLASSIFICATION.shapes,
     parameters={
         **{name: parameter for name, parameter in CLASSIFICATION.parameters.items() if name not in HEAD_PARAMETERS},

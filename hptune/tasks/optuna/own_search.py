@@ -12,6 +12,7 @@ from hptune.core.errors import InputError, one_line
 from hptune.core.objects import is_in_memory
 from hptune.core.source_text import is_main_guard
 from hptune.core.user_code import load_module, load_object
+from hptune.runners.objective.script import calls, is_optimized
 from hptune.runners.objective.storage import Storage, unsupported
 from hptune.tasks.optuna.importing import patched, refusing_searches
 
@@ -23,12 +24,6 @@ class OwnSearch(NamedTuple):
 
 class _Reached(BaseException):
     """No `except Exception` in the user's script catches it."""
-
-
-def is_optimized(name: str, nodes: Sequence[ast.AST]) -> bool:
-    """Whether the script has a main guard, and passes a variable of this name to `optimize`."""
-    given = (value for call in _calls("optimize", nodes) for value in (*call.args, *(k.value for k in call.keywords)))
-    return any(map(is_main_guard, nodes)) and name in (getattr(value, "id", None) for value in given)
 
 
 def own_search(reference: str, folder: Path) -> OwnSearch:
@@ -45,7 +40,7 @@ def own_search(reference: str, folder: Path) -> OwnSearch:
     match given:
         case [] | [ast.Constant(None)]:
             return OwnSearch(objective)
-        case [ast.Name(function)] if callable(vars(module).get(function)) and len(_calls("create_study", nodes)) < 2:
+        case [ast.Name(function)] if callable(vars(module).get(function)) and len(calls("create_study", nodes)) < 2:
             return OwnSearch(objective, vars(module)[function])
     return OwnSearch(objective, _from_main_guard(module, nodes, reference).constraints_func)
 
@@ -63,14 +58,9 @@ def _nodes(module: ModuleType | None) -> list[ast.AST]:
     return list(python_nodes(Path(file))) if (file := getattr(module, "__file__", None)) else []
 
 
-def _calls(name: str, nodes: Sequence[ast.AST]) -> list[ast.Call]:
-    calls = (node for node in nodes if isinstance(node, ast.Call))
-    return [call for call in calls if ast.unparse(call.func).rpartition(".")[2] == name]
-
-
 def _from_main_guard(module: ModuleType, nodes: Sequence[ast.AST], reference: str) -> OwnSearch:
     name = reference.rpartition(":")[2]
-    imported, is_only_search = vars(module).get(name), len(_calls("optimize", nodes)) == 1
+    imported, is_only_search = vars(module).get(name), len(calls("optimize", nodes)) == 1
 
     def optimize(study: Any, func: Any, *_: object, **__: object) -> None:
         caller = sys._getframe(1)
@@ -95,8 +85,7 @@ def _from_main_guard(module: ModuleType, nodes: Sequence[ast.AST], reference: st
         return reached.args[0]
     except (Exception, SystemExit) as error:
         outcome = f"raised {one_line(error)}"
-    cause = (
-        f"hptune ran the script's main guard, without arguments, to get its {'constraints_func' if imported else name}"
-    )
+    wanted = "constraints_func" if imported else name
+    cause = f"hptune ran the script's main guard, without arguments, to get its {wanted}"
     fix = "Call trial.set_constraint in the objective instead." if imported else "Define it at the top level."
     raise InputError(f"{cause}, and that {outcome}.", fix, place=reference)

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +18,7 @@ from hptune.runners.hf_trainer.objective import ObjectiveTrainer, TrainerPruned
 from hptune.runners.objective.channel import Channel
 from hptune.runners.objective.study import ObjectiveStudy
 from hptune.runners.objective.trial import ObjectiveTrial
-from hptune.runners.user_results import as_metrics
+from hptune.runners.user_calls import as_metrics, takes_arguments, work_in
 from hptune.tasks.optuna.importing import once_imported
 from hptune.tasks.optuna.own_search import own_search, refuse_storage_calls
 
@@ -28,9 +27,7 @@ class OptunaTask:
     def __init__(self, study: Study, data: None) -> None:
         assert study.spec.objective
         self._study, self._source = study, study.spec.objective
-        # The code finds its files in the same place whether it runs here, on a queue's worker or on a cluster.
-        if study.folder.is_dir():
-            os.chdir(study.folder)
+        work_in(study.folder)
         # Integrations check `isinstance(trial, optuna.Trial)`.
         once_imported(lambda optuna: optuna.Trial.register(ObjectiveTrial))
         self._objective, self._constraints_func = own_search(self._source, study.folder)
@@ -44,11 +41,9 @@ class OptunaTask:
         if inspect.isgeneratorfunction(objective):
             fix = "Call trial.report and return the score, or use `task: function`."
             raise InputError(f"{self._source} yields, which an Optuna objective cannot.", fix, place=place)
-        try:
-            inspect.signature(objective).bind("trial")
-        except TypeError:
+        if not takes_arguments(objective, 1):
             fix = "Name a function of the trial alone that calls it, or for (params, trial) use `task: function`."
-            raise InputError(f"{self._source} cannot be called with a trial alone.", fix, place=place) from None
+            raise InputError(f"{self._source} cannot be called with a trial alone.", fix, place=place)
 
     def problems(self) -> Iterator[BadParameter]:
         refuse_storage_calls(self._source, self._study.folder)

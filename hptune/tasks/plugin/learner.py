@@ -1,6 +1,5 @@
 """Runs a user's task class on the shared training loop."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
 from hptune.runners.loop.loop_task import Check, LoopTask
 from hptune.runners.loop.user_metrics import check_user_metrics, with_user_metrics
-from hptune.runners.user_results import as_metrics
+from hptune.runners.user_calls import as_metrics, work_in
 from hptune.tasks.torch.weights import load_weights, read_description, save_module
 from hptune.training import batching
 from hptune.training.hardware import Hardware
@@ -28,8 +27,7 @@ from hptune.training.randomness import seed_all
 class PluginTask(LoopTask):
     def __init__(self, study: Study, data: Dataset) -> None:
         super().__init__(study, data)
-        if study.folder.is_dir():
-            os.chdir(study.folder)
+        work_in(study.folder)
         self._task_class = load_object(study.spec.task, study.folder)
 
     def checks(self) -> Iterator[Check]:

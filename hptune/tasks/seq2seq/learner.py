@@ -12,10 +12,10 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSeq2SeqLM
 
 from hptune.config.space import Settings
-from hptune.core.errors import TrialFailed
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.protocols import RunConfig
 from hptune.models.pretrained import check_length, max_positions
+from hptune.models.task_model import require_finite
 from hptune.models.text_generation.settings import SPARE_TOKENS, generation_options, set_options
 from hptune.runners.loop.generating_learner import GeneratingLearner
 from hptune.runners.loop.loop_task import Check
@@ -38,20 +38,17 @@ class Seq2SeqTask(TransformerTask):
         yield self.build_for_check, self.study.space.cases("generation", "postprocess", ends=True)
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> "Seq2SeqLearner":
-        model, tokenizer, _ = self.load_pretrained(AutoModelForSeq2SeqLM, config, weights)
-        learner = Seq2SeqLearner(
-            self, config.settings, hardware, Seq2SeqModel(model, tokenizer, hardware, self.study.spec.trust_remote_code)
-        )
+        model, tokenizer = self.load_pretrained(AutoModelForSeq2SeqLM, config, weights)
+        generator = Seq2SeqModel(model, tokenizer, hardware, self.study.spec.trust_remote_code)
+        learner = Seq2SeqLearner(self, config.settings, generator)
         options = generation_options(config.settings, self.study.space, saved=bool(weights))
         learner.set_generation(options, keep_length=bool(weights))
         return learner
 
 
-class Seq2SeqLearner(GeneratingLearner):
-    _generator: Seq2SeqModel
-
-    def __init__(self, task: Seq2SeqTask, settings: Settings, hardware: Hardware, generator: Seq2SeqModel) -> None:
-        super().__init__(task, settings, hardware, generator)
+class Seq2SeqLearner(GeneratingLearner[Seq2SeqModel]):
+    def __init__(self, task: Seq2SeqTask, settings: Settings, generator: Seq2SeqModel) -> None:
+        super().__init__(task, settings, generator)
         limit = settings.get("max_target_length") or TARGET_LIMIT
         # An implied limit gives way to the model's, but one that the study file writes does not.
         if any(branch.name == "max_target_length" and limit in branch.domain for branch in task.study.space.branches):
@@ -68,12 +65,9 @@ class Seq2SeqLearner(GeneratingLearner):
         set_options(config, options)
         self.facts["max_new_tokens"] = config.max_new_tokens
 
-    def encode(self, split: str) -> Sequences:
-        return self._generator.tokenize(self.data.splits[split].select(["source"]))
-
     def targets(self, split: str) -> Sequences:
         rows, limit = self.data.splits[split].select(["target"]), self._target_limit
-        encode = partial(self._generator.tokenize, rows, "text_target", max_length=limit)
+        encode = partial(self.task_model.tokenize, rows, "text_target", max_length=limit)
         return self.cached_tokens(encode, split, "target", limit)
 
     def predicted_tokens(self) -> np.ndarray:
@@ -102,13 +96,13 @@ class Seq2SeqLearner(GeneratingLearner):
 
     def loss(self, batch: Batch, reduction: str = "mean") -> Tensor:
         sources, shifted, labels = batch.inputs
-        logits = self._generator.logits(sources, shifted)
+        logits = self.task_model.logits(sources, shifted)
         return cross_entropy(logits, on_device(labels, self.device), reduction=reduction)
 
     def fast_path_probe(self) -> Probe:
         batch = self._batch(self.inputs("validation").sample(), self.targets("validation").sample())
         sources, shifted, _ = batch.inputs
-        generator = self._generator
+        generator = self.task_model
         return generator.probe_of(lambda: [generator.logits(sources, shifted), generator.first_logits(sources)])
 
     def evaluate(self, split: str) -> dict[str, float]:
@@ -116,8 +110,7 @@ class Seq2SeqLearner(GeneratingLearner):
         batches = list(by_length(self.inputs(split).lengths + lengths, self.device, len(self.tokenizer)))
         loaded = (self.load(rows, split) for rows in batches)
         losses = in_row_order([sum_by_row(self.loss(batch, "none"), batch.inputs[1].real) for batch in loaded], batches)
-        if not losses.isfinite().all():
-            raise TrialFailed("the model's outputs became NaN or infinite")
+        require_finite(losses)
         rows = self.data.splits[split].to_pydict()
         available = self.score_texts(self.generate(self.inputs(split), rows["target"])) | {"rows": rows}
         self.outcomes["loss"] = Outcomes.of("ratio", losses.numpy(), lengths)

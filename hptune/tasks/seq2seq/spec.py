@@ -2,19 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hptune.config.space import Space
 from hptune.core.errors import BadParameter
 from hptune.core.metrics import Direction, Metric
 from hptune.data.shapes import DataTraits, Shape
-from hptune.models.text_generation.parameters import (
-    GENERATION_PARAMETERS,
-    TEXT_METRICS,
-    is_real_valued,
-    postprocess_problems,
-)
+from hptune.models.text_generation.parameters import GENERATION_PARAMETERS, TEXT_METRICS, postprocess_problems
 from hptune.tasks.base import LOOP_COMPONENTS, TaskSpec, TokenLengths, TokenLimits
+from hptune.tasks.seq2seq.card import card_example
 from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAMETERS, Problems, token_limit
 
 if TYPE_CHECKING:
@@ -35,9 +31,6 @@ class Seq2Seq(TaskSpec):
                 cause = "and generation.max_new_tokens both limit the text."
                 yield BadParameter("generation.max_length", cause, "Keep one.")
 
-    def range_type(self, name: str, params: Mapping[str, Any]) -> str | None:
-        return "float" if is_real_valued(name) else super().range_type(name, params)
-
 
 class _SourceAndTargetLimits(TokenLimits):
     def lengths(self, counter: "TokenCounter", texts: Mapping[str, list[str]]) -> TokenLengths:
@@ -48,6 +41,7 @@ SEQ2SEQ = Seq2Seq(
     name="seq2seq",
     implementation="hptune.tasks.seq2seq.learner:Seq2SeqTask",
     predictor="hptune.tasks.seq2seq.predictor:Seq2SeqPredictor",
+    card_example=card_example,
     shapes=(Shape("sources and targets", ("source", "target")),),
     parameters={
         "model": MODEL.with_default("google-t5/t5-small"),

@@ -21,17 +21,17 @@ from hptune.tasks.token_classification.model import Tagger
 from hptune.tasks.token_classification.tags import TagSet
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from hptune.training.hardware import on_device
-from hptune.training.learner import Batch, Probe
+from hptune.training.learner import Batch
 
 _NO_OUTPUT = -1
 """The id of a tag that the model cannot predict, and of a token that has no target."""
 _PROBE_TOKENS, _SCREENING_WORDS = 16_384, 1024
 
 
-class TokenClassificationLearner(HeadLearner, TransformerLearner):
+class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
     def __init__(self, task: Any, settings: Settings, tagger: Tagger, head: Head) -> None:
-        super().__init__(task, settings, tagger.hardware, tagger.tokenizer, model=tagger.model)
-        self.tagger, self._true_tags = tagger, task.true_tags
+        super().__init__(task, settings, tagger)
+        self._true_tags = task.true_tags
         self._tag_set: TagSet = task.tag_set
         self.set_head(head)
         self.facts["pipeline"] = self._pipeline_arguments()
@@ -59,7 +59,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
 
     def _windows(self, split: str, for_training: bool = False) -> Windows:
         def encode() -> Windows:
-            return self.tagger.windows(self._sentences(split), for_training)
+            return self.task_model.windows(self._sentences(split), for_training)
 
         return cast(Windows, self.cached_tokens(encode, split, for_training))
 
@@ -98,10 +98,10 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
 
     def loss(self, batch: Batch) -> Tensor:
         tokens, read, targets = batch.inputs
-        return self.criterion(self.tagger.logits(tokens, read), targets)
+        return self.criterion(self.task_model.logits(tokens, read), targets)
 
     def evaluate(self, split: str) -> dict[str, float]:
-        return self._score_logits(self.tagger.word_logits(self._windows(split)), split)
+        return self._score_logits(self.task_model.word_logits(self._windows(split)), split)
 
     def evaluate_majority(self, split: str) -> dict[str, float]:
         """The metrics of giving every word the frequencies of the tags in the training split."""
@@ -122,8 +122,8 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         return {"loss": self.criterion(logits, targets).item(), **result}
 
     def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
-        windows, probabilities = self._windows(split), self.tagger.decoder.probabilities(logits)
-        predictions = self.tagger.word_tags(probabilities, windows)
+        windows, probabilities = self._windows(split), self.task_model.decoder.probabilities(logits)
+        predictions = self.task_model.word_tags(probabilities, windows)
         targets = windows.by_sentence(self._true_tags(split))
         self._last_tags = predictions, targets
         self.outcomes = metrics.entity_metrics(predictions, targets) if self._tag_set.marks_entities else {}
@@ -133,11 +133,10 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         ids = self._ids(self._true_tags(split))
         known = windows.has_tokens & (ids != _NO_OUTPUT)
         update = [torch.from_numpy(probabilities[known]), torch.from_numpy(ids[known])]
-        available = {"predictions": predictions, "targets": targets}
+        available: dict[str, Any] = {"predictions": predictions, "targets": targets}
         available |= {"probabilities": windows.by_sentence(probabilities), "tokens": self._sentences(split)}
-        return with_user_metrics(
-            self.study, values(self.outcomes), {**available, "classes": list(self.classes)}, lambda _: [update]
-        )
+        available["classes"] = list(self.classes)
+        return with_user_metrics(self.study, values(self.outcomes), available, lambda _: [update])
 
     def predictions(self, split: str) -> Tagged:
         predicted, true = ([self._tag_set.spans(tags) for tags in sentences] for sentences in self._last_tags)
@@ -147,7 +146,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         """Some tokens of these training windows."""
         chosen = np.zeros(len(self._token_targets), bool)
         chosen[tokens] = True
-        features, logits = self.tagger.features_and_logits(self.inputs("train"), rows, chosen)
+        features, logits = self.task_model.features_and_logits(self.inputs("train"), rows, chosen)
         targets = nn.functional.one_hot(torch.from_numpy(self._token_targets[chosen]), len(self.classes))
         return probe.Examples(features, logits, targets.float())
 
@@ -170,9 +169,6 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner):
         words, _ = probe.sample_by_class(self._ids(self._true_tags("train")), _SCREENING_WORDS)
         tokens = np.flatnonzero(windows.is_first & np.isin(windows.words, words))
         return probe.explained_variance(self._examples(np.arange(len(windows)), tokens))
-
-    def fast_path_probe(self) -> Probe | None:
-        return self.tagger.fast_path_probe(self.inputs("validation"))
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:
         return self.data.written("validation", self.inputs("validation").sentences[:count]).to_pydict()

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import AutoModelForTokenClassification
 
 from hptune.models.decoding import ClassDecoder
-from hptune.models.heads import last_linear, output_names
+from hptune.models.heads import output_names
 from hptune.models.probe import recorded_features
 from hptune.models.task_model import TextEncoder, require_finite
 from hptune.tasks.token_classification import text
@@ -26,7 +26,7 @@ class Tagger(TextEncoder):
 
     def __init__(self, model: Any, *arguments: Any) -> None:
         super().__init__(model, *arguments)
-        self.decoder, self._output_layer = ClassDecoder(output_names(model.config)), last_linear(model)[1]
+        self.decoder = ClassDecoder(output_names(model.config))
 
     def windows(self, sentences: Sequence[list[str]], for_training: bool = False) -> Windows:
         """With a space between any two words, so that no token covers two of them.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hptune.core.errors import InputError
-from hptune.models.predictor import ModelPredictor, Texts
+from hptune.models.predictor import Predictor, Texts
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.model import Tagger
 from hptune.tasks.token_classification.tags import Entity, TagSet
@@ -18,7 +18,7 @@ _ENTITY = pa.struct(
 )
 
 
-class TokenClassificationPredictor(ModelPredictor[Tagger]):
+class TokenClassificationPredictor(Predictor[Tagger]):
     model_class = Tagger
 
     def schema(self, roles: Sequence[str]) -> pa.Schema:

@@ -13,6 +13,7 @@ from hptune.data.shapes import DataTraits, Shape
 from hptune.tasks.base import Recipe, TokenLengths, TokenLimits, frozen_embeddings
 from hptune.tasks.classification.spec import BINARY_LOSS, CLASSIFICATION, Classification, losses_for, yes_or_no
 from hptune.tasks.token_classification import text
+from hptune.tasks.token_classification.card import card_example
 from hptune.tasks.token_classification.tags import TagSet
 from hptune.training.parameters import Problems
 
@@ -60,6 +61,7 @@ TOKEN_CLASSIFICATION = TokenClassification(
     name="token_classification",
     implementation="hptune.tasks.token_classification.task:TokenClassificationTask",
     predictor="hptune.tasks.token_classification.predictor:TokenClassificationPredictor",
+    card_example=card_example,
     shapes=(Shape("tagged sentences", ("tokens",), "tags"),),
     parameters={
         **_PARAMETERS,

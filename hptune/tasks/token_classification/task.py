@@ -32,7 +32,7 @@ class TokenClassificationTask(HeadTask, TransformerTask):
         return self._true_tags[split]
 
     def build(self, config: RunConfig, hardware: Hardware, weights: Path | None = None) -> TokenClassificationLearner:
-        model, tokenizer, _ = self.load_pretrained(Tagger.auto_class, config, weights)
+        model, tokenizer = self.load_pretrained(Tagger.auto_class, config, weights)
         if tokenizer.is_fast and not weights and add_prefix_space(tokenizer.backend_tokenizer):
             # A tokenizer's class builds its backend anew from these when the export is loaded.
             tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True

@@ -1,7 +1,6 @@
 """Loads the user's data sets for the torch task, and fingerprints their examples."""
 
 import inspect
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from hptune.config.schema import DataSpec
 from hptune.core.errors import InputError, one_line
 from hptune.core.user_code import is_reference, load_object
 from hptune.data.dataset import SPLITS
+from hptune.runners.user_calls import work_in
 from hptune.training.randomness import seed_all
 
 _MAX_FINGERPRINTS = 5000
@@ -23,9 +23,7 @@ _REREAD_EXAMPLES = 200
 
 def load_datasets(spec: DataSpec, document: Document) -> dict[str, Any]:
     """What each function under `data` returns, with the global generators seeded by `data.seed`."""
-    # The code finds its files in the same place wherever it runs.
-    if document.folder.is_dir():
-        os.chdir(document.folder)
+    work_in(document.folder)
     return {split: _load_dataset(spec, document, split) for split in SPLITS if getattr(spec, split)}
 
 

@@ -1,9 +1,26 @@
-"""Reads the scores that a user's code returns."""
+"""What calling a user's code takes: its working folder, its arguments, and the scores that it returns."""
 
+import inspect
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from hptune.core.errors import TrialFailed
+
+
+def work_in(folder: Path) -> None:
+    """The code finds its files in the same place whether it runs here, on a queue's worker or on a cluster."""
+    if folder.is_dir():
+        os.chdir(folder)
+
+
+def takes_arguments(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def as_metrics(result: Any, main: str, source: str) -> dict[str, float]:
