@@ -109,6 +109,8 @@ class TaskSpec:
     """What `export --format` may be."""
     predictor: str | None = None
     """For a task on a pretrained model: the `module:Class` that runs a saved one."""
+    predicts_vectors: bool = False
+    """Whether `predict` gives embeddings, which a .npy file can hold, and no classes."""
     card_example: Callable[[CardCode, ModelInputs], Lines] | None = None
     """For a task with a predictor: the code in an export's card, which sets `prediction` without hptune."""
     recipe: Callable[[DataTraits, Goals, Collection[str]], Recipe] | None = None

@@ -202,6 +202,7 @@ EMBEDDING = Embedding(
     name="embedding",
     implementation="hptune.tasks.embedding.task:EmbeddingTask",
     predictor="hptune.tasks.embedding.predictor:EmbeddingPredictor",
+    predicts_vectors=True,
     card_example=card_example,
     shapes=(
         Shape(SCORED, ("text", "text_pair"), "score", compared=True),
