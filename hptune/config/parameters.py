@@ -10,6 +10,7 @@ from typing import Any
 
 from hptune.config.space import canonical_json
 from hptune.core.errors import brief, shortened, suggestion
+from hptune.core.metrics import as_list
 from hptune.core.user_code import is_reference
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
@@ -119,11 +120,13 @@ def as_number(value: Any) -> Any:
 
 def plain(value: Any) -> Any:
     """Accepts any finite JSON value."""
+    non_finite: list[str] = []
     try:
-        finite = "NaN" not in canonical_json(value) or isinstance(value, str)
+        json.loads(canonical_json(value), parse_constant=non_finite.append)
+        is_valid = "NaN" not in non_finite
     except TypeError:
-        finite = False
-    if not finite or value in (math.inf, -math.inf):
+        is_valid = False
+    if not is_valid or value in (math.inf, -math.inf):
         raise BadValue(f"should be a finite number, text, true, false, null or a list of these, not {brief(value)}.")
     return value
 
@@ -136,7 +139,7 @@ def code(value: Any) -> str:
 
 
 def names(value: Any) -> list[str]:
-    listed = value if isinstance(value, list) else [value]
+    listed = as_list(value)
     if not listed or not all(isinstance(name, str) and name for name in listed):
         raise BadValue(f"should be a name or a list of names, not {brief(value)}.")
     return listed

@@ -81,3 +81,11 @@ def test_any_space_is_refused_by_name_or_gives_only_values_that_it_holds(params,
     for chosen in (own.defaults(), drawn):
         assert all(chosen[branch.name] in branch.domain for branch in own.active(chosen))
         assert own.settings(own.params(chosen)) == chosen
+
+
+def test_the_text_nan_is_a_value_at_any_depth_and_the_number_is_not():
+    params = {"na_values": ["", "NaN"], "fill": {"value": {"NaNs": "drop"}}}
+    assert space(params).defaults() == {"na_values": ["", "NaN"], "fill": {"NaNs": "drop"}}
+    for value in (float("nan"), [1, float("nan")], float("inf")):
+        with pytest.raises(InputError, match="should be a finite number"):
+            space({"own": value})
