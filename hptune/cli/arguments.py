@@ -1,32 +1,10 @@
-"""The arguments that several commands share, and how their texts are read."""
+"""Reads the texts of the command line's arguments, and writes them again for the commands that hptune suggests."""
 
 import re
 import shlex
-from typing import Annotated
-
-import typer
 
 from hptune.config.secrets import for_sharing
 from hptune.core.errors import InputError
-
-StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a stored study.")]
-Storage = Annotated[str | None, typer.Option(metavar="URL", help="The database, instead of the study's own.")]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study file; repeatable.")
-]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and keep the stored study under another name.")]
-RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed settings again, on top of the budget.")]
-KeepScores = Annotated[
-    bool, typer.Option("--keep-scores", help="The edit to your code changes no score: earlier trials can still win.")
-]
-Workers = Annotated[int, typer.Option(metavar="N", min=1, help="Run this many trials at once.")]
-Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
-Template = Annotated[str | None, typer.Option(metavar="TEXT", help="Makes the text from {columns}.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="By default it is detected.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Trial = Annotated[int | None, typer.Option(metavar="N", min=0, max=2**31 - 1, help="The trial's number.")]
-Weights = Annotated[str, typer.Option(help="best, pretrained, trial:N or a model's folder.")]
 
 
 def unescaped(template: str | None) -> str | None:

@@ -137,13 +137,11 @@ def evaluation(data: Data) -> None:
     table(([name, formatting.score(value)] for name, value in data["metrics"].items()), "  ")
     if analysis := data["analysis"]:
         print(f"\n{error_tables.headline(analysis)}")
-        for section in error_tables.figure_sections(analysis):
+        for section in (*error_tables.figure_sections(analysis), *error_tables.example_sections(analysis)):
             print(f"\n{section.title}:", *filter(None, [section.note]), sep="\n")
             table(section.table[: 1 + _TABLE_ROWS], "  ")
             if (more := len(section.table) - 1 - _TABLE_ROWS) > 0:
                 print(f"  and {more} more, which --json and the report have")
-        for section in error_tables.example_sections(analysis):
-            print(f"\n{section.title}:", *filter(None, [section.note]), sep="\n")
             for example in section.examples[:_EXAMPLES]:
                 print(f"  {example['file']}:{example['line']}")
                 table(error_tables.fields(example, _TEXT_LENGTH), "    ")
