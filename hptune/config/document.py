@@ -11,13 +11,13 @@ from typing import Any
 
 from hptune.config import yaml_text
 from hptune.config.aliases import resolve_aliases, resolve_conditions
-from hptune.config.in_memory import references, with_references
+from hptune.config.in_memory import with_references
 from hptune.config.paths import with_absolute_paths
 from hptune.config.yaml_text import Key
 from hptune.core.caller import for_caller
 from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
-from hptune.core.objects import Objects
+from hptune.core.objects import Objects, is_in_memory
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DOMAIN_KEYS = ("low", "high", "log", "step", "type", "default", "choices", "value", "when")
@@ -66,7 +66,7 @@ class Document:
     @contextmanager
     def using_objects(self) -> Iterator[None]:
         """Lets references to objects be loaded while the study is opened, and then packs the objects."""
-        missing = [key for key, reference in references(self.values) if reference not in self.objects.keys]
+        missing = [key for key, text in texts(self.values) if is_in_memory(text) and text not in self.objects.keys]
         if missing:
             keys = ", ".join(dict.fromkeys(".".join(key).removesuffix(".choices") for key in missing))
             cause = f"this needs the Python objects that `hptune.run` was given for {keys}, which are never stored."
@@ -155,6 +155,18 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [map_leaves(child, change) for child in value]
     return change(value)
+
+
+def texts(value: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
+    """Each text in nested mappings and lists, after its key."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
+        for name, child in value.items():
+            yield from texts(child, (*key, str(name)))
+    elif isinstance(value, list):
+        for child in value:
+            yield from texts(child, key)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:

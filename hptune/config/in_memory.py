@@ -4,11 +4,11 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hptune.core.errors import InputError
-from hptune.core.objects import Objects, is_in_memory
+from hptune.core.objects import Objects
 
 _SPLITS = ("train", "validation", "test")
 _KEYS_WITH_CODE = ("task", "objective", "metric", "extra_metrics")
@@ -47,18 +47,6 @@ def with_references(values: Mapping[str, Any], objects: Objects) -> dict[str, An
         if isinstance(search := values.get("search"), Mapping) and "try_first" in search:
             values["search"] = {**search, "try_first": _with_parameter_references(search["try_first"], objects)}
     return values
-
-
-def references(value: Any, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each reference to an object among a study's values, after its key."""
-    if is_in_memory(value):
-        yield key, value
-    elif isinstance(value, Mapping):
-        for name, child in value.items():
-            yield from references(child, (*key, str(name)))
-    elif isinstance(value, list):
-        for child in value:
-            yield from references(child, key)
 
 
 def _with_parameter_references(params: Any, objects: Objects) -> Any:

@@ -54,8 +54,7 @@ def with_absolute_paths(value: Any, key: tuple[str, ...], folder: Path) -> Any:
         return storage_url(value, folder)
     if key in _LOCATIONS:
         return str(local_path(value, folder) or value)
-    if key == ("search", "models"):
-        return str(model_folder(value, folder) or value)
-    if key[:1] == ("params",) and len(key) > 1 and names_model(key[-1] if "when" in key[2:] else key[1]):
+    is_parameter = key[:1] == ("params",) and len(key) > 1
+    if key == ("search", "models") or (is_parameter and names_model(key[-1] if "when" in key[2:] else key[1])):
         return str(model_folder(value, folder) or value)
     return value

@@ -5,12 +5,12 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hptune.config.document import Document
+from hptune.config.document import Document, texts
 from hptune.core.errors import InputError
 from hptune.core.user_code import is_reference, source_file
 
@@ -30,14 +30,14 @@ def is_code(word: str, folder: Path) -> bool:
 def named_files(document: Document, skipped_keys: Collection[str] = ()) -> dict[str, Path]:
     """The source files that the study file names, by the text that names them."""
     folder, files = document.folder, {}
-    for text in _texts([_expanded(document, key) for key in _KEYS_WITH_CODE if key not in skipped_keys]):
+    for _, text in texts([_expanded(document, key) for key in _KEYS_WITH_CODE if key not in skipped_keys]):
         if is_reference(text):
             path = source_file(text, folder) or _module_file(text.partition(":")[0], folder)
             if path and is_file(str(path), folder):
                 files[text] = path
     command = _expanded(document, "command")
     with suppress(ValueError):
-        words = shlex.split(command) if isinstance(command, str) else _texts(command)
+        words = shlex.split(command) if isinstance(command, str) else [word for _, word in texts(command)]
         for before, word in itertools.pairwise(["", *words]):
             if word.endswith(_SCRIPTS) and is_file(word, folder):
                 files[word] = folder / word
@@ -74,7 +74,7 @@ def source_files(document: Document, skipped_keys: Collection[str] = ()) -> dict
 
 def _run_by_command(document: Document) -> Iterator[Path]:
     """The command's program if it is one of the project's, and the scripts in a line that it gives to a shell."""
-    line, folder = " ".join(_texts(_expanded(document, "command"))), document.folder
+    line, folder = " ".join(word for _, word in texts(_expanded(document, "command"))), document.folder
     program = line.partition(" ")[0]
     is_local = is_code(program, folder) and (folder / program).resolve().is_relative_to(folder.resolve())
     if is_local and not (folder / program).parent.with_name("pyvenv.cfg").exists():
@@ -116,11 +116,3 @@ def _expanded(document: Document, key: str) -> Any:
         return document.expanded(key).get(key)
     except InputError:
         return document.values[key]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for child in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(child)
