@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from hptune.api.own_rows import open_to_score
 from hptune.api.trials import kept_model, parse_weights, stored_trial
@@ -22,9 +22,6 @@ from hptune.tracking.progress import Progress
 from hptune.worker.child_process import Child
 from hptune.worker.messages import Score
 from hptune.worker.supervisor import ready_to_train
-
-if TYPE_CHECKING:
-    from hptune.data.dataset import Dataset
 
 
 class ErrorsFile(TypedDict):
@@ -134,13 +131,9 @@ def score_and_analyse(
         if isinstance(scores.predictions, Retrieved) and weights != "pretrained" and not study.awaits_screening:
             untuned = child.ask(replace(request, stored=None, folder=None)).predictions
     if split == "test":
-        _count_use_of_test(target, data, f"trial:{trial.number}" if trial and stored else weights)
+        with target.database() as database:
+            ran = catalog.find(database, target.name)
+            if ran and (own := ran.definition.splits.get("test")) and own.digest == data.summary["test"]["digest"]:
+                note_look_at_test(database, ran, f"trial:{trial.number}" if trial and stored else weights)
     analysis = analyse(data, split, scores.predictions, untuned) if scores.predictions else None
     return dict(scores), analysis
-
-
-def _count_use_of_test(target: Target, data: "Dataset", weights: str) -> None:
-    with target.database() as database:
-        record = catalog.find(database, target.name)
-        if record and (own := record.definition.splits.get("test")) and own.digest == data.summary["test"]["digest"]:
-            note_look_at_test(database, record, weights)

@@ -82,8 +82,13 @@ def _export_trial(target: Target, to: Path, number: int | None, format: str) -> 
     notes += weights_notes(trial)
     if variables := " ".join(f"{name}={shlex.quote(str(folder))}" for folder, name in paths.variables.items()):
         notes.append(f"Its study.yaml holds no absolute path. To train from it, set {variables}")
-    key = kept_model(record, trial)
-    with _new_folder(to) as staging, _model_files(target, record, trial) as folder:
+    key, trusted = kept_model(record, trial), record.definition.trusts_remote_code
+    with (
+        _new_folder(to) as staging,
+        reading_model(target, record, trial) as stored,
+        # What a user's own code saved is exported as it is.
+        for_export(stored, trusted) if has_predictor(record) else nullcontext(stored) as folder,
+    ):
         if format == "adapter":
             _copy_adapter(folder, staging, trial, base_folder(target, trial, project))
         elif is_adapter(folder):
@@ -111,18 +116,6 @@ def _check_format(task: str, format: str) -> None:
         raise InputError(cause, f"For {task}, leave --format out.")
     if format == "adapter" and task in TASKS and not TASKS[task].uses_training_loop:
         raise InputError("your own code was not trained with hptune's `adaptation: lora`.", "Leave --format out.")
-
-
-@contextmanager
-def _model_files(target: Target, record: StudyRecord, trial: TrialRecord) -> Iterator[Path]:
-    """What a user's own code saved is exported as it is."""
-    with (
-        reading_model(target, record, trial) as stored,
-        for_export(stored, record.definition.trusts_remote_code)
-        if has_predictor(record)
-        else nullcontext(stored) as folder,
-    ):
-        yield folder
 
 
 def has_predictor(record: StudyRecord) -> bool:
@@ -170,9 +163,8 @@ def base_folder(target: Target, trial: TrialRecord, project: Path) -> Path | Non
 
 
 def _convert_to_onnx(key: str, record: StudyRecord, folder: Path) -> float:
-    return _call_with_torch(
-        key, f"{TASKS[record.task].predictor}.to_onnx", folder, record.definition.trusts_remote_code
-    )
+    to_onnx = f"{TASKS[record.task].predictor}.to_onnx"
+    return _call_with_torch(key, to_onnx, folder, record.definition.trusts_remote_code)
 
 
 def _call_with_torch(key: str, function: str, *arguments: Any) -> Any:
@@ -197,9 +189,8 @@ def _call_quietly(caller: Caller | None, reference: str, *arguments: Any) -> Any
 
 def _cannot_write(error: Exception, place: str = "") -> HptuneError:
     cause = f"cannot write the export: {write_failure(error) or one_line(error)}."
-    return HptuneError(
-        cause, "Free some space, or choose another --to." if full_disk(error) else "Choose another --to.", place=place
-    )
+    fix = "Free some space, or choose another --to." if full_disk(error) else "Choose another --to."
+    return HptuneError(cause, fix, place=place)
 
 
 def _copy_adapter(folder: Path, to: Path, trial: TrialRecord, base: Path | None) -> None:

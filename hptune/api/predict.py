@@ -70,12 +70,10 @@ def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tup
             count = min(predictor.batch_rows, int(fitting))
             is_filled = ~rows.blank[start : start + count]
             predicted = predictor.predict(rows.texts.slice(start, count).filter(is_filled).to_pydict())
-            kept = [
-                name
-                for name in predicted.column_names
-                if request.probabilities or not name.startswith(PROBABILITY_PREFIX)
-            ]
-            yield start, predicted.select(kept).take(pa.array(is_filled.cumsum() - 1, pa.int64(), mask=~is_filled))
+            if not request.probabilities:
+                kept = [name for name in predicted.column_names if not name.startswith(PROBABILITY_PREFIX)]
+                predicted = predicted.select(kept)
+            yield start, predicted.take(pa.array(is_filled.cumsum() - 1, pa.int64(), mask=~is_filled))
             advance(len(is_filled))
             start += count
 

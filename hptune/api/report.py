@@ -14,7 +14,7 @@ from hptune.config.space import canonical_json
 from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError
 from hptune.reporting import status
-from hptune.reporting.report import ErrorSection, Findings, page
+from hptune.reporting.report import page
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.staging import staged
@@ -70,8 +70,8 @@ def report(target: Target, to: Path | None, named: str | None, split: str = "val
         if not named or _without_budget(target.document.values) != _without_budget(record.definition.values):
             named = shlex.join([record.name, "--storage", str(database) if database.file else "URL"])
         scores = database.read(lambda tx: queries.standing(tx, record)).scores
-        findings = Findings(status.status(database, record, store), status.trials(database, record, store), scores)
-    text = page(record, findings, ErrorSection(split, analysis, why_not), named)
+        study_status, trials = status.status(database, record, store), status.trials(database, record, store)
+    text = page(record, study_status, trials, scores, {"split": split, "analysis": analysis, "why_not": why_not}, named)
     with _writing(to), staged(to, _may_replace) as file:
         file.write_text(text, "utf-8", "replace")
     quotes_rows = analysis and (analysis["errors"] or analysis["others"])

@@ -13,7 +13,7 @@ from hptune.api.evaluate import evaluate
 from hptune.api.export import Format, Weights, export
 from hptune.core.caller import called_from
 from hptune.core.errors import InputError
-from hptune.reporting import status
+from hptune.reporting import status, tables
 from hptune.search.code_versions import edited
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
@@ -48,8 +48,6 @@ class Trials(list[Fields]):
         return trials_html(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        from hptune.reporting import tables
-
         printer.text("\n".join(tables.aligned(tables.trials(self))))
 
 
@@ -222,8 +220,6 @@ class Result(Fields):
 
     @called_from("python")
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        from hptune.reporting import tables
-
         heading = f"{self['name']}: {tables.progress(self)}"
         lines = [self["verdict"]["warning"], heading, *tables.code_notes(self), *tables.aligned(tables.scores(self))]
         lines += self["verdict"]["summary"]

@@ -17,32 +17,25 @@ from hptune.study import projects
 from hptune.study.open import Target
 
 
-def is_export(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (inputs_file.FILE, "config.json", "modules.json"))
-
-
-def in_folder(folder: Path, trust_remote_code: bool) -> SavedModel:
-    if (folder / "model.onnx").is_file():
-        raise InputError("this is an ONNX export.", "Name the study, or an export without --format.", place=str(folder))
-    if not trust_remote_code:
-        refuse_untrusted(folder, FLAG_FIX)
-    return SavedModel(folder, migrations.exported_inputs(folder), trust_remote_code)
-
-
 @contextmanager
 def find(
     model: str, storage: str | None, changes: Sequence[str], weights: str, trust_remote_code: bool
 ) -> Iterator[SavedModel]:
     """`model` is a study or an export's folder."""
-    if not is_export(folder := Path(model).expanduser()):
+    folder = Path(model).expanduser().absolute()
+    if not any((folder / name).is_file() for name in (inputs_file.FILE, "config.json", "modules.json")):
         with in_study(Target.of(model, storage, changes), weights, trust_remote_code) as saved:
             yield saved
         return
     if weights != "best":
         raise InputError(f"{model} is one model, so there are no other weights.", "Name its study.", place="--weights")
+    if (folder / "model.onnx").is_file():
+        raise InputError("this is an ONNX export.", "Name the study, or an export without --format.", place=str(folder))
+    if not trust_remote_code:
+        refuse_untrusted(folder, FLAG_FIX)
     base = dict(change.partition("=")[::2] for change in changes).get("params.model")
-    exported = in_folder(folder.absolute(), trust_remote_code)
-    yield replace(exported, base_folder=Path(base).expanduser().absolute() if base else None)
+    base_model = Path(base).expanduser().absolute() if base else None
+    yield SavedModel(folder, migrations.exported_inputs(folder), trust_remote_code, base_folder=base_model)
 
 
 @contextmanager

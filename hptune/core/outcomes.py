@@ -40,6 +40,12 @@ def values(outcomes: Mapping[str, Outcomes]) -> dict[str, float]:
     return {name: outcome.value() for name, outcome in outcomes.items()}
 
 
+def percentiles(numbers: np.ndarray) -> np.ndarray:
+    """Equal values share the middle of their range."""
+    ordered = np.sort(numbers)
+    return 50 * (ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")) / len(numbers)
+
+
 def _ratio(table: np.ndarray) -> float:
     numerator, denominator = table.sum(0)
     return numerator / denominator if denominator else 0.0

@@ -8,6 +8,7 @@ import numpy as np
 
 from hptune.config.space import Branch, Choices, Range, Space, canonical_json
 from hptune.core.caller import for_caller
+from hptune.core.outcomes import percentiles
 from hptune.search.records import State, TrialRecord
 from hptune.storage import queries
 from hptune.storage.catalog import StudyRecord
@@ -76,7 +77,7 @@ def _ranges_to_widen(
         positions = np.array([branch.domain.share(value) for value in values])
         for end, distances in (("low", positions), ("high", 1 - positions)):
             # A fifth of all winners are near an end by chance, so the scores must also improve toward that end.
-            spearman = np.corrcoef(_ranks(distances), np.arange(len(values)))[0, 1] if np.ptp(distances) else 0.0
+            spearman = np.corrcoef(percentiles(distances), np.arange(len(values)))[0, 1] if np.ptp(distances) else 0.0
             has_trend = spearman * math.sqrt(len(values) - 1) > _Z_ONE_SIDED_5_PERCENT
             if not (0 <= distances[0] <= _EDGE_WIDTH and has_trend):
                 continue
@@ -86,12 +87,6 @@ def _ranges_to_widen(
                     yield f"{finding} You could widen it in the objective, and run more trials."
             elif end in outline["wider"]:
                 yield finding + for_caller(f" To widen the range: --set {shlex.quote(outline['wider'][end])}{budget}")
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks between 0 and 1. Equal values share their mean rank."""
-    _, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[indices] / len(values)
 
 
 def _without_effect(space: Space, trials: list[TrialRecord]) -> Iterator[str]:
@@ -106,7 +101,7 @@ def _without_effect(space: Space, trials: list[TrialRecord]) -> Iterator[str]:
     features = [_features(space, branch, trials) for branch in space.branches]
     if len(features) < 2 or len(trials) < 2.5 * sum(block.shape[1] for block in features):
         return
-    targets = np.column_stack([_ranks(scores), scores])
+    targets = np.column_stack([percentiles(scores), scores])
 
     def unexplained_variance(blocks: list[np.ndarray]) -> np.ndarray:
         design = np.hstack([np.ones((len(trials), 1)), *blocks])

@@ -7,10 +7,10 @@ from hptune.storage.database import Database
 _KEY = "hptune verdict"
 
 
-def verdict_text(status: tables.Data) -> str | None:
+def publish_verdict(database: Database, study: StudyRecord, status: tables.Data) -> None:
     """It begins with the counts of trials, which tell whether the study has gone on since."""
     if not status["best"]:
-        return None
+        return
     (metric, *splits), *rows = tables.scores(status)
     scores = (f"{name} {' / '.join(values)}" for name, *values in rows)
     sentences = [
@@ -21,9 +21,5 @@ def verdict_text(status: tables.Data) -> str | None:
         *status["verdict"]["summary"],
         *(status["confirmation"]["summary"] if status["confirmation"] else ()),
     ]
-    return " ".join(filter(None, sentences)).replace("`", "")
-
-
-def publish_verdict(database: Database, study: StudyRecord, status: tables.Data) -> None:
-    if text := verdict_text(status):
-        database.write(lambda tx: tx.optuna.set_study_user_attr(study.optuna_id, _KEY, text))
+    text = " ".join(filter(None, sentences)).replace("`", "")
+    database.write(lambda tx: tx.optuna.set_study_user_attr(study.optuna_id, _KEY, text))

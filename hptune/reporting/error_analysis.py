@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hptune.core.outcomes import corpus_metric
+from hptune.core.outcomes import corpus_metric, percentiles
 from hptune.core.predictions import Classified, Generated, Numbers, Predictions, Retrieved, Tagged
 
 if TYPE_CHECKING:
@@ -156,17 +156,11 @@ def _label_sets(predictions: Classified, examples: _Examples) -> Analysis:
     return _class_analysis(errors, len(labels), _scores_by_class(pairs), swaps, calibration)
 
 
-def _percentiles(values: np.ndarray) -> np.ndarray:
-    """Equal values share the middle of their range."""
-    ordered = np.sort(values)
-    return 50 * (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(values)
-
-
 def _numbers(predictions: Numbers, examples: _Examples, score_range: tuple[float, float] | None) -> Analysis:
     target = examples.shape.target or "score"
     true, predicted = np.array(examples.column(target), float), predictions.values.astype(float)
     if predictions.are_similarities:
-        name, misses = "percentile_miss", _percentiles(predicted) - _percentiles(true)
+        name, misses = "percentile_miss", percentiles(predicted) - percentiles(true)
     else:
         low, high = score_range or (0, 1)
         predicted = low + predicted * (high - low)
@@ -197,9 +191,9 @@ def _retrieval(tuned: Retrieved, untuned: Retrieved | None, examples: _Examples)
     def query(index: int) -> Row:
         row = tuned.rows[index]
         shown = examples.place(row) | {"query": examples.cell(examples.shape.texts[0], row)}
-        shown |= {"score": float(tuned.scores[index])} | (
-            {"untuned_score": float(untuned.scores[index])} if untuned else {}
-        )
+        shown["score"] = float(tuned.scores[index])
+        if untuned:
+            shown["untuned_score"] = float(untuned.scores[index])
         shown |= {"relevant": tuned.relevant[index], "found": found(tuned.found[index])}
         return shown | ({"untuned_found": found(untuned.found[index])} if untuned else {})
 

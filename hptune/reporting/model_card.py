@@ -54,8 +54,8 @@ def model_card(
     status: Mapping[str, Any],
     test: float | None,
     folder: Path,
-    as_adapter: bool = False,
-    example: str | None = None,
+    as_adapter: bool,
+    example: str | None,
 ) -> str:
     task, facts = study.task, trial.facts
     shared = Shared.of(study)
@@ -84,10 +84,16 @@ def model_card(
         f"---\n{block_yaml(metadata)}---",
         f"# {_escaped(study.name)}",
         _escaped(f"A {'LoRA adapter' if as_adapter else 'model'} for the {public_text(task)} task{origin}. {which}"),
-        *_loading_notes(trial, as_adapter),
-        *map(_escaped, weights_notes(trial)),
-        *_scores_section(study, trial, status["verdict"], test, is_best),
     ]
+    if trial.settings.get("chat_template"):
+        parts.append("It was trained through its tokenizer's chat template, so give it messages, and not plain text.")
+    if as_adapter:
+        parts.append(
+            "`model_config.json` is the config that it was trained with, and `generation_config.json`, if there is "
+            "one, has its settings of generation. peft reads neither, so load it as in the example."
+        )
+    parts += map(_escaped, weights_notes(trial))
+    parts += _scores_section(study, trial, status["verdict"], test, is_best)
     if example:
         parts += ["## Use", example]
     if status["confirmation"]:
@@ -104,16 +110,6 @@ def model_card(
     versions = facts.get("versions") or {"hptune": version("hptune")}
     parts += ["## Versions", _escaped(", ".join(f"{name} {number}" for name, number in versions.items()))]
     return "\n\n".join(parts) + "\n"
-
-
-def _loading_notes(trial: TrialRecord, as_adapter: bool) -> Iterator[str]:
-    if trial.settings.get("chat_template"):
-        yield "It was trained through its tokenizer's chat template, so give it messages, and not plain text."
-    if as_adapter:
-        yield (
-            "`model_config.json` is the config that it was trained with, and `generation_config.json`, if there is "
-            "one, has its settings of generation. peft reads neither, so load it as in the example."
-        )
 
 
 def _untuned(base: str, head: str | None) -> str:

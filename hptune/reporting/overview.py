@@ -13,6 +13,9 @@ from hptune.storage.catalog import StudyRecord
 from hptune.tasks.registry import TASKS
 from hptune.tracking import formatting
 
+Scores = Mapping[tuple[str, str], Data]
+"""The metrics that were stored outside the trials, by subject and split."""
+
 
 def about(study: StudyRecord, status: Data, shared: Shared) -> list[tuple[str, str]]:
     task, inputs = study.task, study.definition.inputs
@@ -43,7 +46,7 @@ def _splits(study: StudyRecord, written: Any) -> list[tuple[str, str]]:
     return lines
 
 
-def all_metrics(status: Data, trials: Sequence[Data], scores: Mapping[tuple[str, str], Mapping[str, Any]]) -> Rows:
+def all_metrics(status: Data, trials: Sequence[Data], scores: Scores) -> Rows:
     """Of the best trial and the defaults. It is empty if the verdict's table holds them all."""
     if not (best := status["best"]):
         return []

@@ -1,10 +1,8 @@
 """A study's report: one HTML page that needs no network."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from importlib import resources
-from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
@@ -12,23 +10,9 @@ from plotly.offline import get_plotlyjs
 
 from hptune.config.sharing import Shared
 from hptune.reporting import error_tables, figures, overview, tables
+from hptune.reporting.tables import Data
 from hptune.storage.catalog import StudyRecord
 from hptune.tracking import formatting
-
-
-@dataclass(frozen=True)
-class Findings:
-    status: Mapping[str, Any]
-    trials: Sequence[Mapping[str, Any]]
-    scores: Mapping[tuple[str, str], Mapping[str, Any]]
-    """The metrics that were stored outside the trials, by subject and split."""
-
-
-@dataclass(frozen=True)
-class ErrorSection:
-    split: str
-    analysis: Mapping[str, Any] | None
-    why_not: str | None = None
 
 
 def _with_code(sentence: str) -> Markup:
@@ -36,9 +20,10 @@ def _with_code(sentence: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
-def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments: str) -> str:
-    """`arguments` name the study in the commands that the page suggests."""
-    status, trials = findings.status, findings.trials
+def page(
+    study: StudyRecord, status: Data, trials: Sequence[Data], scores: overview.Scores, errors: Data, arguments: str
+) -> str:
+    """`errors` has the `split`, and its `analysis` or `why_not`. `arguments` name the study in suggested commands."""
     current = [trial for trial in trials if not trial["outdated"]]
     scored = [trial for trial in current if trial["value"] is not None]
     trained = [trial for trial in scored if trial["settings"].get("epochs") != 0]
@@ -63,9 +48,9 @@ def page(study: StudyRecord, findings: Findings, errors: ErrorSection, arguments
         status=status,
         trials=trials,
         about=overview.about(study, status, shared),
-        all_metrics=overview.all_metrics(status, trials, findings.scores),
+        all_metrics=overview.all_metrics(status, trials, scores),
         errors=errors,
-        error_plots=figures.error_plots(errors.analysis) if errors.analysis else {},
+        error_plots=figures.error_plots(errors["analysis"] or {}),
         error_tables=error_tables,
         metrics=study.goals.metrics,
         names=tables.searched_names(trials),

@@ -72,6 +72,7 @@ def _details(trial: TrialRecord, evaluations: list[dict[str, Any]]) -> dict[str,
 
 
 def _trial_summary(trial: TrialRecord, study: StudyRecord, store: ArtifactStore) -> dict[str, Any]:
+    set_by_objective = {"user_attrs": trial.memo.get(USER_ATTRS, {}), "constraints": trial.memo.get(CONSTRAINTS, {})}
     return {
         "number": trial.number,
         "value": trial.value,
@@ -81,12 +82,8 @@ def _trial_summary(trial: TrialRecord, study: StudyRecord, store: ArtifactStore)
         "settings": trial.settings,
         "model": trial.model and _location(store, trial.model),
         "kept_files": trial.model and trial.facts.get("kept_files", "best"),
-        **({} if study.definition.space_is_declared else _set_by_objective(trial)),
+        **({} if study.definition.space_is_declared else set_by_objective),
     }
-
-
-def _set_by_objective(trial: TrialRecord) -> dict[str, Any]:
-    return {"user_attrs": trial.memo.get(USER_ATTRS, {}), "constraints": trial.memo.get(CONSTRAINTS, {})}
 
 
 def _location(store: ArtifactStore, key: str) -> str:

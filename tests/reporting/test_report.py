@@ -6,7 +6,6 @@ import pytest
 import hptune
 from hptune.api.report import report
 from hptune.api.trials import list_trials
-from hptune.reporting.report import ErrorSection, Findings
 from hptune.reporting.report import page as render
 from hptune.study.open import Target
 from tests import tiny
@@ -88,7 +87,7 @@ def test_the_page_shows_a_study_with_its_users_text_as_text_and_stays_usable_at_
 
     many = [trials[number % 16] | {"number": number} for number in range(1000)]
     Path("many.html").write_text(
-        render(claims.record, Findings(result, many, {}), ErrorSection("validation", None), "study")
+        render(claims.record, result, many, {}, {"split": "validation", "analysis": None, "why_not": None}, "study")
     )
     page = opened("many.html")
     for _ in range(2):
