@@ -20,6 +20,7 @@ from hptune.data.table import Table
 from hptune.scaffold.draft import shown_columns
 from hptune.storage import migrations
 from hptune.storage.staging import staged
+from hptune.tasks.base import TaskSpec
 from hptune.tasks.registry import TASKS
 from hptune.tracking.row_progress import row_progress
 
@@ -40,10 +41,10 @@ class Request:
 
 def load_predictor(saved: SavedModel) -> Any:
     """This imports torch."""
-    return load_object(_task(saved).predictor, None)(saved)
+    return load_object(str(_task(saved).predictor), None)(saved)
 
 
-def _task(saved: SavedModel) -> Any:
+def _task(saved: SavedModel) -> TaskSpec:
     if not (task := TASKS.get(saved.inputs.task)) or not task.predictor:
         raise InputError(f"predict covers the built-in tasks on text, and not {saved.inputs.task}.")
     return task
