@@ -20,6 +20,7 @@ from hptune.data.table import Table
 from hptune.scaffold.draft import shown_columns
 from hptune.storage import migrations
 from hptune.storage.staging import staged
+from hptune.tasks.base import TaskSpec
 from hptune.tasks.registry import TASKS
 from hptune.tracking.row_progress import row_progress
 
@@ -40,10 +41,10 @@ class Request:
 
 def load_predictor(saved: SavedModel) -> Any:
     """This imports torch."""
-    return load_object(_task(saved).predictor, None)(saved)
+    return load_object(str(_task(saved).predictor), None)(saved)
 
 
-def _task(saved: SavedModel) -> Any:
+def _task(saved: SavedModel) -> TaskSpec:
     if not (task := TASKS.get(saved.inputs.task)) or not task.predictor:
         raise InputError(f"predict covers the built-in tasks on text, and not {saved.inputs.task}.")
     return task
@@ -70,12 +71,10 @@ def predictions(predictor: Any, rows: NewRows, request: Request) -> Iterator[tup
             count = min(predictor.batch_rows, int(fitting))
             is_filled = ~rows.blank[start : start + count]
             predicted = predictor.predict(rows.texts.slice(start, count).filter(is_filled).to_pydict())
-            kept = [
-                name
-                for name in predicted.column_names
-                if request.probabilities or not name.startswith(PROBABILITY_PREFIX)
-            ]
-            yield start, predicted.select(kept).take(pa.array(is_filled.cumsum() - 1, pa.int64(), mask=~is_filled))
+            if not request.probabilities:
+                kept = [name for name in predicted.column_names if not name.startswith(PROBABILITY_PREFIX)]
+                predicted = predicted.select(kept)
+            yield start, predicted.take(pa.array(is_filled.cumsum() - 1, pa.int64(), mask=~is_filled))
             advance(len(is_filled))
             start += count
 
