@@ -10,8 +10,8 @@ from hptune.config.sources import named_files
 from hptune.core.errors import InputError, suggestion
 from hptune.core.source_text import is_main_guard
 from hptune.core.user_code import is_reference
+from hptune.runners.objective.script import is_optimized
 from hptune.scaffold.python_script import Script, bound_names, last_name
-from hptune.tasks.optuna.own_search import is_optimized
 from hptune.tasks.registry import TASKS
 
 OBJECTIVE_TASK = next(name for name, task in TASKS.items() if task.suggests_params)
