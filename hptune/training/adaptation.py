@@ -65,7 +65,9 @@ class Adaptation:
             raise BadParameter("freeze" if settings.get("freeze") else "model", cause, "Freeze less.")
         self.is_large = self.total_parameters >= large_models.LARGE_MODEL_WEIGHTS
         if large_models.holds_bf16(module):
-            large_models.unshare(self.trained.values())
+            # Each weight that will train gets its own fp32 copy.
+            for weight in self.trained.values():
+                weight.data = weight.data.float()
         self.trainable_parameters = sum(weight.numel() for weight in self.trained.values())
 
     def _frozen_levels(self, anatomy: Anatomy) -> set[int]:
@@ -117,9 +119,8 @@ class Adaptation:
             below = itertools.takewhile(lambda module: module is not anatomy.layers[0], anatomy.backbone.modules())
             for module in [*anatomy.layers[:depth], *(module for module in below if isinstance(module, nn.Dropout))]:
                 module.eval()
-            self.frozen_bottoms.append(
-                (anatomy.backbone, depth, [weight for _, weight, level in levels if level <= depth])
-            )
+            frozen = [weight for _, weight, level in levels if level <= depth]
+            self.frozen_bottoms.append((anatomy.backbone, depth, frozen))
 
     def _add_adapters(self, anatomy: Anatomy, levels: list[int]) -> None:
         self.adapters.append(adapters := Adapters(anatomy))

@@ -32,20 +32,17 @@ class Anatomy:
 
         An output layer that is tied to the embeddings counts as embeddings.
         """
-        layer_of = {id(weight): level for level, layer in enumerate(self.layers, 1) for weight in layer.parameters()}
-        tables = {
-            id(weight)
-            for table in _outermost(self.backbone, lambda module: isinstance(module, nn.Embedding))
-            for weight in table.parameters(recurse=False)
-        }
+        layer_of = {weight: level for level, layer in enumerate(self.layers, 1) for weight in layer.parameters()}
+        tables = _outermost(self.backbone, lambda module: isinstance(module, nn.Embedding))
+        in_tables = {weight for table in tables for weight in table.parameters(recurse=False)}
         in_towers = {weight for tower in self.towers for weight in tower.parameters()}
         last_layer = EMBEDDINGS
         for name, weight in self.backbone.named_parameters():
             if weight in in_towers:
                 continue
-            if id(weight) in layer_of:
-                level = last_layer = layer_of[id(weight)]
-            elif id(weight) in tables or "emb" in name:
+            if weight in layer_of:
+                level = last_layer = layer_of[weight]
+            elif weight in in_tables or "emb" in name:
                 level = EMBEDDINGS
             elif last_layer == len(self.layers) or (last_layer == EMBEDDINGS and "final" in name):
                 level = self.head

@@ -8,12 +8,12 @@ import numpy as np
 _MAX_UNFINISHED = 256
 
 
-def _split(rows: np.ndarray, size: int) -> list[np.ndarray]:
+def split_rows(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
 
 def shuffled(rows: int, size: int, generator: np.random.Generator) -> list[np.ndarray]:
-    return _split(generator.permutation(rows), size)
+    return split_rows(generator.permutation(rows), size)
 
 
 def by_class(labels: np.ndarray, size: int, generator: np.random.Generator) -> list[np.ndarray]:
@@ -25,7 +25,7 @@ def by_class(labels: np.ndarray, size: int, generator: np.random.Generator) -> l
     unpaired = np.array([rows[-1] for rows in classes if len(rows) % 2], dtype=order.dtype)
     # An unpaired row goes between two pairs, where it only adds a negative.
     positions = 2 * generator.integers(len(pairs) + 1, size=len(unpaired))
-    return _split(np.insert(pairs.ravel(), positions, unpaired), size)
+    return split_rows(np.insert(pairs.ravel(), positions, unpaired), size)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Collection
-from contextlib import nullcontext
 
 import torch
 
@@ -14,23 +13,19 @@ _WARM_UP_CALLS, _CALLS = 3, 24
 
 def costs(learner: Learner, names: Collection[str], rows: int) -> dict[str, float]:
     """Called inside `evaluating`, with adapters merged. `rows` is the size of the validation split."""
-    with learner.as_exported() if "parameters" in names or "latency" in names else nullcontext():
-        return _measure(learner, names, rows)
-
-
-def _measure(learner: Learner, names: Collection[str], rows: int) -> dict[str, float]:
-    result = {}
-    if "parameters" in names:
-        model = learner.module.get_submodule("model")
-        result["parameters"] = float(sum(weight.numel() for weight in model.parameters()))
-    if "latency" in names:
-        times = []
-        for call in range(_CALLS):
-            predict = learner.predictor(call * rows // _CALLS)
-            start = time.perf_counter()
-            predict()
-            if learner.hardware.device.type != "cpu":
-                torch.accelerator.synchronize(learner.hardware.device)
-            times.append(time.perf_counter() - start)
-        result["latency"] = 1000 * statistics.median(times[_WARM_UP_CALLS:])
+    if "parameters" not in names and "latency" not in names:
+        return {}
+    with learner.as_exported():
+        weights = learner.module.get_submodule("model").parameters()
+        result = {"parameters": float(sum(weight.numel() for weight in weights))} if "parameters" in names else {}
+        if "latency" in names:
+            times = []
+            for call in range(_CALLS):
+                predict = learner.predictor(call * rows // _CALLS)
+                start = time.perf_counter()
+                predict()
+                if learner.hardware.device.type != "cpu":
+                    torch.accelerator.synchronize(learner.hardware.device)
+                times.append(time.perf_counter() - start)
+            result["latency"] = 1000 * statistics.median(times[_WARM_UP_CALLS:])
     return result

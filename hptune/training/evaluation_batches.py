@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hptune.core.errors import is_out_of_memory
+from hptune.training.batching import split_rows
 
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 2048, 16_384
 _MAX_OUTPUTS = 1 << 27
@@ -50,8 +51,7 @@ def _allowed_rows(wanted: int) -> int:
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    size = _allowed_rows(size)
-    return np.split(rows, range(size, len(rows), size))
+    return split_rows(rows, _allowed_rows(size))
 
 
 def by_length(lengths: np.ndarray, device: torch.device, outputs: int = 1) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ score is still that of the export.
 
 import copy
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,15 +31,10 @@ class _ReadAsFp32(dict[str, Any]):
         return weight if weight is None or torch.is_autocast_enabled(weight.device.type) else weight.float()
 
 
-class _Fp32Lookup:
-    """Converts only the rows that are looked up. It is no closure, so that a copy of the table gets its own."""
-
-    def __init__(self, table: Any) -> None:
-        self.table = table
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        with patch_attribute(self.table, "weight", self.table._parameters.get("weight")):
-            return type(self.table).forward(self.table, *args, **kwargs).float()
+def _fp32_lookup(table: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Converts only the rows that are looked up."""
+    with patch_attribute(table, "weight", table._parameters.get("weight")):
+        return type(table).forward(table, *args, **kwargs).float()
 
 
 class SharedModel:
@@ -51,7 +47,8 @@ class SharedModel:
             if layer._parameters.get("weight") in self._shared:
                 layer._parameters = _ReadAsFp32(layer._parameters)
                 if isinstance(layer, nn.Embedding):
-                    vars(layer)["forward"] = _Fp32Lookup(layer)
+                    # Unlike a closure, a partial is copied with the table, and then refers to the copy.
+                    vars(layer)["forward"] = partial(_fp32_lookup, layer)
         for tensor in (*model.parameters(), *model.buffers()):
             if tensor.is_floating_point() and tensor not in self._shared:
                 tensor.data = tensor.data.float()
@@ -74,9 +71,3 @@ def _large_layers(module: nn.Module) -> Iterable[Any]:
 
 def holds_bf16(module: nn.Module) -> bool:
     return any(isinstance(layer._parameters, _ReadAsFp32) for layer in module.modules())
-
-
-def unshare(weights: Iterable[nn.Parameter]) -> None:
-    """Gives each weight that will train its own fp32 copy."""
-    for weight in weights:
-        weight.data = weight.data.float()
