@@ -44,7 +44,7 @@ class ObjectivePolicy(SearchPolicy):
     def should_prune(self, trial: TrialRecord, curve: dict[int, float], judged: int) -> tuple[bool, dict[str, Any]]:
         """The answer, and the trial's memo with the pruner's notes. It was last asked after `judged` reports."""
         if self._report_promoter is None:
-            return self._pruner.should_prune_curve(self.history, trial.number, curve, trial.memo)
+            return self._pruner.should_prune_curve(trial.number, curve, trial.memo)
         at_rung = any(judged < rung <= len(curve) for rung in self._report_promoter.rungs(trial))
         if not at_rung or trial.retry_of is not None:
             return False, trial.memo

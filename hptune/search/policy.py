@@ -36,7 +36,7 @@ class SearchPolicy:
 
     def __init__(self, study: Study, history: History) -> None:
         self.study, self.history = study, history
-        self._pruner = Pruner(study, study.space if self.steps_are_epochs else None)
+        self._pruner = Pruner(study, history, study.space if self.steps_are_epochs else None)
         self._promoter = self._make_promoter(history)
 
     @cached_property
@@ -157,7 +157,7 @@ class SearchPolicy:
         if not self.compares(trial, evaluation):
             return Decision.COMPLETE if evaluation.last else Decision.CONTINUE, trial.memo
         if self._promoter is None:
-            prune, memo = self._pruner.should_prune(history, trial.number, evaluation.number, evaluation.metrics)
+            prune, memo = self._pruner.should_prune(trial.number, evaluation.number, evaluation.metrics)
             return Decision.PRUNE if prune and not trial.defaults else Decision.CONTINUE, memo
 
         points = history.points[trial.number] | {evaluation.number: history.goals.point(evaluation.metrics)}

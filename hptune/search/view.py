@@ -51,8 +51,7 @@ class Encoding:
     def suggest(self, trial: optuna.Trial) -> Any:
         key, domain = self._key, self._domain
         if isinstance(domain, Choices):
-            labels = list(self._labels.values())
-            return domain.options[labels.index(trial.suggest_categorical(key, labels))]
+            return self.from_optuna(trial.suggest_categorical(key, list(self._labels.values())))
         if isinstance(integers := self.distribution, IntDistribution):
             return trial.suggest_int(key, integers.low, integers.high, step=integers.step, log=integers.log)
         return domain.snap(trial.suggest_float(key, domain.low, domain.high, step=domain.step, log=domain.log))

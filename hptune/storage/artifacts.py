@@ -47,9 +47,8 @@ class ArtifactStore:
             for weights in scratch.rglob("*.safetensors"):
                 set_ordinary_mode(weights)
             files = {path.relative_to(scratch).as_posix(): _checksum(path) for path in _files(scratch)}
-            (scratch / MANIFEST).write_text(
-                json.dumps({"format": FORMAT if is_adapter(scratch) else 1, "files": files})
-            )
+            manifest = {"format": FORMAT if is_adapter(scratch) else 1, "files": files}
+            (scratch / MANIFEST).write_text(json.dumps(manifest))
             if remote:
                 _upload(scratch, [*files, MANIFEST], target)
             else:

@@ -205,7 +205,7 @@ def begin_deletion(database: Database, study: StudyRecord, output: str) -> list[
 
     def write(tx: Transaction) -> list[StudyRecord]:
         _lock_catalog(tx)
-        rows = tx.execute(_studies.select().where(_with_reruns(study)).with_for_update())
+        rows = tx.execute(_studies.select().where(tables.with_reruns(study.id)).with_for_update())
         records = [replace(study, **row._mapping) for row in rows]
         for record in records:
             _refuse_if_running(tx, record)
@@ -227,13 +227,9 @@ def finish_deletion(database: Database, study: StudyRecord) -> None:
     def write(tx: Transaction) -> None:
         _lock_catalog(tx)
         _delete_optuna_study(tx, study, _DELETING_ATTRIBUTE)
-        tx.execute(_studies.delete().where(_with_reruns(study)))
+        tx.execute(_studies.delete().where(tables.with_reruns(study.id)))
 
     database.write(write)
-
-
-def _with_reruns(study: StudyRecord) -> sql.ColumnElement[bool]:
-    return sql.or_(_studies.c.id == study.id, _studies.c.parent == study.id)
 
 
 def _delete_optuna_study(tx: Transaction, study: StudyRecord, attribute: str) -> bool:

@@ -18,7 +18,7 @@ def mark_outdated(
     current = comparable(after)
     if current == comparable(before):
         return
-    with_reruns = sql.select(_studies.c.id).where(sql.or_(_studies.c.id == study_id, _studies.c.parent == study_id))
+    with_reruns = sql.select(_studies.c.id).where(tables.with_reruns(study_id))
     tx.execute(_trials.update().where(_trials.c.study.in_(with_reruns)).values(outdated=_trials.c.code.not_in(current)))
     outdated = sql.select(_trials.c.number).where(_trials.c.study == study_id, _trials.c.outdated)
     optuna_compat.set_outdated(tx.connection, optuna_id, set(tx.execute(outdated).scalars()))

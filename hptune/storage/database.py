@@ -130,15 +130,15 @@ class Database:
 
     def storage(self) -> RDBStorage:
         """An ordinary Optuna storage on this database."""
-        return self._open_optuna(optuna_compat.open_storage)
+        return self._open_optuna(joinable=False)
 
     @functools.cached_property
     def joinable_storage(self) -> RDBStorage:
-        return self._open_optuna(optuna_compat.open_joinable_storage)
+        return self._open_optuna(joinable=True)
 
-    def _open_optuna(self, open_storage: Callable[..., RDBStorage], create: bool = False) -> RDBStorage:
+    def _open_optuna(self, joinable: bool, create: bool = False) -> RDBStorage:
         try:
-            return open_storage(self.url, self._engine_options(), create)
+            return optuna_compat.open_storage(self.url, self._engine_options(), joinable, create)
         except RuntimeError as error:
             raise InputError(self._redact(str(error)), place=str(self)) from None
 
@@ -175,7 +175,7 @@ class Database:
     def _create(self) -> None:
         with self._schema_lock():
             if self.read(_stored_format) is None:
-                self._open_optuna(optuna_compat.open_joinable_storage, create=True)
+                self._open_optuna(joinable=True, create=True)
                 self.write(lambda tx: tables.metadata.create_all(tx.connection))
                 # The version goes in last: it says that every table is there.
                 self.write(lambda tx: tx.execute(tables.formats.insert().values(version=tables.FORMAT)))

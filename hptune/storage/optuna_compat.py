@@ -23,22 +23,18 @@ _studies = sql.table("studies", sql.column("study_id"), sql.column("study_name")
 _attributes = sql.table("study_system_attributes", sql.column("study_id"), sql.column("key"), sql.column("value_json"))
 _times = (sql.column(name, sql.DateTime) for name in ("datetime_start", "datetime_complete"))
 _trials = sql.table("trials", sql.column("trial_id"), *_times)
-_intermediate_values = sql.table("trial_intermediate_values", sql.column("trial_id"), sql.column("step"))
 
 
-def open_storage(url: sql.URL, engine_options: dict[str, Any], create: bool = False) -> RDBStorage:
-    # Optuna passes the URL through str.format.
-    text = url.render_as_string(hide_password=False).replace("{", "{{").replace("}", "}}")
-    return RDBStorage(text, engine_kwargs=engine_options, skip_table_creation=not create)
-
-
-def open_joinable_storage(url: sql.URL, engine_options: dict[str, Any], create: bool = False) -> RDBStorage:
-    """A storage for `join_transaction`, which keeps no connection open."""
-    if url.get_backend_name() == "postgresql":
+def open_storage(url: sql.URL, engine_options: dict[str, Any], joinable: bool, create: bool) -> RDBStorage:
+    """A `joinable` storage is for `join_transaction`, and keeps no connection open."""
+    if joinable and url.get_backend_name() == "postgresql":
         # Optuna's version check opens one transaction inside another, which can deadlock a small pool.
         engine_options = engine_options | {"isolation_level": "AUTOCOMMIT"}
-    storage = open_storage(url, engine_options, create)
-    storage.engine.dispose()
+    # Optuna passes the URL through str.format.
+    text = url.render_as_string(hide_password=False).replace("{", "{{").replace("}", "}}")
+    storage = RDBStorage(text, engine_kwargs=engine_options, skip_table_creation=not create)
+    if joinable:
+        storage.engine.dispose()
     return storage
 
 
@@ -78,17 +74,14 @@ def study_has_attribute(study_id: int, key: str, value: str) -> sql.Exists:
 
 
 def delete_intermediate_values(connection: sql.Connection, trial_id: int, after_step: int) -> None:
-    columns = _intermediate_values.c
-    connection.execute(_intermediate_values.delete().where(columns.trial_id == trial_id, columns.step > after_step))
+    values = TrialIntermediateValueModel
+    connection.execute(sql.delete(values).where(values.trial_id == trial_id, values.step > after_step))
 
 
 def insert_intermediate_values(connection: sql.Connection, trial_id: int, values: Mapping[int, float]) -> None:
     """Stores new steps in one statement. Optuna's own method takes three for each."""
-    if (
-        connection.execute(sql.select(TrialModel.state).where(TrialModel.trial_id == trial_id))
-        .scalar_one()
-        .is_finished()
-    ):
+    state = connection.execute(sql.select(TrialModel.state).where(TrialModel.trial_id == trial_id)).scalar_one()
+    if state.is_finished():
         raise UpdateFinishedTrialError
     rows = []
     for step, value in values.items():

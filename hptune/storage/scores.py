@@ -56,19 +56,18 @@ class ScoreSlot:
     def __init__(self, claims: Claims, subject: str, split: str) -> None:
         self._claims = claims
         self._key = {"study": claims.record.id, "subject": subject, "split": split}
-        self._where = [_scores.c[name] == value for name, value in self._key.items()]
 
     def claim(self, again: bool = False) -> Literal["ours", "taken", "done"]:
         """With `again`, a score that is already there is dropped."""
 
         def write(tx: Transaction) -> Literal["ours", "taken", "done"]:
             self._claims.row(tx, lock=True)
-            row = tx.execute(_scores.select().where(*self._where)).first()
+            row = tx.execute(_scores.select().filter_by(**self._key)).first()
             if row and row.metrics is not None and not again:
                 return "done"
             if row and row.owner in self._claims.living_others(tx):
                 return "taken"
-            statement = _scores.update().where(*self._where) if row else _scores.insert().values(self._key)
+            statement = _scores.update().filter_by(**self._key) if row else _scores.insert().values(self._key)
             tx.execute(statement.values(owner=self._claims.worker.id, metrics=None))
             return "ours"
 
@@ -79,12 +78,12 @@ class ScoreSlot:
         packed = io.BytesIO()
         if outcomes:
             np.savez_compressed(packed, kind=outcomes.kind, table=outcomes.table)
-        update = _scores.update().where(*self._where, _scores.c.owner == self._claims.worker.id)
+        update = _scores.update().filter_by(**self._key, owner=self._claims.worker.id)
         filled = update.values(metrics=metrics, outcomes=packed.getvalue() or None, owner=None)
         self._claims.database.write(lambda tx: tx.execute(filled))
 
     def outcomes(self) -> Outcomes | None:
-        query = sql.select(_scores.c.outcomes).where(*self._where)
+        query = sql.select(_scores.c.outcomes).filter_by(**self._key)
         if packed := self._claims.database.read(lambda tx: tx.execute(query).scalar()):
             with np.load(io.BytesIO(packed)) as arrays:
                 return Outcomes(str(arrays["kind"]), arrays["table"])

@@ -131,6 +131,10 @@ workers = Table(
 )
 
 
+def with_reruns(study_id: str) -> sql.ColumnElement[bool]:
+    return sql.or_(studies.c.id == study_id, studies.c.parent == study_id)
+
+
 def trial_record(row: sql.Row[Any]) -> TrialRecord:
     """From a whole row of `trials`. A row knows its columns by their SQL names, and the record by their keys."""
     return TrialRecord(**dict(zip(trials.c.keys(), row, strict=True)))
