@@ -3,25 +3,19 @@
 from typing import Any
 
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
 
 
 class TerminalLine:
     def __init__(self, console: Console) -> None:
-        self._console = console
-        self._status: Status | None = None
+        self._status = console.status("", refresh_per_second=4)
 
     def show(self, text: str) -> None:
-        line = Text(text, no_wrap=True, overflow="ellipsis")
-        if self._status is None:
-            self._status = self._console.status(line, refresh_per_second=4)
-            self._status.start()
-        self._status.update(line)
+        self._status.update(Text(text, no_wrap=True, overflow="ellipsis"))
+        self._status.start()
 
     def clear(self) -> None:
-        if self._status:
-            self._status.stop()
+        self._status.stop()
 
 
 class NotebookLine:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,17 +81,3 @@ class Tracker:
         """The trial starts over or moves to another worker, so this run of it has no end to report."""
 
     def close(self) -> None: ...
-
-
-class Trackers(Tracker):
-    """Forwards every call to several trackers, in order."""
-
-    def __init__(self, trackers: Sequence[Tracker]) -> None:
-        for name in vars(Tracker):
-            if not name.startswith("_"):
-                setattr(self, name, partial(_call_all, [getattr(tracker, name) for tracker in trackers]))
-
-
-def _call_all(methods: Sequence[Callable[..., None]], *arguments: Any) -> None:
-    for method in methods:
-        method(*arguments)

@@ -112,7 +112,7 @@ class WandbRuns(Integration):
         self._folder.mkdir(parents=True, exist_ok=True)
         name, suffix = self._study.spec.name, "train" if start.number is None else start.number
         entity, project = self._entity_and_project
-        seed = self._study.spec.search.seed
+        identity = {"trial": start.number, "seed": self._study.spec.search.seed, "run": dict(start.facts)}
         run = self._wandb.init(
             project=project,
             entity=entity,
@@ -121,12 +121,7 @@ class WandbRuns(Integration):
             id=f"{self._id}-{suffix}" if online else f"{self._id}-{suffix}-offline",
             job_type="train" if start.number is None else "trial",
             tags=self._spec.tags,
-            config={
-                **shared_settings(self._study, start),
-                "trial": start.number,
-                "seed": seed,
-                "run": dict(start.facts),
-            },
+            config=shared_settings(self._study, start) | identity,
             dir=self._folder,
             mode="online" if online else "offline",
             resume="allow" if online else None,

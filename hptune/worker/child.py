@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, cast
 
 from hptune.config.paths import model_folder
@@ -78,7 +77,9 @@ class Server:
             case Screen():
                 return self._screen(request)
             case SaveUntuned():
-                return self._task.save_untuned(request.config, _cleared(request.to))
+                # A child that died on the same request may have left half-written files.
+                shutil.rmtree(request.to, ignore_errors=True)
+                return self._task.save_untuned(request.config, request.to)
             case Score():
                 store, key = request.stored or (None, "")
                 with store.reading(key) if store else nullcontext(request.folder) as weights:
@@ -121,12 +122,6 @@ class Server:
                 if isinstance(event, Evaluated) and not self._connection.recv():
                     break
         return Stopped()
-
-
-def _cleared(folder: Path) -> Path:
-    """A child that died on the same request may have left half-written files."""
-    shutil.rmtree(folder, ignore_errors=True)
-    return folder
 
 
 def _failure(error: BaseException) -> Failed:

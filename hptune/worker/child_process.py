@@ -14,7 +14,7 @@ from hptune.core.events import Call, Evaluated, Pruned, Started, Step
 from hptune.search.code_versions import Digests
 from hptune.study.code import scored_code
 from hptune.worker.messages import Failed, Notice, Open
-from hptune.worker.transport import ProcessTransport, Transport
+from hptune.worker.transport import ProcessTransport
 
 T = TypeVar("T")
 
@@ -31,8 +31,7 @@ class ChildDied(HptuneError):
 class Child:
     """Started when first needed, and again after it dies. `check_signals` may raise to end any wait."""
 
-    default_transport: Callable[[IO[bytes]], Transport] = ProcessTransport
-    """Starts a child that prints to the given file."""
+    default_transport: Callable[[IO[bytes]], ProcessTransport] = ProcessTransport
 
     def __init__(
         self,
@@ -40,13 +39,13 @@ class Child:
         data: StudyData,
         check_signals: Callable[[], None] = lambda: None,
         notify: Callable[[str], None] = lambda text: print(text, file=sys.stderr),
-        transport: Callable[[IO[bytes]], Transport] | None = None,
+        transport: Callable[[IO[bytes]], ProcessTransport] | None = None,
     ) -> None:
         self._transport = transport or Child.default_transport
         self._secrets, self._check_signals, self._notify = study.secrets, check_signals, notify
         # The child runs the user's code, and has no use for the database's password.
         self._opening = Open(replace(study, secrets=replace(study.secrets, passwords=())), data)
-        self._live: Transport | None = None
+        self._live: ProcessTransport | None = None
         self._log: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._loaded_code: Digests | None = None
         self.busy = False

@@ -44,11 +44,11 @@ class ChildTraining:
                     if isinstance(event, Evaluated):
                         self._stop_after_evaluation()
                     raise
-                if isinstance(event, Evaluated) and self.should_stop():
-                    self._stop_after_evaluation()
-                    yield Stopped()
-                    return
                 if isinstance(event, Evaluated):
+                    if self.should_stop():
+                        self._stop_after_evaluation()
+                        yield Stopped()
+                        return
                     self.child.send(True)
         finally:
             if self.child.busy:

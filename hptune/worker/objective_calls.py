@@ -26,8 +26,10 @@ from hptune.storage.claims import Claims
 from hptune.storage.objective_writer import BATCH_SECONDS, ObjectiveWriter
 from hptune.storage.trial_writer import TrialWriter
 from hptune.tracking import formatting
-from hptune.tracking.observer import Tracker
+from hptune.tracking.trackers import Trackers
 
+EarlierStudy = Callable[[], optuna.Study]
+"""Gives what a trial outside the search sees as `trial.study`."""
 _MAX_NAME_LENGTH = 400
 """Optuna's columns hold 512 characters, with its own prefixes."""
 
@@ -36,16 +38,10 @@ class ObjectiveCalls:
     """A call is answered by the method of its name."""
 
     def __init__(
-        self,
-        trial: ObjectiveWriter,
-        policy: ObjectivePolicy,
-        tracker: Tracker,
-        notice_once: Callable[[str], None],
-        earlier_study: Callable[[], optuna.Study],
+        self, trial: ObjectiveWriter, policy: ObjectivePolicy, tracker: Trackers, earlier_study: EarlierStudy
     ) -> None:
-        """A trial outside the search sees `earlier_study` as `trial.study`."""
         self._trial, self._policy, self._study, self._tracker = trial, policy, policy.study, tracker
-        self._notice_once, self._in_search = notice_once, trial.stored.in_search
+        self._notice_once, self._in_search = tracker.notice_once, trial.stored.in_search
         self._earlier_study = functools.cache(earlier_study)
         self._repeats = None if self._in_search else trial.stored.retry_of
         self._asked: set[str] = set()
@@ -153,9 +149,8 @@ class ObjectiveCalls:
         return value
 
     def set_study_attr(self, key: str, value: Any) -> None:
-        self._use_study(
-            lambda study: study.set_user_attr(_storable(key), self._study.secrets.without_credentials(value))
-        )
+        shown = self._study.secrets.without_credentials(value)
+        self._use_study(lambda study: study.set_user_attr(_storable(key), shown))
 
     def stop_study(self) -> None:
         if self._in_search:
@@ -164,18 +159,13 @@ class ObjectiveCalls:
 
 
 def writer_and_calls(
-    claims: Claims,
-    claimed: TrialRecord,
-    artifacts: Artifacts,
-    tracker: Tracker,
-    notice_once: Callable[[str], None],
-    earlier_study: Callable[[], optuna.Study],
+    claims: Claims, claimed: TrialRecord, artifacts: Artifacts, tracker: Trackers, earlier_study: EarlierStudy
 ) -> tuple[TrialWriter, ObjectiveCalls | None]:
     """Where a claimed trial is recorded and, if it is an objective's, what answers its calls."""
     if not isinstance(claims.policy, ObjectivePolicy):
         return TrialWriter(claims, claimed, artifacts), None
     writer = ObjectiveWriter(claims, claimed, artifacts)
-    return writer, ObjectiveCalls(writer, claims.policy, tracker, notice_once, earlier_study)
+    return writer, ObjectiveCalls(writer, claims.policy, tracker, earlier_study)
 
 
 def _storable(name: str) -> str:

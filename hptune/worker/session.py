@@ -14,8 +14,8 @@ from hptune.storage.claims import Claims
 from hptune.storage.database import Database
 from hptune.storage.earlier_study import study_before
 from hptune.storage.trial_writer import LeaseLost
-from hptune.tracking.observer import Outlook, Tracker, Trackers
-from hptune.tracking.trackers import trackers
+from hptune.tracking.observer import Outlook, Tracker
+from hptune.tracking.trackers import Trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
 from hptune.worker.failures import FailureWatch
@@ -51,8 +51,7 @@ class Session:
         self._claims = Claims(database, record, study, policy_for(study))
         self._history = self._claims.history
         self._heartbeat = Heartbeat(self._claims)
-        self._tracker = Trackers([progress, *trackers(study, record.id, store.roots[0], progress)])
-        self._notice_once = functools.cache(self._tracker.notice)
+        self._tracker = Trackers(study, record.id, store.roots[0], progress)
         self._scorer = Scorer(self._claims, child, progress)
         database.end_frozen_transactions(study.spec.search.lease)
         database.read(self._history.refresh)
@@ -106,7 +105,7 @@ class Session:
 
         artifacts = TrialArtifacts(self._store, claimed.home)
         earlier = functools.partial(study_before, self._database, self._study, self._record.parent, claimed.retry_of)
-        trial, calls = writer_and_calls(self._claims, claimed, artifacts, self._tracker, self._notice_once, earlier)
+        trial, calls = writer_and_calls(self._claims, claimed, artifacts, self._tracker, earlier)
         training = ChildTraining(self._child, self._study.spec.search.trial_timeout, should_stop, calls)
         self._tracker.outlook(self._outlook())
         try:

@@ -8,8 +8,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from hptune.core.descendants import kill_marked
 from hptune.core.isolation import python_calling
@@ -26,21 +25,9 @@ ENVIRONMENT = {
 }
 
 
-class Transport(Protocol):
-    """A running `child.serve`."""
-
-    connection: Connection
-
-    def exit_status(self, wait_seconds: float = 0) -> int | None:
-        """None while it runs."""
-
-    def suspend(self) -> None: ...
-
-    def kill(self) -> None:
-        """Ends the child and everything that it started."""
-
-
 class ProcessTransport:
+    """A process that runs `child.serve`, and prints to `log`."""
+
     def __init__(self, log: IO[bytes], popen: Callable[..., Any] = subprocess.Popen) -> None:
         self.connection, child_end = Pipe()
         self._scratch = tempfile.mkdtemp(prefix="hptune-")
@@ -54,6 +41,7 @@ class ProcessTransport:
             )
 
     def exit_status(self, wait_seconds: float = 0) -> int | None:
+        """None while it runs."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(wait_seconds)
         return self.process.returncode
