@@ -123,6 +123,9 @@ def study(model, shape="scored", params=None, count=48, folder=Path(), **keys):
         for seed, (split, size) in enumerate(sizes.items())
     }
     fixed = {"model": model, "epochs": 2, "lr": 0.01, "batch_size": 8, "warmup_ratio": 0.1, **(params or {})}
+    if keys.get("task") in ("classification", "token_classification"):
+        # A probe would leave the training under test nothing to learn.
+        fixed = {"head": "random", **fixed}
     if "warmup_steps" in fixed:
         del fixed["warmup_ratio"]
     return {"task": "embedding", "data": data, "params": fixed, "precision": "fp32", "device": "cpu", **keys}

@@ -20,9 +20,8 @@ from hptune.storage.earlier_study import study_before
 from hptune.study.identity import refuse_changes, split_digests
 from hptune.study.open import Target
 from hptune.study.register import register
-from hptune.tracking.observer import Trackers
 from hptune.tracking.progress import Progress
-from hptune.tracking.trackers import trackers
+from hptune.tracking.trackers import Trackers
 from hptune.worker.child_process import Child
 from hptune.worker.child_training import ChildTraining
 from hptune.worker.messages import Inspect
@@ -63,10 +62,8 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
         claimed = scratch.write(lambda tx: claims.insert(tx, claims.policy.single_run(original)))
         search_id = original.study if original else None
         earlier = functools.partial(study_before, stack.enter_context(database), study, search_id, number)
-        loggers = trackers(study, alone.id, store.roots[0], progress, folder)
-        with closing(Trackers([progress, *loggers])) as tracker:
-            artifacts, notice_once = TrialArtifacts(store, folder), functools.cache(progress.notice)
-            trial, calls = writer_and_calls(claims, claimed, artifacts, tracker, notice_once, earlier)
+        with closing(Trackers(study, alone.id, store.roots[0], progress, folder)) as tracker:
+            trial, calls = writer_and_calls(claims, claimed, TrialArtifacts(store, folder), tracker, earlier)
             run_trial(trial, ChildTraining(child, calls=calls), tracker)
         if trial.stored.state == State.FAILED:
             raise HptuneError(f"{child.take_output()}The training failed: {trial.stored.reason}")

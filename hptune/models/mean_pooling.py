@@ -163,7 +163,8 @@ def unfold(model: Any) -> bool:
 
 
 def _averaging_layer(template: nn.Module, layout: _Layout) -> nn.Module:
-    layer: Any = copy.deepcopy(template)
+    # A frozen bf16 layer hands out fp32 copies of its weights, and writing to those would change nothing.
+    layer: Any = copy.deepcopy(template).float()
     for weight in layer.parameters():
         weight.zero_()
     for module in layer.modules():
