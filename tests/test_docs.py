@@ -63,7 +63,9 @@ def test_init_writes_the_study_that_the_docs_show_for_their_optuna_script():
     page = ROOT / "docs/guides/optuna.md"
     Path("train.py").write_text(blocks(page, "python")[0])
     tiny.invoke("init", "train.py:objective")
-    assert parse(Path("study.yaml").read_text(), "")[0] == parse(blocks(page, "yaml")[0], "")[0]
+    written = parse(Path("study.yaml").read_text(), "")[0]
+    assert written.pop("name").startswith("train-")
+    assert written == parse(blocks(page, "yaml")[0], "")[0]
     assert hptune.run("study.yaml", set={"search.trials": 3}, progress=False).best.value > 0.8
 
 

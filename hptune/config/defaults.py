@@ -20,6 +20,7 @@ class Defaults:
     """What training assumes for the parameters that no branch sets."""
     unused_at_start: tuple[str, ...] = ()
     """See `Space.unused_at_start`."""
+    score_range: tuple[float, float] | None = None
     errors_in_data_units: bool = True
     """Whether a regression's errors are on the data's own scale, and not on that of 0 to 1."""
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shlex
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from hptune.config.document import Document, texts
 from hptune.core.errors import InputError
+from hptune.core.fingerprint import is_library_file
 from hptune.core.user_code import is_reference, source_file
 
 _SCRIPTS = (".py", ".sh", ".js", ".R", ".jl", ".rb", ".pl")
@@ -50,9 +52,10 @@ def source_files(document: Document, skipped_keys: Collection[str] = ()) -> dict
     """The named files and the local code that they run, by names that stay the same if the project moves."""
     files: dict[str, Path] = {}
     unread: list[tuple[Path, Path]] = []
+    roots = _import_path(document.folder)
 
     def add(name: str, path: Path, script_folder: Path) -> None:
-        if path not in files.values():
+        if (path := Path(os.path.normpath(path))) not in files.values():
             files[f"{path.parent.name}/{name}" if name in files else name] = path
             unread.append((path, script_folder))
 
@@ -63,13 +66,40 @@ def source_files(document: Document, skipped_keys: Collection[str] = ()) -> dict
         if path.suffix != ".py":
             for script in _mentioned_scripts(path.read_text(errors="replace"), path.parent, document.folder):
                 add(script.name, script, script.parent)
+        else:
+            roots += [root for root in _folders_added_to_path(path, document.folder) if root not in roots]
         for module, package in _imports(path):
-            for root in [package] if package else [script_folder, document.folder]:
+            if module.partition(".")[0] == "hptune":
+                continue
+            nearby = [package] if package else [script_folder, document.folder]
+            for root in nearby if package else [*nearby, *roots]:
                 # Importing `a.b` runs `a/__init__.py` too.
                 for name in itertools.accumulate(module.split("."), "{}.{}".format):
                     if found := _module_file(name, root):
-                        add(os.path.relpath(found, script_folder), found, script_folder)
+                        start = script_folder if root in nearby else root
+                        add(os.path.relpath(found, start), found, start)
     return files
+
+
+def _import_path(folder: Path) -> list[Path]:
+    """Where else the user's own modules may be, as in a `src` layout or an editable install."""
+    entries = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path]
+    return [folder / "src", *(Path(entry) for entry in dict.fromkeys(entries) if entry and not is_library_file(entry))]
+
+
+def _folders_added_to_path(path: Path, folder: Path) -> Iterator[Path]:
+    """The folders that a file names in its calls of `sys.path.insert` or `append`."""
+    for node in python_nodes(path):
+        match node:
+            case ast.Call(ast.Attribute(ast.Attribute(ast.Name("sys"), "path"))):
+                words = [
+                    part for part in ast.walk(node) if isinstance(part, ast.Constant) and isinstance(part.value, str)
+                ]
+                named = Path(
+                    *(str(word.value) for word in sorted(words, key=lambda word: (word.lineno, word.col_offset)))
+                )
+                for start in (path.parent, path.parent.parent, folder):
+                    yield from (start / named, start / str(named).lstrip("/"))
 
 
 def _run_by_command(document: Document) -> Iterator[Path]:

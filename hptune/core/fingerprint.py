@@ -140,7 +140,11 @@ def _is_library(module: str) -> bool:
     if module == "__main__":
         return False
     file = _module_file(module)
-    return file is None or file.startswith(_library_folders()) or "site-packages" in file
+    return file is None or is_library_file(file)
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith(_library_folders()) or "site-packages" in path or "dist-packages" in path
 
 
 def _project_source(module: str) -> bytes:

@@ -45,3 +45,4 @@ class DataTraits:
     classes: tuple[str, ...] = ()
     class_sizes: tuple[int, ...] = ()
     """How many training rows each class has."""
+    score_range: tuple[float, float] | None = None

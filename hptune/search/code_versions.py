@@ -15,7 +15,13 @@ class CodeVersion(TypedDict):
 
 def edited(version: CodeVersion, code: Digests) -> list[str]:
     """The names whose code differs. A file that only one side has came or went with an edit to another."""
-    return [name for name, digests in code.items() if set(digests).isdisjoint(version["files"].get(name, digests))]
+    before = {_module(name): digests for name, digests in version["files"].items()}
+    return [name for name, digests in code.items() if set(digests).isdisjoint(before.get(_module(name), digests))]
+
+
+def _module(name: str) -> str:
+    """A module may become a package, with no edit to the files that import it."""
+    return name.removesuffix("/__init__.py").removesuffix(".py")
 
 
 def comparable(versions: Sequence[CodeVersion]) -> list[int]:

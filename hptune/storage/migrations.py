@@ -142,7 +142,8 @@ def _space(
     branches, written = [], []
     for name, stored in by_name.items():
         is_written = name in params and not moves_a_bound(params[name]) and not (name == "model" and shortlist)
-        conditions = [set(entry.get("when") or ()) for entry in in_branch_order(params[name])] if is_written else []
+        entries = in_branch_order(params[name]) if is_written else []
+        conditions = [set(entry.get("when") or ()) for entry in entries]
         # The recommended value stood in for the cases that a file's conditions left out. It has no key in Optuna.
         stand_in = (
             stored[-1:]
@@ -150,13 +151,21 @@ def _space(
             else []
         )
         for branch in keyed(stored[: len(stored) - len(stand_in)]):
-            # Beside the file's own rates, hptune added fixed ones for some optimizers.
-            if set(branch.when) in conditions and (branch.searched or name != "lr" or not branch.when):
+            if any(_is_entry(branch, entry) for entry in entries):
                 written.append(branch.label)
                 branch = branch if branch.searched else replace(branch, domain=Choices(()))
             branches.append(branch)
         branches += stand_in
     return tuple(branches), tuple(written)
+
+
+def _is_entry(branch: Branch, entry: dict[str, Any]) -> bool:
+    """Beside the file's own rates, hptune added fixed ones for the other optimizers, under the same keys."""
+    written = {
+        name: [str(value).lower() for value in as_list(values)] for name, values in (entry.get("when") or {}).items()
+    }
+    stored = {name: [str(value).lower() for value in values] for name, values in branch.when.items()}
+    return written == stored if branch.name == "lr" and not branch.searched else written.keys() == stored.keys()
 
 
 def _branches(identity: dict[str, Any], outline: list[dict[str, Any]]) -> Iterator[Branch]:

@@ -76,9 +76,16 @@ def _candidate_problems(study: Study) -> Iterator[Problem]:
         cause = "search.models lists the candidates of `model: auto`, which this study does not use."
         yield Problem(place("search", "models"), cause, "Set params.model to auto, or remove the list.")
     for name in models:
-        if (folder := model_folder(name, study.folder)) and not folder.is_dir():
-            cause = f"search.models names the folder {folder}, which does not exist."
-            yield Problem(place("search", "models"), cause, "Check the path.")
+        if problem := _folder_problem(study, name):
+            yield Problem(place("search", "models"), f"search.models {problem[0]}", problem[1])
+
+
+def _folder_problem(study: Study, model: str) -> tuple[str, str] | None:
+    if (folder := model_folder(model, study.folder)) and not folder.is_dir():
+        return f"names the folder {folder}, which does not exist.", "Check the path."
+    if folder and not study.spec.trust_remote_code and (reason := why_untrusted(folder)):
+        return f"names {model}, where {reason}.", KEY_FIX
+    return None
 
 
 def _clashing_metrics(study: Study, data: DataTraits) -> Iterator[Problem]:
@@ -156,10 +163,8 @@ def _space_problems(study: Study) -> Iterator[BadParameter]:
                 yield BadParameter(name, cause, "Add a `step`, or use `choices`.")
         elif names_model(name) and study.task.uses_training_loop:
             for model in domain:
-                if (folder := model_folder(model, study.folder)) and not folder.is_dir():
-                    yield BadParameter(name, f"names the folder {folder}, which does not exist.", "Check the path.")
-                elif folder and not study.spec.trust_remote_code and (reason := why_untrusted(folder)):
-                    yield BadParameter(name, f"names {model}, where {reason}.", KEY_FIX)
+                if problem := _folder_problem(study, model):
+                    yield BadParameter(name, *problem)
     if (limit := study.spec.search.total_epochs) and (epochs := study.space.defaults().get("epochs", 0)) > limit:
         cause = f"is {epochs}, which is more than search.total_epochs ({limit})."
         yield BadParameter("epochs", cause, "Raise the budget.")

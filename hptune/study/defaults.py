@@ -1,7 +1,8 @@
 """Chooses a new study's defaults, from its task and its data."""
 
+import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hptune.config.defaults import Defaults
 from hptune.config.document import Document
@@ -24,6 +25,9 @@ from hptune.tasks.base import Recommendation, TaskSpec
 from hptune.tasks.registry import TRAINING_ONLY
 from hptune.training.parameters import without_clashes
 
+if TYPE_CHECKING:
+    from hptune.data.dataset import Dataset
+
 
 def written_params(spec: StudySpec, task: TaskSpec) -> dict[str, Any]:
     """The entries of `params` that stand by themselves. A single bound needs the recommended range."""
@@ -35,6 +39,13 @@ def written_params(spec: StudySpec, task: TaskSpec) -> dict[str, Any]:
         for name, written in params.items()
         if not moves_a_bound(written)
     }
+
+
+def usual_score_range(data: "Dataset") -> tuple[float, float] | None:
+    """Whole numbers around the data's scores, unless those are between 0 and 1 already."""
+    scores = [rows["score"].to_numpy() for rows in data.splits.values() if "score" in rows.column_names]
+    low, high = min((column.min() for column in scores), default=0), max((column.max() for column in scores), default=1)
+    return (float(math.floor(low)), float(math.ceil(high))) if low < 0 or high > 1 else None
 
 
 def choose_defaults(
@@ -81,6 +92,7 @@ def choose_defaults(
         space_of(params, values | {"lr": rate}),
         {name: parsed[name] for name in written},
         metric=task.metric(None, data).name,
+        score_range=data.score_range,
         implied={
             name: parameter.implied for name, parameter in task.parameters.items() if parameter.implied is not None
         },

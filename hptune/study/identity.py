@@ -48,7 +48,7 @@ def identity(study: Study) -> Identity:
         "search.seed": spec.search.seed,
         "search.sampler": spec.search.sampler.model_dump(),
         "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
-        "data.score_range": spec.data and spec.data.score_range,
+        "data.score_range": study.data and study.data.score_range,
         **study.task.extra_identity(study),
     }
     if spec.search.models:
@@ -93,7 +93,8 @@ def _differences(stored: Identity, current: Identity, study: Study) -> Iterator[
         parent = key.removesuffix(" default")
         if key in ignored or (parent != key and stored.get(parent) != current.get(parent)):
             continue
-        if canonical_json(stored.get(key)) != canonical_json(current.get(key)):
+        implied = study.defaults.implied.get(key.removeprefix("params.")) if study.defaults else None
+        if canonical_json(stored.get(key, implied)) != canonical_json(current.get(key, implied)):
             yield f"{key} was {_shown(stored, key)} and is now {_shown(current, key)}"
 
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from hptune.storage.database import Database
 from hptune.study import projects
 from hptune.study.build import build_study, parse_params, with_defaults
 from hptune.study.bundles import unpack
+from hptune.study.defaults import usual_score_range
 from hptune.study.identity import has_other_params, refuse_changes, task_name
 from hptune.study.validate import apply_changes, parse_valid_keys
 from hptune.tracking.tensorboard_logs import check_tensorboard
@@ -62,9 +63,14 @@ def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -
     with problems.collecting():
         if spec.data and task.uses_training_loop:
             data = task.read_data(spec.data, document, definition.rows if definition else None)
+            if task.has_base_model and not data.score_range:
+                data.score_range = (
+                    definition.defaults.score_range if definition and definition.defaults else usual_score_range(data)
+                )
         has_input = data or not task.uses_training_loop
         if has_input and parsed is not None and not invalid_keys & {"metric", "direction", "params"}:
-            build = partial(build_study, spec, task, document, data.traits if data else None, secrets)
+            traits = replace(data.traits, score_range=data.score_range) if data else None
+            build = partial(build_study, spec, task, document, traits, secrets)
             # Stored defaults may not fit an edited file, which `refuse_changes` explains better.
             with suppress(InputError):
                 study = build(definition.defaults, definition.screening) if definition else None

@@ -53,7 +53,7 @@ def test_each_demo_trains_its_real_model_and_saves_what_it_scored(task, rows, ba
     sizes = {"train": rows, "validation": 2 if task == "causal_lm" else 12}
     changes = {"params.epochs": 1, "params.batch_size": batch_size, "params.lr": 1e-4, "data.max_rows": sizes}
     if task == "classification":
-        changes["params.model"] = MINILM
+        changes |= {"params.model": MINILM, "params.head": "random"}
     study, data = Target.of(write_demo(None, task), overrides=changes).open()
     own, recipe = load_object(study.task.implementation, None)(study, data), RunConfig(study.space.defaults(), 0)
     untuned, training = own.score(recipe, None, "validation"), own.start(recipe)

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sql
 
+from hptune.config.space_parser import parse_branches
 from hptune.core.errors import InputError
-from hptune.storage import presence, tables
+from hptune.storage import catalog, presence, tables
 from hptune.storage.database import Database
+from hptune.tasks.registry import TASKS
 from tests.compatibility.recorded import differences
 from tests.tiny import cli_json, invoke
 
@@ -71,6 +73,33 @@ def test_a_server_is_upgraded_as_sqlite_is(release_2, server, request):
         with Database(source_url) as sqlite:
             assert rows(database) == rows(sqlite)
     engine.dispose()
+
+
+def test_a_rate_that_the_file_fixes_under_a_condition_is_not_an_edit(release_1):
+    """The file wrote the rate for SGD, and hptune added the one for Adadelta and the one for all other cases."""
+    params = {
+        "optimizer": {"choices": ["AdamW", "SGD", "Adadelta"]},
+        "lr": [{"value": 0.5, "when": {"optimizer": "sgd"}}],
+    }
+    stored = {
+        "optimizer": params["optimizer"],
+        "lr when optimizer=SGD": 0.5,
+        "lr when optimizer=Adadelta": 0.1,
+        "lr": 5e-5,
+    }
+    query = "SELECT id, definition, identity FROM hptune_studies WHERE identity LIKE '%classification%'"
+    study, definition, identity = (row := execute(query)[0])[0], json.loads(row[1]), json.loads(row[2])
+    definition["as_run"]["params"] = params
+    identity = {key: value for key, value in identity.items() if not key.startswith("params.")}
+    identity |= {f"params.{key}": value for key, value in stored.items()}
+    outline = [{"name": "optimizer", "when": {}, **params["optimizer"]}]
+    update = "UPDATE hptune_studies SET definition = ?, identity = ?, outline = ? WHERE id = ?"
+    execute(update, *map(json.dumps, (definition, identity, outline)), study)
+    with Database(f"sqlite:///{Path(FILE).absolute()}") as database:
+        (record,) = (record for record in catalog.listing(database) if record.id == study)
+    declared = TASKS["classification"].parameters
+    space = record.definition.defaults.space(parse_branches(params, declared, str), params, declared, str)
+    assert {case["optimizer"]: case["lr"] for case in space.cases("lr")} == {"AdamW": 5e-5, "SGD": 0.5, "Adadelta": 0.1}
 
 
 def test_an_earlier_releases_live_worker_holds_the_upgrade_back(release_2):

@@ -82,6 +82,24 @@ def test_comments_and_layout_are_no_edit():
     assert (result.code.outdated_trials, len(result.trials)) == (0, 2)
 
 
+@pytest.mark.parametrize(
+    ("preamble", "before", "after"),
+    [
+        ("import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), 'a', 'b'))", "a/b/k.py", "a/b/k.py"),
+        ("", "src/k.py", "src/k.py"),
+        ("", "k.py", "k/__init__.py"),
+    ],
+)
+def test_an_imported_module_is_followed_wherever_it_lies(join, preamble, before, after):
+    Path("train.py").write_text(f"{preamble}\nimport k\n")
+    for path, factor in ((Path(before), 100), (Path(after), 1)):
+        Path(before).unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"FACTOR = {factor}")
+        versions = join(tiny.save({**STUDY, "params": UNIT})).record.code
+    assert [version["group"] for version in versions] == [0, 1]
+
+
 def test_status_and_confirm_notice_an_edit_that_has_not_run():
     run(BUGGY, 2)
     Path("train.py").write_text(MENDED)

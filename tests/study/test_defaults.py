@@ -45,6 +45,16 @@ def test_a_classifier_starts_from_a_probe_and_weighs_rare_classes(tiny_model):
     assert "class_weights" not in tiny.prepare(bare | {"metric": "accuracy"})[0].space.defaults()
 
 
+def test_scores_are_trained_on_as_0_to_1(join, tiny_model):
+    rows = [row | {"score": 1000 + 40 * number} for number, row in enumerate(tiny.rows("scored", 100))]
+    data = {"train": str(tiny.write_csv("data.csv", rows))}
+    bare = {"task": "classification", "data": data, "params": {"model": tiny_model}}
+    assert tiny.prepare(bare)[1].score_range == (1000, 4960)
+    record, written = join(bare).record, bare | {"data": data | {"score_range": [1000, 4960]}}
+    for values in (bare, written):
+        refuse_changes(record, *Target.of(values).open(record))
+
+
 def test_a_model_with_a_chat_template_is_trained_through_it(tmp_path, models):
     def uses_template(model, **params):
         values = tiny.study(str(model), "generated", params, task="causal_lm")
@@ -92,6 +102,7 @@ def test_a_stored_study_trains_with_its_own_implied_values(tiny_model, monkeypat
         ({"lr": {"high": 1.0}}, None),
         ({"lr": {"low": 1e-6, "high": 1e-2, "log": True}}, None),
         ({"epochs": 3}, None),
+        ({"l2": 0}, None),
         ({"epochs": 4}, "params.epochs was 3 and is now 4"),
         ({"weight_decay": None}, "params.weight_decay was 0.5 and is now"),
     ],

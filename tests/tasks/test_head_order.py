@@ -54,7 +54,7 @@ def test_a_taggers_numbered_tags_are_matched(tiny_model):
         return {"task": "token_classification", "data": data, "params": {"model": model, "epochs": 0, **params}}
 
     _, own = tiny.trained(tagging(tiny_model, 0, head="probe"), "trained")
-    assert tiny.scores(tagging("./trained", 1))["token_accuracy"] == own["token_accuracy"] > 0.7
+    assert tiny.scores(tagging("./trained", 1, head="random"))["token_accuracy"] == own["token_accuracy"] > 0.7
 
 
 def test_chance_alone_seldom_changes_the_order():

@@ -96,7 +96,7 @@ CASES = {
         "model": ("@llama", {}),
         "pretrained": (False, {}),
         "tokenizer": ("@gpt2", SCRATCH),
-        "chat_template": (True, {"model": "./chat"}),
+        "chat_template": (False, {"model": "./chat"}),
         "generation.num_beams": (4, {"lr": 1e-4}),
         "generation.max_new_tokens": (1, {"lr": 2e-4}),
         "postprocess": ("code.py:constant", {"epochs": 1}),

@@ -125,7 +125,7 @@ def test_of_two_runs_that_both_screen_the_later_takes_the_stored_shortlist(monke
     monkeypatch.setattr(supervisor, "screened", while_another_run_starts)
     assert hptune.run(values, progress=False).spent.trials == 2
     with Target.of(values).database() as database:
-        assert catalog.get(database, "study").shortlist.fixed["epochs"] == 4
+        assert catalog.get(database, "study").definition.screening["fixed"]["epochs"] == 4
 
 
 def test_the_study_files_own_values_are_kept():
@@ -179,7 +179,7 @@ def test_the_user_is_told_to_export_the_untuned_model_and_can(tiny_model):
 
 def test_a_model_that_says_yes_to_everything_is_not_praised():
     blind(Path("blind"))
-    values = tiny.study("./blind", "classes", task="classification", search={"trials": 1})
+    values = tiny.study("./blind", "classes", task="classification", metric="accuracy", search={"trials": 1})
     for seed, path in enumerate(values["data"].values()):
         rows = enumerate(tiny.rows("classes", 50, seed))
         tiny.write_csv(path, [{"text": row["text"], "label": "no" if n % 5 == 0 else "yes"} for n, row in rows])

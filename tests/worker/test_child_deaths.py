@@ -55,7 +55,7 @@ def screens_b(request):
 def test_one_death_at_each_kind_of_request_loses_nothing(kill_at):
     def kind(request):
         if isinstance(request, Open):
-            return "reopen" if request.study.shortlist else None
+            return "reopen" if request.study.screening else None
         if isinstance(request, Score):
             return request.split, bool(request.stored)
         return "screen" if screens_b(request) else "inspect" if isinstance(request, Inspect) else None
