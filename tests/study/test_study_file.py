@@ -118,14 +118,13 @@ def test_pairs_labelled_zero_are_refused_for_a_ranking_loss(loss):
     assert "pairs labelled 0" in refusal(f"params: {{loss: {loss}}}", shape="labelled")
 
 
-def test_scores_up_to_five_need_a_score_range_for_the_cosine_loss():
+def test_scores_up_to_five_get_a_score_range_for_the_cosine_loss():
     records = [{**row, "score": 5 * (row["score"] > 0.5)} for row in tiny.rows("scored")]
     values = {"task": "embedding", "data": {"train": tiny.write_csv("t.csv", records)}}
     values["params"] = {"loss": {"choices": ["CoSENTLoss", "CosineSimilarityLoss"]}}
-    with pytest.raises(InputError, match=r"Add `score_range: \[0, 5\]`"):
-        tiny.prepare(values)
-    values["data"]["score_range"] = [0, 5]
     assert set(tiny.prepare(values)[1].scores("train")) == {0, 1}
+    values["data"]["score_range"] = [0, 10]
+    assert set(tiny.prepare(values)[1].scores("train")) == {0, 0.5}
 
 
 def test_set_takes_yaml_values_dotted_parameters_and_paths_from_the_current_folder():
