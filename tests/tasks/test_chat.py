@@ -179,13 +179,18 @@ def test_each_block_and_row_of_running_text_has_the_start_token(chat_model, is_f
 
 @pytest.mark.usefixtures("child_in_process")
 @pytest.mark.parametrize(
-    ("style", "params", "is_noticed"),
-    [("chatml", {}, True), ("chatml", {"chat_template": False}, False), ("bytes", {}, False)],
+    ("style", "rows", "params", "is_noticed"),
+    [
+        ("chatml", "texts", {}, True),
+        ("chatml", "texts", {"chat_template": False}, False),
+        ("chatml", "generated", {}, False),
+        ("bytes", "texts", {}, False),
+    ],
 )
-def test_an_unused_template_is_noticed(chat_model, style, params, is_noticed):
-    values = tiny.study(chat_model(style), "generated", params, task="causal_lm")
-    for notices in (tiny.training(values).notices, check(Target.of(values))["notices"]):
-        assert ("Add `chat_template: true`" in " ".join(notices)) == is_noticed
+def test_an_unused_template_is_noticed(chat_model, style, rows, params, is_noticed):
+    values = tiny.study(chat_model(style), rows, params, task="causal_lm")
+    notices = check(Target.of(values))["notices"]
+    assert ("running text is trained without it" in " ".join(notices)) == is_noticed
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,20 @@ That works without the `{% generation %}` marks that most templates lack.
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
 from hptune.core.errors import BadParameter, brief, one_line
+from hptune.data.conversations import TOOLS, is_answer
 from hptune.tasks.causal_lm.prompts import Encoder, Ids, Limit, Turn
 from hptune.tasks.causal_lm.reasoning import (
     ANSWER,
+    THOUGHT,
     Message,
     ReasoningBlock,
     closes_block,
@@ -25,11 +28,22 @@ from hptune.tasks.causal_lm.reasoning import (
     split_think_block,
     with_reasoning,
 )
+from hptune.tasks.causal_lm.tool_format import NAME, QUESTION, REFUSALS, ToolFormat, call_turn
 
 Conversation = list[Message]
 
 _NOWHERE = "(?!)"
-_QUESTION = {"role": "user", "content": "Hello"}
+
+
+@dataclass(frozen=True)
+class _CallMarks:
+    """How a template marks a tool call in what the model writes."""
+
+    start: str
+    """A pattern for a call's beginning, up to its arguments."""
+    after_reasoning: str
+    """A pattern for what separates the reasoning from a call."""
+    end_token: int
 
 
 def conversations(columns: Mapping[str, list[Any]]) -> list[Conversation]:
@@ -43,13 +57,14 @@ def conversations(columns: Mapping[str, list[Any]]) -> list[Conversation]:
 
 
 def answered_conversations(columns: Mapping[str, list[Any]]) -> list[Conversation]:
-    """Each ends with its last assistant turn."""
-    return [messages[: _answer_positions(messages)[-1] + 1] for messages in conversations(columns)]
+    """Each ends with its last answer."""
+    return [row[: max(at for at, turn in enumerate(row) if is_answer(turn)) + 1] for row in conversations(columns)]
 
 
-def _answer_positions(messages: Conversation) -> list[int]:
+def _assistant_positions(messages: Conversation) -> list[int]:
     """A greeting that opens a conversation has no prompt, so it is only context."""
-    return [position for position, message in enumerate(messages) if position and message["role"] == "assistant"]
+    first = 1 if messages[0]["role"] == TOOLS else 0
+    return [position for position, turn in enumerate(messages) if position > first and turn["role"] == "assistant"]
 
 
 class ChatTemplate:
@@ -66,16 +81,17 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, name: str) -> None:
         self._tokenizer, self._name, self._encoder = tokenizer, name, Encoder.of(tokenizer)
-        self._added = tokenizer.added_tokens_decoder
+        self._added, self.tools = tokenizer.added_tokens_decoder, ToolFormat(tokenizer)
         if not tokenizer.chat_template:
             fix = "Choose an instruct model, or train on `source` and `target` columns without `chat_template`."
+            fix += " To leave out a system column, add `system: null` to data.columns."
             raise BadParameter("model", f"names {name}, which has no chat template.", fix)
         try:
-            prompt = self.text([_QUESTION], asks=True)
-            before, mark, self.closing = self.text([_QUESTION, with_reasoning(ANSWER, "")]).partition(ANSWER)
-            self.reasoning = block = ReasoningBlock.of(prompt, lambda answer: self.text([_QUESTION, answer]))
-            self._reads_reasoning = ANSWER in self.text([_QUESTION, with_reasoning("a", ANSWER)])
-        except (TemplateError, TypeError, ValueError) as error:
+            prompt = self.text([QUESTION], asks=True)
+            before, mark, self.closing = self.text([QUESTION, with_reasoning(ANSWER, "")]).partition(ANSWER)
+            self.reasoning = block = ReasoningBlock.of(prompt, lambda answer: self.text([QUESTION, answer]))
+            self._reads_reasoning = ANSWER in self.text([QUESTION, with_reasoning("a", ANSWER)])
+        except REFUSALS as error:
             cause = f"names {name}, whose chat template does not work ({one_line(error)})."
             raise BadParameter("model", cause, "Choose another model.") from error
         if not mark:
@@ -95,7 +111,7 @@ class ChatTemplate:
         self._after_answer = pattern(trailer)
         self.wraps_answer = any(map(str.strip, [*leads, trailer]))
         try:
-            self.takes_system = ANSWER in self.text([{"role": "system", "content": ANSWER}, _QUESTION], asks=True)
+            self.takes_system = ANSWER in self.text([{"role": "system", "content": ANSWER}, QUESTION], asks=True)
         except TemplateError:
             self.takes_system = False
 
@@ -109,7 +125,39 @@ class ChatTemplate:
         return [token for token in markers if added[token].special] or markers
 
     def text(self, messages: Conversation, asks: bool = False) -> str:
-        return self._tokenizer.apply_chat_template(messages, add_generation_prompt=asks, tokenize=False)
+        return self.tools.text(messages, asks)
+
+    @cached_property
+    def _call_marks(self) -> _CallMarks | None:
+        if not self.tools.writes_calls:
+            return None
+        call = self._call_text("", [QUESTION], turn := call_turn({"key": "a"}))
+        without_arguments = self._call_text("", [QUESTION], call_turn({}))
+        reasoned = self.text([QUESTION, turn | with_reasoning("", THOUGHT)]).partition(THOUGHT)[2]
+        start, _, rest = call.partition(NAME)
+        beginning = r"[\w.:-]+".join(map(pattern, call[: _shared(call, without_arguments)].split(NAME)))
+        # gpt-oss and Gemma 4 end a call with another token than an answer.
+        ends = self._markers(rest) if self._marks_end else []
+        end_token = ends[-1] if ends and self.end_token not in ends else self.end_token
+        lead = reasoned.partition(start.strip() + NAME)[0] if start.strip() + NAME in reasoned else ""
+        return _CallMarks(beginning, pattern(lead) if lead.strip() else _NOWHERE, end_token)
+
+    @property
+    def end_tokens(self) -> Ids:
+        """Those that end an answer or a call."""
+        return list(dict.fromkeys([self.end_token, *([self._call_marks.end_token] if self._call_marks else [])]))
+
+    def _call_text(self, lead: str, earlier: Conversation, turn: Message) -> str:
+        """A turn with calls as the template writes it, with `lead` in place of what leads up to any answer."""
+        plain = self.text([*earlier, with_reasoning(ANSWER, "")]).rpartition(ANSWER)[0]
+        whole = self.text([*earlier, {key: turn[key] for key in ("role", "content", "tool_calls")}])
+        if whole.startswith(plain.rstrip()):
+            call = whole[_shared(plain, whole) :]
+            # A call may have other spaces before it than an answer has.
+            return (lead if whole.startswith(plain) and not call[:1].isspace() else lead.rstrip()) + call
+        if not whole.startswith(prompt := self.text(earlier, asks=True)):
+            raise TemplateError("it writes a call that does not continue its own prompt")
+        return whole.removeprefix(prompt)
 
     def split(self, message: Message) -> tuple[str, str]:
         """An assistant turn's reasoning and answer. A think block is only text to a template that has none."""
@@ -118,15 +166,29 @@ class ChatTemplate:
         return message.get("reasoning_content") or inline, answer
 
     def answer(self, ids: Ids) -> str:
-        """The answer in what the model wrote after its prompt, without its reasoning and the template's markers."""
+        """The answer in what the model wrote after its prompt, without its reasoning and the template's markers.
+
+        A tool call keeps its markers, without which its name and arguments would run together.
+        """
+        text, marks = self._tokenizer.decode(ids), self._call_marks
+        if marks and (call := re.search(marks.start, text)):
+            before = re.split(f"{self._before_answer}|{marks.after_reasoning}", text[: call.start()], maxsplit=1)[-1]
+            return re.sub(rf"{self._after_answer}\Z", "", before + text[call.start() :]).strip()
         if not self.wraps_answer:
             return self._tokenizer.decode(ids, skip_special_tokens=True)
-        answer = re.split(self._before_answer, self._tokenizer.decode(ids), maxsplit=1)[-1]
+        answer = re.split(self._before_answer, text, maxsplit=1)[-1]
         answer = re.sub(rf"{self._after_answer}\Z", "", answer)
         for token in self._added.keys() & ids:
             if self._added[token].special:
                 answer = answer.replace(self._added[token].content, "")
         return answer
+
+    def expected(self, conversation: Conversation) -> str:
+        """What `answer` gives for a model that writes the last turn as the data has it."""
+        if "tool_calls" not in conversation[-1]:
+            return self.split(conversation[-1])[1]
+        with self._rendering(conversation) as messages:
+            return self.answer(self._turn(messages).answer[:-1])
 
     def response_template(self, stop_tokens: Ids) -> dict[str, Any] | None:
         """With it, transformers' pipeline finds the same answer as `answer` does."""
@@ -144,14 +206,18 @@ class ChatTemplate:
     @contextmanager
     def _rendering(self, conversation: Conversation) -> Iterator[Conversation]:
         """Gives the turns in the form that this template reads, and explains it if the template refuses them."""
+        if lost := next(self.tools.left_out(conversation), None):
+            fix = "Choose a model whose template writes them, such as Qwen3, or remove such rows."
+            raise BadParameter("model", f"names {self._name}, whose chat template leaves out {lost}.", fix)
         messages = list(conversation) if self.takes_system else _system_in_user_turn(conversation)
         for position, message in enumerate(messages):
             if self._reads_reasoning and message["role"] == "assistant":
                 reasoning, answer = self.split(message)
-                messages[position] = with_reasoning(answer, reasoning)
+                others = {key: message[key] for key in ("tool_calls", "weight") if key in message}
+                messages[position] = with_reasoning(answer, reasoning) | others
         try:
             yield messages
-        except TemplateError as error:
+        except REFUSALS as error:
             question = next(message["content"] for message in conversation if message["role"] == "user")
             which = f"the conversation with the roles {', '.join(message['role'] for message in conversation)}"
             cause = f"names {self._name}, whose chat template refuses {which} that begins {brief(question)}: {error}"
@@ -168,14 +234,17 @@ class ChatTemplate:
     def turns(self, conversation: Conversation, limit: Limit) -> list[Turn]:
         """Each answer with its prompt, of which no more is kept than the limit could hold."""
         with self._rendering(conversation) as messages:
-            positions = _answer_positions(messages)
+            spoken = _assistant_positions(messages)
+            positions = [position for position in spoken if is_answer(messages[position])]
             last = self._turn(messages[: positions[-1] + 1])
             if len(positions) > 3:
                 # A template whose turns depend on distant ones, as when it numbers them, needs every prompt in full.
                 with suppress(TemplateError):
                     turns = []
-                    for turn in self._turns_from_excerpts(messages, positions):
-                        turns.append(limit.with_short_prompt(turn))
+                    spoken = spoken[: spoken.index(positions[-1]) + 1]
+                    for position, turn in zip(spoken, self._turns_from_excerpts(messages, spoken), strict=True):
+                        if is_answer(messages[position]):
+                            turns.append(limit.with_short_prompt(turn))
                     if turn == last:
                         return turns
             earlier = [limit.with_short_prompt(self._turn(messages[: position + 1])) for position in positions[:-1]]
@@ -184,41 +253,59 @@ class ChatTemplate:
     def _turns_from_excerpts(self, messages: Conversation, positions: list[int]) -> Iterator[Turn]:
         """Takes linear time, where rendering each prompt in full is quadratic. All turns share one growing prompt.
 
-        An excerpt has the opening system turn and the last three exchanges. It shows how one prompt becomes the next.
+        An excerpt has the tools, the opening system turn and the last three exchanges. It shows how one prompt becomes
+        the next. One exchange may hold any number of calls, so within it, an excerpt has its question and the last few.
         """
-        system = messages[:1] if messages[0]["role"] == "system" else []
+        system = list(itertools.takewhile(lambda message: message["role"] in (TOOLS, "system"), messages[:2]))
         yield (turn := self._turn(messages[: positions[0] + 1]))
-        prompt, starts = turn.prompt, [len(system)] * 2
+        prompt, starts, replies = turn.prompt, [len(system)] * 2, positions[:1]
         for previous, position in itertools.pairwise(positions):
-            start = starts[-2]
-            old = self._prompt(system + messages[start:previous])
-            turn = self._turn(system + messages[start : position + 1])
-            shared = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, old, turn.prompt)))
+            if asked := [at for at in range(previous, position) if messages[at]["role"] == "user"][:1]:
+                earlier, replies = messages[starts[-2] : previous], []
+            else:
+                earlier = messages[starts[-1] : replies[0]] + messages[replies[-2:][0] : previous]
+            old = self._prompt(system + earlier)
+            turn = self._turn(system + earlier + messages[previous : position + 1])
+            shared = _shared(old, turn.prompt)
             prompt[len(prompt) - len(old) + shared :] = turn.prompt[shared:]
             yield replace(turn, prompt=prompt)
-            starts += [at for at in range(previous, position) if messages[at]["role"] == "user"][:1]
+            starts += asked
+            replies.append(position)
 
     def _turn(self, messages: Conversation) -> Turn:
         """The last message, as the tokens that continue its prompt."""
         prompt, whole = self.text(messages[:-1], asks=True), self.text(messages)
         reasoning, answer = self.split(messages[-1])
         # A prompt may open or close the reasoning itself, or hold a system turn that the whole conversation lacks.
-        text, block = whole.removeprefix(prompt), self.reasoning
-        if block and reasoning:
+        text, block, end_token = whole.removeprefix(prompt), self.reasoning, self.end_token
+        if "tool_calls" in messages[-1] and self._call_marks:
+            end_token, reasoning = self._call_marks.end_token, reasoning if block else ""
+            is_continued = whole.startswith(prompt) and (self._reads_reasoning or answer == messages[-1]["content"])
+            if not (is_continued and reasoning.strip() in text):
+                lead = block.start + reasoning + block.end if block and reasoning else self.opening
+                text = self._call_text(lead, messages[:-1], messages[-1] | {"content": answer})
+        elif block and reasoning:
             if not (whole.startswith(prompt) and reasoning.strip() in text.removesuffix(answer + self.closing)):
                 text = block.start + reasoning + block.end + answer + self.closing
         elif not whole.startswith(prompt) or answer != messages[-1]["content"]:
             text = self.opening + answer + self.closing
         ids, both = self._encoder.encode([prompt, prompt + text])
         rest = both[len(ids) :] if both[: len(ids)] == ids else self._encoder.continuations([prompt], [text])[0]
-        if not (self._marks_end and self.end_token in rest):
-            rest = [*rest, self.end_token]
-        length = len(rest) - rest[::-1].index(self.end_token)
+        if not (self._marks_end and end_token in rest):
+            rest = [*rest, end_token]
+        length = len(rest) - rest[::-1].index(end_token)
         return Turn(ids, rest[:length], rest[length:])
+
+
+def _shared(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """The length of their common beginning."""
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def _system_in_user_turn(conversation: Conversation) -> Conversation:
     """Moves each system turn to the start of the next user turn, as Gemma 3's template does."""
+    if conversation[0]["role"] == TOOLS:
+        return [conversation[0], *_system_in_user_turn(conversation[1:])]
     messages, waiting = list[Message](), list[str]()
     for message, following in zip(conversation, [*conversation[1:], None], strict=True):
         if message["role"] == "user":

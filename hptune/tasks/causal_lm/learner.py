@@ -20,6 +20,7 @@ from hptune.core.errors import BadParameter, TrialFailed, one_line, suggestion
 from hptune.core.outcomes import Outcomes, values
 from hptune.core.predictions import Generated
 from hptune.core.protocols import RunConfig
+from hptune.data.conversations import is_answer
 from hptune.models.pretrained import fills_masks, sees_next_token, set_dropout
 from hptune.models.task_model import tokenize_rows
 from hptune.models.text_generation.parameters import TEXT_METRICS
@@ -31,7 +32,7 @@ from hptune.runners.loop.user_metrics import check_user_metrics, takes_predictio
 from hptune.tasks.causal_lm.chat import ChatTemplate, Conversation, answered_conversations
 from hptune.tasks.causal_lm.examples import Examples, answered_prompts, blocks
 from hptune.tasks.causal_lm.model import SAMPLING_OPTIONS, CausalLMModel
-from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text, unused_template_notice
+from hptune.tasks.causal_lm.spec import BYTES, PRESETS, from_scratch, is_running_text
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.hardware import Hardware, on_device
 from hptune.training.learner import Batch, Probe
@@ -152,7 +153,10 @@ def _template_notices(chat: ChatTemplate, model: str, rows: list[Conversation]) 
     messages, template = list(itertools.chain(*rows)), f"The chat template of {model}"
     if not chat.takes_system and any(message["role"] == "system" for message in messages):
         yield f"{template} takes no system turn, so each is put before the next user turn's text. Prompt the export so."
-    answers = [message for message in messages if message["role"] == "assistant"]
+    answers = list(filter(is_answer, messages))
+    count = sum("tool_calls" in answer and bool(chat.split(answer)[1].strip()) for answer in answers)
+    if count and chat.tools.drops_text_of_calls:
+        yield f"{template} writes no text beside a tool call, so that of {count} assistant turns is left out."
     if not chat.reasoning and (count := sum(bool(chat.split(answer)[0]) for answer in answers)):
         effect = f"so the reasoning of {count} assistant turns is left out"
         yield f"{template} leaves no room for reasoning, {effect}. To train on it, choose a thinking model."
@@ -225,9 +229,7 @@ class CausalLMLearner(GeneratingLearner[CausalLMModel]):
         return flat["input_ids"][flat["is_target"] > 0]
 
     def add_data_notices(self) -> None:
-        shape, examples, rows = self.data.shapes["train"], self.inputs("train"), self.data.splits["train"]
-        if self.tokenizer.chat_template:
-            self.notices += unused_template_notice(self.settings, shape)
+        examples, rows = self.inputs("train"), self.data.splits["train"]
         if self.chat:
             conversations = answered_conversations(rows.to_pydict())
             self.notices += _template_notices(self.chat, self.settings["model"], conversations)
@@ -288,7 +290,7 @@ class CausalLMLearner(GeneratingLearner[CausalLMModel]):
         generator, rows = self.task_model, answered_conversations(self.data.splits[split][:count].to_pydict())
         key = split, bool(self.chat), "prompts", generator.prompt_limit, count
         prompts = self.cached_tokens(lambda: generator.prompts(row[:-1] for row in rows), *key)
-        answers = [self.chat.split(row[-1])[1] if self.chat else row[-1]["content"] for row in rows]
+        answers = [self.chat.expected(row) if self.chat else row[-1]["content"] for row in rows]
         return self.generate(prompts, answers)
 
     def projection_labels(self, count: int) -> dict[str, list[Any]]:

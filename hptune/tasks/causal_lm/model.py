@@ -47,9 +47,9 @@ class CausalLMModel(TextGenerator):
         return [] if tokens is None else as_list(tokens)
 
     def stop_after_answer(self) -> None:
-        end_token = self.chat.end_token if self.chat else self.tokenizer.eos_token_id
-        if end_token not in (known := self.stop_tokens):
-            self.model.generation_config.eos_token_id = [end_token, *known] if known else end_token
+        for end_token in reversed(self.chat.end_tokens if self.chat else [self.tokenizer.eos_token_id]):
+            if end_token not in (known := self.stop_tokens):
+                self.model.generation_config.eos_token_id = [end_token, *known] if known else end_token
 
     def turn_off_sampling(self) -> None:
         """An instruct model's files often ask for sampling, and transformers' pipeline samples unless forbidden."""

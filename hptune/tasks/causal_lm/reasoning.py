@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from hptune.data.conversations import REASONING_KEYS
 
-Message = dict[str, str]
+Message = dict[str, Any]
 
-ANSWER, _THOUGHT = "hptuneanswer", "hptunethought"
+ANSWER, THOUGHT = "hptuneanswer", "hptunethought"
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -22,13 +23,13 @@ class ReasoningBlock:
     @classmethod
     def of(cls, prompt: str, render: Callable[[Message], str]) -> "ReasoningBlock | None":
         """None if the template has no such block, or if its prompt has closed it. `render` adds an answer."""
-        before, found, after = render(with_reasoning(ANSWER, _THOUGHT)).partition(_THOUGHT)
+        before, found, after = render(with_reasoning(ANSWER, THOUGHT)).partition(THOUGHT)
         if found:
             return cls(before.removeprefix(prompt), after.partition(ANSWER)[0]) if before.startswith(prompt) else None
         # R1's template shows no turn's reasoning, though its prompt opens the block.
         if opened := re.search(rf"{_OPEN}(\n?)\Z", prompt):
             return cls("", f"{opened[1]}{_CLOSE}{opened[1] * 2}")
-        drops_block = _THOUGHT not in render({"role": "assistant", "content": f"{_OPEN}{_THOUGHT}{_CLOSE}{ANSWER}"})
+        drops_block = THOUGHT not in render({"role": "assistant", "content": f"{_OPEN}{THOUGHT}{_CLOSE}{ANSWER}"})
         adds_block = _CLOSE in render({"role": "assistant", "content": ANSWER}).removeprefix(prompt)
         has_block = (drops_block or adds_block) and not closes_block(prompt)
         return cls(f"{_OPEN}\n", f"\n{_CLOSE}\n\n") if has_block else None

@@ -22,7 +22,7 @@ from hptune.training.parameters import LOOP_PARAMETERS, MODEL, TRANSFORMER_PARAM
 
 if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
-    from hptune.models.truncation import TokenCounter
+    from hptune.models.truncation import ModelFiles, TokenCounter
 
 BYTES = "bytes"
 PRESETS = {
@@ -34,6 +34,8 @@ PRESETS = {
 }
 """The sizes and their names are minGPT's."""
 _INSTRUCTION_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_TOOL_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
+"""SmolLM2's template leaves out tools and calls."""
 
 
 def from_scratch(settings: Mapping[str, Any]) -> bool:
@@ -45,18 +47,6 @@ def is_running_text(shape: Shape) -> bool:
     return shape.texts == ("text",)
 
 
-def unused_template_notice(settings: Mapping[str, Any], shape: Shape) -> list[str]:
-    """For a model that has a chat template. A study that sets `chat_template` has made its choice."""
-    if "chat_template" in settings or from_scratch(settings):
-        return []
-    unused = f"{settings['model']} has a chat template, but is trained here without it"
-    if is_running_text(shape):
-        fix = "For a chat model, train on conversations."
-    else:
-        fix = "Add `chat_template: true` under `params` to train sources and targets as user and assistant turns."
-    return [f"{unused}, so the export is tuned for plain text. {fix} `chat_template: false` turns this notice off."]
-
-
 class CausalLM(TaskSpec):
     def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
         recommended = super().recommend(data, goals, written)
@@ -64,7 +54,7 @@ class CausalLM(TaskSpec):
             recommended.values["chat_template"] = True
         if is_running_text(data.shape) or "pretrained" in written or from_scratch(written):
             return recommended
-        recommended.values["model"] = _INSTRUCTION_MODEL
+        recommended.values["model"] = _TOOL_MODEL if data.uses_tools else _INSTRUCTION_MODEL
         # A rate or frozen layers that the file gives are meant for training the model's own weights.
         if written.keys() & {"adaptation", "freeze", "lr"} or not isinstance(written.get("model", ""), str):
             return recommended
@@ -81,6 +71,14 @@ class CausalLM(TaskSpec):
             if settings["model"] == _INSTRUCTION_MODEL or ModelFiles(settings["model"], folder).has_chat_template():
                 return {"chat_template": True}
         return {}
+
+    def model_notices(self, files: "ModelFiles", settings: Settings, shape: Shape) -> list[str]:
+        # A study that sets `chat_template` has made its choice.
+        if not is_running_text(shape) or "chat_template" in settings or not files.has_chat_template():
+            return []
+        unused = f"{settings['model']} has a chat template, but running text is trained without it"
+        fix = "For a chat model, train on conversations. `chat_template: false` turns this notice off."
+        return [f"{unused}, so the export is tuned for plain text. {fix}"]
 
     def switched_off(self, settings: Settings) -> Settings:
         return {"chat_template": False}
@@ -103,7 +101,8 @@ class CausalLM(TaskSpec):
                 yield BadParameter("chat_template", cause, "Remove it, or train on conversations.")
             if "messages" in texts and not settings.get("chat_template"):
                 cause = "must be true for conversations, which have no form without a template."
-                yield BadParameter("chat_template", cause, "Set it to true.")
+                fix = "Set it to true. To leave out a system column instead, add `system: null` to data.columns."
+                yield BadParameter("chat_template", cause, fix)
         for settings in space.cases("model", "pretrained", "tokenizer", "dropout"):
             model, model_keys = settings["model"], [key for key in settings if key.startswith("model.")]
             if from_scratch(settings) and settings.get("pretrained"):
@@ -166,7 +165,7 @@ CAUSAL_LM = CausalLM(
     shapes=(
         Shape("texts", ("text",)),
         Shape("prompts and completions", ("source", "target")),
-        Shape("conversations", ("messages",)),
+        Shape("conversations", ("messages",), optional=("system", "tools")),
         Shape("plain text", ("text",), source="text"),
     ),
     parameters={
@@ -179,7 +178,7 @@ CAUSAL_LM = CausalLM(
             MODEL,
             default="distilbert/distilgpt2",
             help=f"A name on the Hub, a folder, or a size to train from scratch: {', '.join(PRESETS)}. "
-            f"For prompts and conversations the default is {_INSTRUCTION_MODEL}.",
+            f"For prompts and conversations the default is {_INSTRUCTION_MODEL}, or with tools {_TOOL_MODEL}.",
         ),
         "pretrained": Parameter(bool, changes_tokens=True, help="False trains `model` from random weights."),
         "chat_template": Parameter(
