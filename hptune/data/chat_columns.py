@@ -29,7 +29,7 @@ def holds_turns(table: Table, position: int) -> bool:
 
 def optional_columns(table: Table, positions: Mapping[str, int], named: Mapping[str, Any]) -> dict[str, int]:
     """The free columns with the usual name of a system prompt or of tools, for the roles that are not `named`."""
-    found, taken = {}, {*positions.values(), *table.combined}
+    found, taken = dict[str, int](), {*positions.values(), *table.combined}
     for role, names in _USUAL_NAMES.items():
         for position, name in enumerate(table.names or ()):
             if role in named or position in taken or plain_name(name) not in names:

@@ -12,6 +12,7 @@ from hptune.data.roles import assign_roles, columns_named_for
 from hptune.data.table import Table
 from hptune.data.templates import add_filled_template
 from hptune.scaffold import layouts
+from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
 from hptune.scaffold.task_lookup import LANGUAGE_MODELS, shapes_of
 
 
@@ -36,9 +37,10 @@ def chat_columns(table: Table, spec: DataSpec) -> dict[str, Any]:
         if flagged:
             raise
         return {}
-    # In a file of translations, a column `system` holds the names of systems.
+    # Among translations, a column `system` holds the names of systems. Beside classes, it is a fact about the row.
     others = optional_columns(table, positions, spec.columns).values()
     has_prompts = any(" " in str(cell).strip() for position in others for cell in table.sample(position))
+    has_prompts = has_prompts and "target" in positions and column_kinds(table)[positions["target"]] not in CLASS_KINDS
     has_turns = any(holds_turns(table, position) for position in positions.values())
     if not (flagged or ("messages" not in positions and (has_prompts or has_turns))):
         return {}

@@ -120,6 +120,18 @@ def test_json_completions_and_lists_of_tool_names_are_no_chat():
     assert rows(load("causal_lm", jsonl([row]))) == [(row["prompt"], row["completion"])]
 
 
+@pytest.mark.parametrize(
+    ("system", "targets", "task"), [("deepl", "Es ist {}.", "seq2seq"), ("Point of sale", "spam", "classification")]
+)
+def test_init_does_not_take_every_system_column_for_prompts(system, targets, task):
+    rows = [{"system": system, "question": f"It is {n} now.", "target": targets.format(n)} for n in range(30)]
+    rows += [row | {"question": f"Or {n} then.", "target": f"Not {rows[n]['target']}"} for n, row in enumerate(rows)]
+    file = jsonl(
+        {"source" if task == "seq2seq" and key == "question" else key: row[key] for key in row} for row in rows
+    )
+    assert f"Task:    {task}," in tiny.invoke("init", file).stdout
+
+
 def test_a_blank_system_column_keeps_the_digest():
     talk = {"messages": [ASKED, ANSWERED]}
     plain = load("causal_lm", jsonl([talk]), StoredRows({})).summary
