@@ -14,6 +14,7 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, Problem, raise_problems, shortened
 from hptune.data.column_types import column_type, written
+from hptune.data.conversations import uses_tools
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.selection import ALSO_RELEVANT, digest, select
 from hptune.data.shapes import DataTraits, Shape
@@ -109,7 +110,8 @@ class Dataset:
         scores = self.scores("train") if self.shapes["train"].target == "score" else None
         extent = None if scores is None else (float(scores.min()), float(scores.max()))
         shape, sizes = self.shapes["train"], tuple(self._class_counts.values())
-        return DataTraits(shape, self.shapes["validation"], self.origins["train"], extent, self.classes, sizes)
+        tools = any(map(uses_tools, self.splits.values()))
+        return DataTraits(shape, self.shapes["validation"], self.origins["train"], extent, self.classes, sizes, tools)
 
     @cached_property
     def _class_counts(self) -> Mapping[str, int]:
@@ -184,7 +186,8 @@ def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> No
         records["corpus"] = StoredSplit(len(data.corpus), digest(data.corpus))
     shapes = list(dict.fromkeys(shape.name for shape in data.shapes.values()))
     records = {name: records[name] for name in (*SPLITS, "corpus", ALSO_RELEVANT) if name in records}
-    data.stored_rows = StoredRows(records, shapes, spec.seed, {str(n): limit for n, limit in spec.max_rows.items()})
+    limits = {str(name): limit for name, limit in spec.max_rows.items()}
+    data.stored_rows = StoredRows(records, shapes, spec.seed, limits, plain_chats=bool(stored and stored.plain_chats))
 
 
 def _shorten(notice: Problem | str) -> Problem | str:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from hptune.core.errors import InputError, Problem, brief
+from hptune.data.conversations import is_turn
 from hptune.data.decoding import numbered_lines
 from hptune.data.nested import Number
 from hptune.data.table import TOO_DEEP, Table
@@ -76,6 +77,9 @@ def _problem(place: str, error: Exception, fix: str) -> Problem:
 def _rows_inside(root: dict[str, Any], origin: str) -> list[Any] | None:
     """The rows of a file that is one object: a list under some key, or columns as pandas writes them."""
     keys = [key for key, value in root.items() if value and isinstance(value, list) and isinstance(value[0], dict)]
+    if any(is_turn(root[key][0]) for key in keys):
+        # It is one conversation.
+        return None
     if len(keys) > 1:
         raise InputError(f"it holds rows under {' and '.join(keys)}.", "Save each in a file of its own.", place=origin)
     if keys:

@@ -8,6 +8,7 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, ProblemList
 from hptune.data.beir import is_beir, read_beir
+from hptune.data.chat_columns import add_conversations, chat_roles
 from hptune.data.column_lists import add_combined, alpaca_source, locate_columns
 from hptune.data.column_names import column_names
 from hptune.data.column_types import header_names, parse_rows
@@ -36,7 +37,7 @@ def load_dataset(
     for split in sources:
         if split not in beir_folders:
             with problems.collecting():
-                _add_split(data, split, spec, shapes, document.folder, stored.shapes if stored else [])
+                _add_split(data, split, spec, shapes, document.folder, stored)
     problems.raise_if_any()
     if spec.beir or beir_folders:
         _add_beir(data, beir_folders, spec, shapes, document)
@@ -81,7 +82,8 @@ def template_role(shapes: Sequence[Shape]) -> str | None:
 
 def _check_keys(spec: DataSpec, shapes: Sequence[Shape], document: Document) -> None:
     place = partial(document.place, "data", "columns")
-    check_roles(spec.columns, [role for shape in shapes for role in shape.roles], "a column role of this task", place)
+    known = [role for shape in shapes for role in (*shape.roles, *shape.optional)]
+    check_roles(spec.columns, known, "a column role of this task", place)
     if spec.template and ((made := template_role(shapes)) is None or made in spec.columns):
         why = "data.columns names it too" if made else "this task has none"
         raise key_error(document, "template", f"a template makes the {made or 'text'}, but {why}.", "Remove one.")
@@ -132,19 +134,21 @@ def read_split(
 
 
 def _add_split(
-    data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, preferred: Sequence[str]
+    data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, stored: StoredRows | None
 ) -> None:
     several_labels = "train" in data.shapes and data.shapes["train"].labels == "set"
     table = read_split(spec, split, folder, shapes, layouts_for(shapes), several_labels)
     if table.layout == "prose":
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
-        shape, positions = _roles(data, table, spec, shapes, preferred)
+        shape, positions = _roles(data, table, spec, shapes, stored.shapes if stored else [])
+    shape, in_file = chat_roles(table, shape, positions, shapes, spec.columns, stored, data.shapes.get("train"))
+    positions = add_conversations(table, in_file) if shape.optional else in_file
     data.splits[split] = parse_rows(table, shape, positions, spec)
     data.shapes[split], data.origins[split], data.files[split] = shape, table.origin, table.origin
     if split == "train":
         data.layout, data.width = table.layout, len(table.columns) - len(table.parts)
-        data.columns = {role: column_names(table, position) for role, position in positions.items()}
+        data.columns = {role: column_names(table, position) for role, position in in_file.items()}
         if spec.template and (made := template_role(shapes)):
             data.columns[made] = TEMPLATE_COLUMN
     data.notices += table.notices
@@ -160,7 +164,8 @@ def _roles(
     data: Dataset, table: Table, spec: DataSpec, shapes: Sequence[Shape], preferred: Sequence[str]
 ) -> tuple[Shape, dict[str, int]]:
     """`preferred` names the shapes that a stored study read."""
-    given, made = locate_columns(table, spec.columns, "data.columns."), template_role(shapes)
+    required = {role: names for role, names in spec.columns.items() if all(role not in s.optional for s in shapes)}
+    given, made = locate_columns(table, required, "data.columns."), template_role(shapes)
     if spec.template and made:
         given[made] = add_filled_template(table, spec.template)
     parts = alpaca_source(table) if made == "source" and "source" not in spec.columns else None

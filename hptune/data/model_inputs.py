@@ -44,14 +44,16 @@ class ModelInputs:
     @classmethod
     def of(cls, task: str, spec: "DataSpec", data: "Dataset") -> "ModelInputs":
         shape = data.shapes["train"]
+        ruled_out = {role: None for role in shape.optional if role in spec.columns}
         return cls(
             task=task,
             shape=shape.name,
-            texts=list(shape.texts),
+            # Conversations may have been made from prompts and completions, and new rows then hold prompts.
+            texts=["source", "target"] if shape.optional and "source" in data.columns else list(shape.texts),
             target=shape.target,
             labels=shape.labels,
             classes=list(data.classes),
-            columns=data.columns,
+            columns=ruled_out | data.columns,
             template=spec.template,
             width=data.width,
             layout=data.layout,

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ _MAX_WRITTEN_OUT_LENGTH = 1_000_000
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-\d.][-+\d.eE]*+""")
 """A quoted text or a number."""
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Number(str):
@@ -47,17 +48,18 @@ def parse_written_out(cell: str) -> Any:
     return None
 
 
-def to_json(value: Any) -> str:
-    """A Number keeps its spelling, NaN becomes null, and a value that JSON has no form for becomes its text."""
+def to_json(value: Any, default: Callable[[Any], Any] = str) -> str:
+    """A Number keeps its spelling, NaN becomes null, and a value that JSON has no form for becomes its `default`."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Number):
         return str(value)
     if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{to_json(str(key))}: {to_json(item)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{to_json(str(key))}: {to_json(item, default)}' for key, item in value.items())}}}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(to_json, value))}]"
+        return f"[{', '.join(to_json(item, default) for item in value)}]"
     if isinstance(value, float) and not math.isfinite(value):
         return "null"
+    text = _quoted(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=default)
     # Half of a character can only be written as an escape.
-    return json.dumps(value, ensure_ascii=False, default=str).encode("utf-8", "backslashreplace").decode()
+    return text.encode("utf-8", "backslashreplace").decode()

@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 from hptune.core.errors import InputError, raise_problems
 from hptune.core.metrics import as_list
 from hptune.data.cells import Column, Texts, is_blank, reject_long
+from hptune.data.chat_columns import OPTIONAL_ROLES, add_conversations, is_chat, with_optional_columns
 from hptune.data.column_lists import add_combined, locate_columns
 from hptune.data.column_names import column_names, plain_name, position_of
 from hptune.data.column_types import NAMED_TYPES, column_type, header_names, written
+from hptune.data.conversations import TURNS
 from hptune.data.loaders import read_in_memory
 from hptune.data.model_inputs import ModelInputs
 from hptune.data.readers import read_table
@@ -79,13 +81,18 @@ def table_in_memory(rows: Any, inputs: ModelInputs) -> Table:
 
 def new_rows(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given: Mapping[str, Any]) -> NewRows:
     """`choices` are the sets of roles that the model can read, the preferred first."""
-    known = [role for roles in choices for role in roles]
+    optional = OPTIONAL_ROLES if inputs.chat_template else ()
+    known = [role for roles in (*choices, optional) for role in roles]
     check_roles(given, known, "a text that this model reads", lambda _: "--columns")
     raise_problems(table.problems())
     if not table.columns:
         raise table.no_rows_error()
     originals = table.originals or list(table.columns)
-    positions, is_only_column = _find_columns(table, inputs, choices, given)
+    required = {role: names for role, names in given.items() if role not in optional}
+    positions, is_only_column = _find_columns(table, inputs, choices, required)
+    in_file = with_optional_columns(table, positions, inputs.columns, given) if optional else positions
+    if optional and is_chat(table, in_file):
+        positions = add_conversations(table, in_file)
     shape = inputs.as_shape
     texts = pa.table({role: column_type(role, shape).read(Column(table, role, positions)) for role in positions})
     plain = written(texts, shape)
@@ -94,17 +101,17 @@ def new_rows(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given:
     raise_problems(table.problems())
     blank = np.any([_is_blank(table, plain[role], position) for role, position in positions.items()], axis=0)
     sizes = np.sum([pc.binary_length(column).to_numpy() for column in plain.columns], axis=0)
-    roles_by_position = {position: role for role, position in positions.items()}
+    roles_by_position = {position: role for role, position in in_file.items()}
     names = table.names or [roles_by_position.get(n, f"column_{n}") for n in range(len(originals))]
     original = pa.Table.from_arrays(originals, names[: len(originals)])
     notices = [str(notice if isinstance(notice, str) else notice.with_flags()) for notice in table.notices]
-    columns = {role: column_names(table, position) for role, position in positions.items()}
+    columns = {role: column_names(table, position) for role, position in in_file.items()}
     return NewRows(original, texts, blank, sizes, is_only_column, columns, notices)
 
 
 def _is_blank(table: Table, texts: pa.Array, position: int) -> np.ndarray:
     """A template's own words do not make a text."""
-    parts = table.parts.get(position)
+    parts = None if table.columns[position].type == TURNS else table.parts.get(position)
     return np.all([is_blank(table.text(part)) for part in parts], axis=0) if parts else is_blank(texts)
 
 

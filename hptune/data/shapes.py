@@ -16,6 +16,8 @@ class Shape:
     """Whether the task learns by comparing rows with each other, and not from each row by itself."""
     source: Literal["table", "text", "code"] = "table"
     """What the rows come from: a table's rows, the passages of a text file, or the examples of a user's data set."""
+    optional: tuple[str, ...] = ()
+    """The roles of further columns that become part of a conversation, where the data has them."""
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -45,4 +47,6 @@ class DataTraits:
     classes: tuple[str, ...] = ()
     class_sizes: tuple[int, ...] = ()
     """How many training rows each class has."""
+    uses_tools: bool = False
+    """Whether the conversations have tools or calls."""
     score_range: tuple[float, float] | None = None

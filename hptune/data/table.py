@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, Problem
-from hptune.data.nested import MAX_DEPTH, is_too_deep, to_json
+from hptune.data.nested import MAX_DEPTH, Number, is_too_deep, to_json
 
 TEXT = pa.large_string()
 TEXT_LISTS = pa.list_(TEXT)
@@ -26,6 +26,7 @@ CHUNK = 20_000
 """How many rows are Python objects at one time."""
 TOO_DEEP = Problem("", f"the row is nested over {MAX_DEPTH} levels deep.", "Flatten it.")
 _SAMPLE_CELLS = 200
+_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number)
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = (*_LISTS, Mapping, bytes)
 _HALF_A_CHARACTER = "the text holds half of a character, such as a cut-off emoji.", "Remove it."
@@ -122,7 +123,7 @@ class Table:
         """A column as Python values, which may be lists or dicts unless they are asked for as `plain` text."""
         column = self.columns[position] if self.is_nested(position) and not plain else self.text(position)
         cells = python_cells(column)
-        return (json.loads(cell or "null") for cell in cells) if column.type == OBJECTS else cells
+        return (_DECODER.decode(cell or "null") for cell in cells) if column.type == OBJECTS else cells
 
     def sample(self, position: int) -> list[Any]:
         """Some of a column's cells that are not blank, from all over the table."""
@@ -262,13 +263,8 @@ def _text_array(values: list[Any]) -> pa.Array:
 
 
 def _object_array(values: list[Any]) -> pa.Array:
-    def plain(value: Any) -> Any:
-        """What JSON has no form for, such as an image's bytes, is dropped."""
-        if isinstance(value, Mapping):
-            return dict(value)
-        return value.tolist() if isinstance(value, np.ndarray | np.generic) else None
-
-    return OBJECTS.wrap_array(pa.array([json.dumps(value, skipkeys=True, default=plain) for value in values], TEXT))
+    """What JSON has no form for, such as an image's bytes, is dropped."""
+    return OBJECTS.wrap_array(pa.array([to_json(value, default=lambda _: None) for value in values], TEXT))
 
 
 def _join_chunks(chunks: list[Any]) -> pa.ChunkedArray:

@@ -17,6 +17,7 @@ from hptune.data.row_checks import not_prose
 from hptune.data.table import Layout, Table
 from hptune.data.templates import add_filled_template
 from hptune.scaffold import layouts, reranker
+from hptune.scaffold.chats import chat_columns
 from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
 from hptune.scaffold.inference import Inferred, infer
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS, shapes_of
@@ -33,7 +34,7 @@ _LINE_LAYOUTS: dict[Layout, tuple[list[str], str]] = {
 def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     """Adds `columns` to the keys of `data`. Returns the task, and a sentence on how it was chosen."""
     spec, task = DataSpec(**keys), CLASSIFIERS[0] if asked == RERANKER else asked
-    known = [role for shape in shapes_of(task) for role in shape.roles]
+    known = [role for shape in shapes_of(task) for role in (*shape.roles, *shape.optional)]
     check_roles(spec.columns, known, f"a role of {task}" if task else "a role", lambda _: "--columns")
     possible = layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
     table = read_split(spec, "train", Path.cwd(), shapes_of(task), possible)
@@ -42,6 +43,9 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
         return task or tasks[0], reason
     if not len(table.lines):
         raise table.no_rows_error()
+    if asked in (None, *LANGUAGE_MODELS) and (columns := chat_columns(table, spec)):
+        keys["columns"] = columns
+        return LANGUAGE_MODELS[0], "Its columns make conversations. To change that, add --task or --columns."
     flags = {role: names for role, names in spec.columns.items() if names is not None}
     absent, fixed = spec.columns.keys() - flags.keys(), locate_columns(table, flags, "--columns ")
     if spec.template:
@@ -65,6 +69,7 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     columns = {role: _written(table, position) for role, position in inferred.positions.items()}
     if spec.template:
         del columns["text"]
+    roles |= {role for shape in TASKS[inferred.task].shapes for role in shape.optional}
     keys["columns"] = {**columns, **dict.fromkeys(sorted(roles & absent))}
     basis = "the columns' names" if inferred.by_name else "what the columns hold, and their order"
     if asked or flags:

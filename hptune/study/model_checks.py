@@ -31,7 +31,7 @@ def model_notices(study: Study, data: StudyData) -> Iterator[str]:
     if study.screening and not study.spec.search.models and sum(map(str.isascii, texts)) > 0.9 * len(texts):
         return
     cases = (case for case in study.space.cases("model", "pretrained") if not study.task.trains_from_scratch(case))
-    for model in dict.fromkeys(case["model"] for case in cases):
+    for model, settings in {case["model"]: case for case in cases}.items():
         try:
             counter = TokenCounter(model, study.folder)
             config = counter.config("config.json")
@@ -44,6 +44,7 @@ def model_notices(study: Study, data: StudyData) -> Iterator[str]:
         except BadParameter as problem:
             raise InputError.of([study.locate(problem)]) from None
         yield from (str(study.locate(problem)) for problem in problems if problem)
+        yield from study.task.model_notices(counter, settings, data.shapes["train"])
 
 
 def _sample(data: Dataset) -> list[str]:

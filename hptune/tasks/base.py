@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hptune.data.model_inputs import ModelInputs
     from hptune.data.stored_rows import StoredRows
     from hptune.models.card_code import CardCode, Lines
-    from hptune.models.truncation import TokenCounter
+    from hptune.models.truncation import ModelFiles, TokenCounter
 
 TokenLengths: TypeAlias = "dict[str, np.ndarray]"
 
@@ -162,6 +162,10 @@ class TaskSpec:
         size = values["batch_size"]
         sizes = sorted({max(1, size // 2), size, size * 2})
         return Recommendation(values, {"warmup_ratio": {"low": 0, "high": 0.3}, "batch_size": {"choices": sizes}})
+
+    def model_notices(self, files: ModelFiles, settings: Settings, shape: Shape) -> list[str]:
+        """What a user should know about training this pretrained model on such rows."""
+        return []
 
     def model_defaults(self, settings: Settings, data: DataTraits, folder: Path) -> Settings:
         """The values that the base model of these settings needs."""
