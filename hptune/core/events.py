@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from hptune.core.facts import RunFacts
+from hptune.core.outcomes import Outcomes
 
 Checkpoint = str | dict[str, str]
 """The key of a stored folder, or a state small enough for the database."""
@@ -48,6 +49,8 @@ class Evaluation:
     projection: Projection | None = field(default=None, compare=False)
     is_best: bool = field(default=False, compare=False)
     """Whether it is the trial's best so far. The trainer decides this, and everything else follows it."""
+    outcomes: Outcomes | None = field(default=None, compare=False)
+    """The study's metric on each validation example, where it has such results. They are not read back."""
 
 
 @dataclass(frozen=True)
