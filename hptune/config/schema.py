@@ -36,6 +36,10 @@ def _whole(value: Any) -> Any:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
+def _listed(value: Any) -> Any:
+    return [] if value is None else as_list(value)
+
+
 def command_words(value: Any) -> Any:
     if isinstance(value, str):
         return shlex.split(value)
@@ -84,6 +88,11 @@ class DataSpec(Section):
     score_range: tuple[float, float] | None = None
     template: str | None = None
     label_separator: str | None = Field(None, min_length=1)
+    label_names: str | Annotated[list[str], Field(min_length=1)] | None = None
+    where: dict[int | str, Annotated[list[bool | str], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    group_by: int | str | None = None
+    order_by: int | str | None = None
+    split_by: int | str | None = None
     max_rows: dict[Split, Count] = {}
     seed: Seed = 0
 
@@ -139,10 +148,6 @@ class Bound(Section):
         return self
 
 
-def _listed(value: Any) -> Any:
-    return [] if value is None else as_list(value)
-
-
 class SearchSpec(Section):
     trials: Count | None = None
     total_epochs: Count | None = None
@@ -151,6 +156,7 @@ class SearchSpec(Section):
     sampler: Method = Method(name="tpe")
     pruner: Method = Method(name="promote")
     seed: Seed = 0
+    folds: Annotated[int, Field(strict=True, ge=2), BeforeValidator(_whole)] | None = None
     lease: Duration = 60.0
     keep_models: Count = 3
     try_first: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []

@@ -17,7 +17,7 @@ from hptune.data.column_types import column_type, written
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.selection import ALSO_RELEVANT, digest, select
 from hptune.data.shapes import DataTraits, Shape
-from hptune.data.splits import sample, shared_rows
+from hptune.data.splits import group_keys, sample, shared_rows
 from hptune.data.stored_rows import StoredRows, StoredSplit
 from hptune.data.table import LINE, TEXT, Layout, spread
 from hptune.data.tags import sort_tags
@@ -57,6 +57,17 @@ class Dataset:
     """What a study stores, to be given these rows again."""
     has_grown: bool = False
     """Whether these are a stored study's rows, without others that have been appended to its files since."""
+    is_held_out: bool = False
+    """Whether hptune made the validation split."""
+    times: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def groups(self, split: str) -> np.ndarray:
+        """An integer for each row, equal for the rows that must stay together, also across train and validation."""
+        return group_keys(self.splits[split], self.shapes[split], 0)
+
+    def order(self, split: str) -> np.ndarray | None:
+        """With `order_by`, a number for each row that is higher for a later row."""
+        return self.times.get(split)
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
@@ -154,7 +165,8 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document, stored: S
         raise key_error(document, "max_rows", "there is no test split.", "Remove max_rows.test.")
     data.notices += merge_classes(data.splits, data.shapes)
     shape = data.shapes["train"]
-    if held_out := "validation" not in data.splits:
+    data.is_held_out = held_out = "validation" not in data.splits
+    if held_out:
         data.shapes["validation"], data.files["validation"] = shape, data.files.get("train", "")
         data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
     _choose_rows(data, spec, stored)

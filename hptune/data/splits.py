@@ -51,7 +51,7 @@ def _has_queries(rows: pa.Table, shape: Shape) -> bool:
     return _MIN_QUERIES <= len(pc.unique(rows[shape.texts[0]])) <= len(rows) / 2
 
 
-def _group_keys(rows: pa.Table, shape: Shape, seed: int) -> np.ndarray:
+def group_keys(rows: pa.Table, shape: Shape, seed: int) -> np.ndarray:
     """A hash for each row, equal for the rows that must stay in one split."""
     by_first_text = shape.texts[0] in ("anchor", "source") or _has_queries(rows, shape)
     return _text_hashes(rows, shape, shape.texts[:1] if by_first_text else shape.texts, seed)
@@ -65,7 +65,7 @@ def shared_rows(first: pa.Table, second: pa.Table, shape: Shape) -> int:
 
 def hold_out(rows: pa.Table, shape: Shape, seed: int) -> tuple[pa.Table, pa.Table]:
     """Training and validation rows. Copies of a row, and all rows of one query, stay on one side."""
-    groups = _group_keys(rows, shape, seed)
+    groups = group_keys(rows, shape, seed)
     if shape.target == "label" and not _has_queries(rows, shape):
         # Where rows are compared, each side needs at least two of a class.
         minimum = 2 if shape.compared else 1
@@ -85,7 +85,7 @@ def sample(rows: pa.Table, shape: Shape, limit: int | None, seed: int, by_query:
     if limit is None or limit >= len(rows):
         return rows
     by_query = by_query or _has_queries(rows, shape)
-    groups = _group_keys(rows, shape, seed) if by_query else _hashes(map(str, range(len(rows))), seed)
+    groups = group_keys(rows, shape, seed) if by_query else _hashes(map(str, range(len(rows))), seed)
     if shape.classed and not shape.compared and not by_query:
         # Each class gives its first row before any gives a second, and then its share.
         quantile = np.zeros(len(rows))

@@ -46,6 +46,7 @@ def identity(study: Study) -> Identity:
         "search.constraints": study.goals.bounds or None,
         "precision": spec.precision,
         "search.seed": spec.search.seed,
+        "search.folds": spec.search.folds,
         "search.sampler": spec.search.sampler.model_dump(),
         "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
         "data.score_range": spec.data and spec.data.score_range,
