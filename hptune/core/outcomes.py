@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,39 @@ class Outcomes:
     kind: str
     table: np.ndarray
     """One row for each example or query."""
+    rows: np.ndarray | None = None
+    """For each of those, a row of the split that it comes from. None if they are the split's rows."""
+    groups: np.ndarray | None = None
+    """For each of those, a number that it shares with the ones that it is not independent of."""
 
     @classmethod
     def of(cls, kind: str, *columns: Any) -> "Outcomes":
         return cls(kind, np.column_stack(columns).astype(float))
 
     @classmethod
-    def mean(cls, values: Any) -> "Outcomes":
-        return cls.of("ratio", values, np.ones(len(values)))
+    def mean(cls, values: Any, rows: np.ndarray | None = None) -> "Outcomes":
+        return replace(cls.of("ratio", values, np.ones(len(values))), rows=rows)
 
     def value(self, rows: np.ndarray | slice = slice(None)) -> float:
         return float(_STATISTICS[self.kind](self.table[rows]))
+
+    def grouped(self, row_groups: np.ndarray) -> "Outcomes":
+        """Blocks of running text are not the split's rows, so each stays on its own."""
+        groups = row_groups if self.rows is None else row_groups[self.rows]
+        return replace(self, groups=groups) if len(groups) == len(self.table) else self
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether the metric depends only on the sum of each column."""
+        return self.kind in _OF_SUMS
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest value that the metric can have on rows like these."""
+        if self.kind == "ratio":
+            numerators, denominators = self.table.T
+            return 0 if (numerators >= 0).all() else -np.inf, 1 if (numerators <= denominators).all() else np.inf
+        return _BOUNDS.get(self.kind, (0, 1))
 
 
 class Scores(dict[str, float]):
@@ -108,14 +130,22 @@ def _from_counts(name: str, table: np.ndarray) -> float:
     return corpus_metric(name)._compute_score_from_stats(table.sum(0).astype(int).tolist()).score
 
 
-_STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
+_OF_SUMS: dict[str, Callable[[np.ndarray], float]] = {
     "ratio": _ratio,
     "perplexity": lambda table: np.exp(_ratio(table)),
+    "mean_of_ratios": _mean_of_ratios,
+    **{name: functools.partial(_from_counts, name) for name in ("bleu", "chrf")},
+}
+_STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
     "pearson": _pearson,
     "spearman": _spearman,
     "average_precision": _average_precision,
     "macro_f1": _macro_f1,
     "matthews": _matthews,
-    "mean_of_ratios": _mean_of_ratios,
-    **{name: functools.partial(_from_counts, name) for name in ("bleu", "chrf")},
+    **_OF_SUMS,
+}
+_BOUNDS = {
+    "perplexity": (1, np.inf),
+    **dict.fromkeys(("pearson", "spearman", "matthews"), (-1, 1)),
+    **dict.fromkeys(("bleu", "chrf"), (0, 100)),
 }

@@ -16,6 +16,7 @@ from hptune.search.records import (
     trial_subject,
     untuned_subject,
 )
+from hptune.storage.candidates import expected_subject
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.queries import Standing
 from hptune.study.baselines import MAJORITY, PROBE
@@ -63,6 +64,7 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
         "baselines": baselines,
         "defaults": trial_scores(defaults),
         "best": trial_scores(best),
+        "expected": standing.scores.get((expected_subject(best), "validation"), {}).get("expected"),
         **{f"against_{name}": intervals.get(name, {}).get("word") for name in ("defaults", "untuned")},
         "intervals": {"defaults": None, "untuned": None, **intervals},
         "test_uses": len(
@@ -101,7 +103,8 @@ def _majority_warning(result: Verdict, metric: Metric, examples: int | None) -> 
     if interval:
         return None if interval["word"] == "better" else f"{warning}, as far as the test split can tell."
     standard_error = math.sqrt(share * (1 - share) / examples) if metric.name == "accuracy" and examples else 0
-    if not metric.better(best["validation"], share, by=standard_error):
+    score = result["expected"]["value"] if result["expected"] else best["validation"]
+    if not metric.better(score, share, by=standard_error):
         return f"{warning}, as far as the validation split can tell."
     return None
 
@@ -129,6 +132,9 @@ def _notes_on_untuned_model(result: Verdict, best: TrialRecord, metric: Metric) 
 def _test_summary(result: Verdict, best: TrialRecord, has_test_split: bool) -> Iterator[str]:
     if not has_test_split:
         yield "There is no test split. The best validation score is optimistic, because it was used to pick the trial."
+        if expected := result["expected"]:
+            value, low, high = (formatting.score(expected[key]) for key in ("value", "low", "high"))
+            yield f"Corrected for that choice, expect {value} on new rows (95% interval {low} to {high})."
         return
     if result["best"]["test"] is None:
         yield "The test split is scored when the study ends. Until then the best score is optimistic."

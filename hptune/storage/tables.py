@@ -105,6 +105,7 @@ evaluations = Table(
     Column("metrics", _Json, nullable=False),
     Column("usage", _Json, nullable=False),
     Column("details", _Json, nullable=False),
+    Column("block_scores", sql.LargeBinary),
 )
 
 scores = Table(

@@ -1,13 +1,15 @@
-"""Scores the baselines and, once the winner is fixed, the test split. One worker does each."""
+"""Scores the baselines and, once the winner is fixed, how it does on new rows. One worker does each."""
 
 from hptune.config.space import Settings
 from hptune.core.bootstrap import compare
 from hptune.core.errors import HptuneError
+from hptune.core.expected_score import expected_score
 from hptune.core.outcomes import Scores
 from hptune.core.protocols import RunConfig
 from hptune.search.records import RANDOM_HEAD, State, TrialRecord, comparison_subject, trial_subject, untuned_subject
 from hptune.storage import queries
 from hptune.storage.artifacts import ArtifactStore
+from hptune.storage.candidates import candidates, expected_subject
 from hptune.storage.claims import Claims
 from hptune.storage.scores import ScoreSlot, note_skipped
 from hptune.study.baselines import MAJORITY, PROBE, Baseline, baselines
@@ -51,9 +53,23 @@ class Scorer:
         untuned, shown = self._untuned_of(best), self._shown_baselines(best)
         if not all([self._score_baseline(baseline, "validation") for baseline in (untuned, *shown)]):  # noqa: C419
             return False
-        if "test" in self._record.definition.splits and not self._score_test_split(standing, untuned, shown, store):
-            return False
-        note_skipped(self._claims, self._failed.values())
+        if "test" in self._record.definition.splits:
+            done = self._score_test_split(standing, untuned, shown, store)
+        else:
+            done = self._estimate_expected_score(standing, best)
+        if done:
+            note_skipped(self._claims, self._failed.values())
+        return done
+
+    def _estimate_expected_score(self, standing: queries.Standing, best: TrialRecord) -> bool:
+        """A longer search gives more chances to be lucky, so the same winner is then estimated again."""
+        subject, search = expected_subject(best), [sum(standing.counts.values()), standing.outdated, standing.epochs]
+        slot, stored = ScoreSlot(self._claims, subject, "validation"), standing.scores.get((subject, "validation"))
+        if (claim := slot.claim(again=stored is not None and stored["search"] != search)) != "ours":
+            return claim == "done"
+        by_folds = bool(self._study.spec.search.folds)
+        found = self._claims.database.read(lambda tx: candidates(tx, self._record, best, by_folds))
+        slot.fill({"expected": expected_score(found, self._study.metric), "search": search})
         return True
 
     def _score_test_split(
