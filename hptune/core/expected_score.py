@@ -38,7 +38,7 @@ def packed_block_scores(outcomes: Outcomes | None) -> bytes | None:
     """What an evaluation keeps, in under a kilobyte. None if there are too few groups to resample."""
     if outcomes is None:
         return None
-    groups = _shuffled(np.arange(len(outcomes.table)) if outcomes.groups is None else outcomes.groups)
+    groups = _shuffled(outcomes.groups if len(outcomes.groups) else np.arange(len(outcomes.table)))
     if (count := min(_BLOCKS, len(np.unique(groups)))) < FEWEST_EXAMPLES:
         return None
     kept = np.ones(len(groups), bool)

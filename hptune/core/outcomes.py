@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,25 @@ class Outcomes:
     kind: str
     table: np.ndarray
     """One row for each example or query."""
-    rows: np.ndarray | None = None
-    """For each of those, a row of the split that it comes from. None if they are the split's rows."""
-    groups: np.ndarray | None = None
-    """For each of those, a number that it shares with the ones that it is not independent of."""
+    rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """For each of those, a row of the split that it comes from. Empty if they are the split's rows."""
+    groups: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """For each of those, a number that it shares with the rest of its group. Empty if each is on its own."""
 
     @classmethod
     def of(cls, kind: str, *columns: Any) -> "Outcomes":
         return cls(kind, np.column_stack(columns).astype(float))
 
     @classmethod
-    def mean(cls, values: Any, rows: np.ndarray | None = None) -> "Outcomes":
-        return replace(cls.of("ratio", values, np.ones(len(values))), rows=rows)
+    def mean(cls, values: Any, rows: Any = ()) -> "Outcomes":
+        return replace(cls.of("ratio", values, np.ones(len(values))), rows=np.array(rows, int))
 
     def value(self, rows: np.ndarray | slice = slice(None)) -> float:
         return float(_STATISTICS[self.kind](self.table[rows]))
 
     def grouped(self, row_groups: np.ndarray) -> "Outcomes":
         """Blocks of running text are not the split's rows, so each stays on its own."""
-        groups = row_groups if self.rows is None else row_groups[self.rows]
+        groups = row_groups[self.rows] if len(self.rows) else row_groups
         return replace(self, groups=groups) if len(groups) == len(self.table) else self
 
     @property
