@@ -50,7 +50,7 @@ class Evaluation:
     is_best: bool = field(default=False, compare=False)
     """Whether it is the trial's best so far. The trainer decides this, and everything else follows it."""
     outcomes: Outcomes | None = field(default=None, compare=False)
-    """The study's metric on each validation example, where it has such results. They are not read back."""
+    """The study's metric on each validation example, where it has such results. Under folds, of this fold alone."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The score to expect on new rows, corrected for the choice of the winner (Tsamardinos et al. 2018).
 
 The choice is made again on each resample of the validation rows, and scored on the rows that the resample left out.
-An evaluation keeps only how each of a few blocks of rows moves its metric, found by a jackknife. That has one size for
-any metric and split, and spares metrics such as macro F1 the bias that they have on a third of the rows.
+An evaluation keeps only a score for each of a few blocks of rows, found by a jackknife. That has one size for any
+metric and split, and spares metrics such as macro F1 the bias that they have on a third of the rows.
 """
 
 from collections.abc import Sequence
@@ -23,40 +23,43 @@ class BlockScores(NamedTuple):
 
     bounds: np.ndarray
     """The lowest and the highest value that the metric can have."""
-    shares: np.ndarray
-    """Each block's share of the examples."""
-    deviations: np.ndarray
-    """How far each block's score is above the whole split's. For a mean, that is the block's own mean."""
+    sizes: np.ndarray
+    scores: np.ndarray
+    """Their mean, weighted by size, is the metric. If that is a mean over examples, each is its block's own mean."""
+
+    @property
+    def value(self) -> float:
+        return float(np.average(self.scores, weights=self.sizes))
 
     @classmethod
     def unpacked(cls, packed: bytes) -> "BlockScores":
-        numbers = np.frombuffer(packed, "<f4")
+        numbers = np.frombuffer(packed, "<f4").astype(float)
         return cls(numbers[:2], *np.split(numbers[2:], 2))
 
 
 def packed_block_scores(outcomes: Outcomes | None) -> bytes | None:
-    """What an evaluation keeps, in under a kilobyte. None if there are too few groups to resample."""
+    """What an evaluation keeps, in under a kilobyte. A block holds whole groups."""
     if outcomes is None:
         return None
     groups = _shuffled(outcomes.groups if len(outcomes.groups) else np.arange(len(outcomes.table)))
-    if (count := min(_BLOCKS, len(np.unique(groups)))) < FEWEST_EXAMPLES:
-        return None
     kept = np.ones(len(groups), bool)
     if not outcomes.is_summed:
         # A sample of whole groups is enough to tell how the score varies, which shrinks with the root of the size.
         kept = groups < max(_BLOCKS, np.bincount(groups).cumsum().searchsorted(_SAMPLED_ROWS, "right"))
-    blocks = groups[kept] % count
+    blocks = groups[kept] % _BLOCKS
     shares = np.bincount(blocks) / len(blocks)
     if outcomes.is_summed:
         table = np.column_stack([np.bincount(blocks, column) for column in outcomes.table.T])
-        blocks = np.arange(count)
+        blocks = np.arange(len(shares))
     else:
         table = outcomes.table[kept]
-    sample = Outcomes(outcomes.kind, table)
-    changes = sample.value() - np.array([sample.value(blocks != block) for block in range(count)])
+    sample, changes = Outcomes(outcomes.kind, table), np.zeros(1)
+    if len(shares) > 1:
+        changes = sample.value() - np.array([sample.value(blocks != block) for block in range(len(shares))])
     # A correlation has no value once the only block whose rows differ is left out.
     deviations = np.nan_to_num(changes) * (1 - shares) / shares * np.sqrt(kept.mean())
-    return np.concatenate([outcomes.bounds, shares, deviations - shares @ deviations]).astype("<f4").tobytes()
+    scores = outcomes.value() + deviations - shares @ deviations
+    return np.concatenate([outcomes.bounds, shares * len(groups), scores]).astype("<f4").tobytes()
 
 
 def _shuffled(groups: np.ndarray) -> np.ndarray:
@@ -66,24 +69,41 @@ def _shuffled(groups: np.ndarray) -> np.ndarray:
     return np.random.RandomState(0).permutation(len(first_rows))[first_rows.argsort().argsort()][numbers]
 
 
-def expected_score(candidates: Sequence[tuple[float, BlockScores]], metric: Metric) -> dict[str, float] | None:
-    """The estimate and its 95% interval. None unless the candidates were all scored on the same rows."""
-    scores, blocks = np.array([score for score, _ in candidates]), [each for _, each in candidates]
-    if len({each.shares.tobytes() for each in blocks}) != 1:
+def over_all_folds(trials: Sequence[list[BlockScores]], metric: Metric) -> list[BlockScores]:
+    """Joins each trial's folds. A pruned trial borrows those that it lacks from the trials that went on, in turn.
+
+    Without the pruned trials, the luck that the others had in the first folds would pass for skill.
+    """
+    filled: list[list[BlockScores]] = []
+    lengths = sorted(set(map(len, trials)), reverse=True)
+    for length in lengths:
+        lenders, ended = filled.copy() or [[]], (folds for folds in trials if len(folds) == length)
+        filled += [folds + lenders[turn % len(lenders)][length:] for turn, folds in enumerate(ended)]
+    joined = [BlockScores(*map(np.concatenate, zip(*folds, strict=True))) for folds in filled]
+    complete = sum(len(folds) == lengths[0] for folds in trials)
+    best = min((each.value for each in joined[:complete]), key=metric.rank, default=0.0)
+    return [each for each in joined if not metric.better(each.value, best)]
+
+
+def expected_score(candidates: Sequence[BlockScores], metric: Metric) -> dict[str, float] | None:
+    """The estimate and its 95% interval. None unless the candidates were all scored on the same, and enough, groups."""
+    if len({each.sizes.tobytes() for each in candidates}) != 1 or len(sizes := candidates[0].sizes) < FEWEST_EXAMPLES:
         return None
-    shares, deviations = blocks[0].shares, np.array([each.deviations for each in blocks], float)
-    draws = np.random.default_rng(0).multinomial(len(shares), np.full(len(shares), 1 / len(shares)), RESAMPLES)
+    scores = np.array([each.scores for each in candidates])
+    values = scores @ sizes / sizes.sum()
+    draws = np.random.default_rng(0).multinomial(len(sizes), np.full(len(sizes), 1 / len(sizes)), RESAMPLES)
     draws = draws[(draws == 0).any(1)]
-    drawn, left_out = (weights / weights.sum(1, keepdims=True) for weights in (draws * shares, (draws == 0) * shares))
     choose = np.argmax if metric.direction == "maximize" else np.argmin
     # In parts, so that the memory stays small for any number of candidates.
-    winners = np.concatenate([choose(scores + part @ deviations.T, axis=1) for part in np.array_split(drawn, 40)])
+    winners = np.concatenate([choose(part @ scores.T, axis=1) for part in np.array_split(draws * sizes, 40)])
+    left_out = (draws == 0) * sizes
+    left_out /= left_out.sum(1, keepdims=True)
     # Centring leaves a candidate that always wins with exactly its own score.
-    results = scores[winners] + ((left_out - left_out.mean(0)) * deviations[winners]).sum(1)
+    results = values[winners] + ((left_out - left_out.mean(0)) * scores[winners]).sum(1)
     # Choosing does no worse than picking blindly. Resamples can say so of rivals that differ only in the class they
     # favour, since they vary the shares of the classes, which a stratified split holds fixed.
-    if metric.better(scores.mean(), results.mean()):
-        results += scores.mean() - results.mean()
-    lowest, highest = min(each.bounds[0] for each in blocks), max(each.bounds[1] for each in blocks)
-    value, low, high = np.clip([results.mean(), *np.percentile(results, (2.5, 97.5))], lowest, highest).tolist()
-    return {"value": value, "low": low, "high": high}
+    if metric.better(values.mean(), results.mean()):
+        results += values.mean() - results.mean()
+    bounds = np.concatenate([each.bounds for each in candidates])
+    estimate = np.clip([results.mean(), *np.percentile(results, (2.5, 97.5))], bounds.min(), bounds.max())
+    return dict(zip(("value", "low", "high"), estimate.tolist(), strict=True))

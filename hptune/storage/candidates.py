@@ -1,8 +1,10 @@
 """The evaluations among which a study's winner was chosen."""
 
+from collections import defaultdict
+
 import sqlalchemy as sql
 
-from hptune.core.expected_score import BlockScores
+from hptune.core.expected_score import BlockScores, over_all_folds
 from hptune.search.records import State, TrialKind, TrialRecord
 from hptune.storage import tables
 from hptune.storage.catalog import StudyRecord
@@ -16,26 +18,25 @@ def expected_subject(best: TrialRecord | None) -> str:
     return f"expected:{best and best.number}"
 
 
-def candidates(
-    tx: Transaction, study: StudyRecord, best: TrialRecord, by_folds: bool
-) -> list[tuple[float, BlockScores]]:
-    """Each one's score and blocks. Empty if some were stored without blocks: leaving those out would flatter."""
+def candidates(tx: Transaction, study: StudyRecord, best: TrialRecord, by_folds: bool) -> list[BlockScores]:
+    """Empty if some were stored without their blocks: leaving those out would flatter the winner."""
     assert best.value is not None
     query = (
-        sql.select(*_trials["state", "best_step"], *_evaluations["step", "value", "metrics", "block_scores"])
+        sql.select(_trials.best_step, *_evaluations["trial", "step", "value", "metrics", "block_scores"])
         .where(_trials.study == study.id, _evaluations.study == study.id, _evaluations.trial == _trials.number)
         .where(_trials.kind.in_([TrialKind.SEARCH, TrialKind.STARTING_POINT]), _trials.state != State.FAILED)
         .where(_trials.feasible, sql.not_(_trials.outdated))
         .order_by(_evaluations.trial, _evaluations.step)
     )
-    found = []
-    for row in tx.execute(query).all():
-        if row.block_scores is None:
-            # Other evaluations may lack them for good reason: the weights were unchanged, or folds were still to come.
-            gave_score = row.state == State.COMPLETE and row.step == row.best_step
-            if gave_score or (row.step == 1 and not by_folds):
-                return []
-        # One that is ahead of the winner lost for another reason than its score, so it was never on offer.
-        elif not (study.goals.point(row.metrics).violation or study.metric.better(row.value, best.value)):
-            found.append((row.value, BlockScores.unpacked(row.block_scores)))
-    return found
+    rows = tx.execute(query).all()
+    # A later evaluation that found the weights unchanged has none, and needs none.
+    if any(row.block_scores is None and (by_folds or row.step in (1, row.best_step)) for row in rows):
+        return []
+    if by_folds:
+        trials = defaultdict(list)
+        for row in rows:
+            trials[row.trial].append(BlockScores.unpacked(row.block_scores))
+        return over_all_folds(list(trials.values()), study.metric)
+    # One that is ahead of the winner lost for another reason than its score, so it was never on offer.
+    behind = (row for row in rows if row.block_scores and not study.metric.better(row.value, best.value))
+    return [BlockScores.unpacked(row.block_scores) for row in behind if not study.goals.point(row.metrics).violation]

@@ -3,16 +3,19 @@
 import numpy as np
 import pytest
 
-from hptune.core.expected_score import BlockScores, expected_score, packed_block_scores
+from hptune.core.expected_score import BlockScores, expected_score, over_all_folds, packed_block_scores
 from hptune.core.metrics import Metric
 from hptune.core.outcomes import Outcomes
 from hptune.models import class_metrics
 from hptune.models.text_generation.metrics import text_metrics
 
 
+def stored(outcomes):
+    return BlockScores.unpacked(packed_block_scores(outcomes))
+
+
 def estimate(outcomes, direction="maximize"):
-    candidates = [(each.value(), BlockScores.unpacked(packed_block_scores(each))) for each in outcomes]
-    return expected_score(candidates, Metric("score", direction))
+    return expected_score(list(map(stored, outcomes)), Metric("score", direction))
 
 
 def guess(name, generator, count):
@@ -46,6 +49,27 @@ def test_constant_models_on_balanced_classes_are_not_put_below_chance():
     assert estimate([Outcomes.mean(is_heads), Outcomes.mean(~is_heads)])["value"] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("skills", [np.full(20, 0.5), np.linspace(0.5, 0.9, 20)], ids=["noise", "signal"])
+def test_luck_that_saved_a_trial_from_pruning_between_folds_is_corrected_for(skills):
+    generator, metric, errors = np.random.default_rng(0), Metric("accuracy", "maximize"), []
+    for _ in range(30):
+        hits, folds_run = generator.random((20, 5, 20)) < skills[:, None, None], np.full(20, 1)
+        for rung, next_rung, promoted in ((1, 3, 7), (3, 5, 3)):
+            so_far = np.where(folds_run == rung, hits[:, :rung].mean((1, 2)), 0)
+            folds_run[np.argsort(-so_far)[:promoted]] = next_rung
+        trials = [[stored(Outcomes.mean(fold)) for fold in hits[n, :count]] for n, count in enumerate(folds_run)]
+        winner = np.where(folds_run == 5, hits.mean((1, 2)), 0).argmax()
+        errors.append(expected_score(over_all_folds(trials, metric), metric)["value"] - skills[winner])
+    # On noise, the winner's own score is about 0.08 too high, and a bootstrap of the complete trials 0.05.
+    assert abs(np.mean(errors)) < 0.03
+
+
+def test_folds_of_one_group_each_are_resampled_against_each_other():
+    folds = [stored(guess("macro_f1", np.random.default_rng(n), 20).grouped(np.zeros(20))) for n in range(12)]
+    result = expected_score(over_all_folds([folds], metric := Metric("macro_f1", "maximize")), metric)
+    assert result["low"] + 0.02 < result["value"] == pytest.approx(np.mean([fold.value for fold in folds]))
+
+
 def test_a_clear_winner_keeps_its_macro_f1_with_few_rows_in_each_class():
     generator, targets = np.random.default_rng(0), np.arange(300) % 75
 
@@ -61,7 +85,7 @@ def test_a_clear_winner_keeps_its_macro_f1_with_few_rows_in_each_class():
 
 def test_copies_in_a_group_are_not_taken_for_more_evidence():
     generator = np.random.default_rng(0)
-    hits, groups = generator.random((30, 40)) < 0.5, np.arange(40).repeat(20)
+    hits, groups = generator.random((30, 40)) ** 2, np.arange(40).repeat(20)
     copied = [Outcomes.mean(each.repeat(20)) for each in hits]
     single = estimate(map(Outcomes.mean, hits))
     assert estimate(each.grouped(groups * -7) for each in copied) == pytest.approx(single, abs=1e-6)
@@ -93,5 +117,5 @@ def test_the_interval_stays_within_what_the_metric_can_be(name, highest):
 
 
 def test_there_is_no_estimate_from_few_groups_or_from_different_rows():
-    assert packed_block_scores(Outcomes.mean(np.ones(90)).grouped(np.arange(90) % 9)) is None
+    assert estimate([Outcomes.mean(np.ones(90)).grouped(np.arange(90) % 9)]) is None
     assert estimate([Outcomes.mean(np.ones(20)), Outcomes.mean(np.ones(21))]) is None
