@@ -15,6 +15,8 @@ Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 _NUMBER = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")
+_FIGURE = re.compile(r"\W*+\d[\d\W]*+")
+_PLAIN_WORDS = re.compile(r"\s*+([^\W\d][^.!?]*+)?")
 SAMPLE_ROWS = 200
 
 
@@ -196,4 +198,13 @@ def _looks_like_header(rows: list[list[str]], is_column_name: Callable[[str], bo
     single_words = any(sentences) and all(len(cell.split()) == 1 for cell in itertools.compress(first, sentences))
     if (above_numbers and (short or named)) or (above_classes and (named or (only_words and single_words))):
         return True
-    return None if above_numbers or above_classes or named or (short and (only_words or any(sentences))) else False
+    if not (above_numbers or above_classes or named or (short and (only_words or any(sentences)))):
+        return False
+    return True if all(map(_PLAIN_WORDS.fullmatch, first)) and any(map(_names_figures, first, columns)) else None
+
+
+def _names_figures(name: str, column: tuple[str, ...]) -> bool:
+    """Whether a word stands above cells that all hold figures, such as 4, 4/5, 45% or 0,27."""
+    cells = list(filter(str.strip, column))
+    are_figures = len(cells) >= 5 and all(map(_FIGURE.fullmatch, cells))
+    return are_figures and name.strip().lower() not in ("", "n/a", "na", "nan", "none", "null", "unknown", "missing")

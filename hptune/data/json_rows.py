@@ -10,7 +10,8 @@ from typing import Any
 from hptune.core.errors import InputError, Problem, brief
 from hptune.data.decoding import numbered_lines
 from hptune.data.nested import Number
-from hptune.data.table import TOO_DEEP, Table
+from hptune.data.saved_datasets import SPLIT_NAMES
+from hptune.data.table import TOO_DEEP, ReadOptions, Table
 
 _NOT_SPACE = re.compile(r"\S")
 
@@ -26,7 +27,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, object_pairs_hook=_object)
 
 
-def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
+def read_json(text: str, origin: str, options: ReadOptions) -> Table:
+    keeps_originals = options.keeps_rows
     from_records = partial(Table.from_records, origin=origin, keeps_originals=keeps_originals)
     is_array_of_texts = keeps_originals and re.fullmatch(r'\s*\[\s*"[^\n]*\]\s*|\s*\[\s*\n\s*"(?s:.*)', text)
     is_array = is_array_of_texts or re.match(r"\s*\[\s*[{\[\]]", text)
@@ -38,6 +40,8 @@ def read_json(text: str, origin: str, keeps_originals: bool = False) -> Table:
     match values := list(_values(text, origin)):
         case [(_, list(rows))] if is_array:
             return from_records(enumerate(([row] for row in rows) if is_array_of_texts else rows, 1))
+        case [(_, dict(root))] if keys := _split_keys(root):
+            return _read_named_split(root, keys, origin, options)
         case [(_, dict(root))] if (inside := _rows_inside(root, origin)) is not None:
             return from_records(enumerate(inside, 1))
         case [_, (line, _), *_] if is_array:
@@ -71,6 +75,44 @@ def _problem(place: str, error: Exception, fix: str) -> Problem:
     if isinstance(error, RecursionError):
         return TOO_DEEP._replace(place=place)
     return Problem(place, f"not valid JSON: {getattr(error, 'msg', error)}.", fix)
+
+
+def _split_keys(root: dict[str, Any]) -> dict[str, str]:
+    """The key of each split, if the object holds rows under the names of several."""
+    keys = {
+        split: key
+        for split, names in SPLIT_NAMES.items()
+        for name in reversed((*names, f"{split}ing"))
+        for key in root
+        if re.fullmatch(rf"{name}([_ ]?(data|set))?", key, re.IGNORECASE) and _holds_rows(root[key])
+    }
+    return keys if len(keys) > 1 else {}
+
+
+def _holds_rows(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(isinstance(item, dict | list) for item in items)
+
+
+def _read_named_split(root: dict[str, Any], keys: dict[str, str], origin: str, options: ReadOptions) -> Table:
+    def rows_of(key: str) -> list[Any]:
+        return root[key] if isinstance(root[key], list) else _rows_inside(root[key], origin) or [*root[key].values()]
+
+    if options.every_split:
+        rows = [{"split": k, **row} if isinstance(row, dict) else row for k in keys.values() for row in rows_of(k)]
+    elif key := keys.get(options.split):
+        rows, origin = rows_of(key), f"{origin} ({key})"
+    else:
+        cause = f"it has no {options.split} split, only {' and '.join(keys.values())}."
+        raise InputError(cause, f"Name another file for the {options.split} split.", place=origin)
+    table = Table.from_records(enumerate(rows, 1), origin, keeps_originals=options.keeps_rows)
+    table.splits = tuple(keys)
+    others = [
+        key for key in root if key not in keys.values() and isinstance(root[key], list) and _holds_rows(root[key])
+    ]
+    if others and options.split == "train":
+        table.notices.append(f"{origin}: the rows under {', '.join(others)} are not read.")
+    return table
 
 
 def _rows_inside(root: dict[str, Any], origin: str) -> list[Any] | None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from hptune.core.errors import Problem, brief
 from hptune.data.column_names import columns_flag
+from hptune.data.nested import parse_written_out
 from hptune.data.table import MAX_SHOWN, Table
 from hptune.data.tags import are_entity_tags
 
@@ -29,7 +30,10 @@ def check_classes(table: Table, position: int, declared: bool) -> list[Problem |
         by_key = fix.format(f"Under data.columns, add {score_key}", label_key, "`label_separator` under `data`")
         by_flag = fix.format(f"Add {score_flag}", label_flag, "--label-separator")
         raise table.error(f"column {name} holds {len(cells)} different numbers, with fractions.", by_key, by_flag)
-    if joined := _joined_labels(cells):
+    if not table.verbatim and (objects := [cell for cell in cells if isinstance(parse_written_out(cell), dict)]):
+        cause = f"column {name} holds objects, such as {brief(min(objects))}, which are no names of classes."
+        raise table.error(cause, "Give each row its class, or a list of classes.")
+    if (joined := _joined_labels(cells)) and _splits_cleanly(cells, joined[1]):
         cell, separator = joined
         return [Problem(table.origin, f"{brief(cell)} is read as one class.", *separator_fixes(separator))]
     return list(_odd_classes(table, position))
@@ -54,6 +58,13 @@ def _joined_labels(cells: Collection[str]) -> tuple[str, str] | None:
             if separator in cell and all(part.strip() and part.strip() in cells for part in cell.split(separator)):
                 return cell, separator
     return None
+
+
+def _splits_cleanly(cells: Collection[str], separator: str) -> bool:
+    """Tries the separator: no class that it makes may hold half of a pair of brackets or quotes."""
+    parts = {part for cell in cells for part in cell.split(separator)}
+    pairs_match = all(part.count(left) == part.count(right) for part in parts for left, right in ("()", "[]", "{}"))
+    return pairs_match and not any(part.count('"') % 2 for part in parts)
 
 
 def id_list_example(table: Table, position: int) -> str | None:

@@ -43,20 +43,24 @@ class LabelSets(Lists):
         if table.holds_lists(position):
             lists = [_listed(cell, table.class_names.get(position)) for cell in distinct]
         else:
-            lists = [cell.split(separator) if separator else _listed(cell) for cell in distinct]
-            if None in lists and _all_bracketed(distinct):
-                lists = [cell.strip()[1:-1].split(",") for cell in distinct]
+            lists = _written_lists(distinct, separator, table.verbatim)
         not_list = np.array([items is None for items in lists], bool)[indices]
+        blank = np.array([cell is None or not str(cell).strip() for cell in distinct], bool)[indices] & not_list
+        blank &= not table.verbatim
         fix = 'Write it as ["a", "b"], or as [] for none.'
-        table.reject(not_list, "the label is not a list, as those of other rows are.", fix)
+        table.reject(not_list & ~blank, "the label is not a list, as those of other rows are.", fix)
         sets = [[item.strip() for item in items or () if item.strip()] for items in lists]
         sizes = {len(items) for items, parsed in zip(sets, lists, strict=True) if parsed is not None}
         are_vectors = len(sizes) == 1 and min(sizes) > 1
         if are_vectors and all(item.lower() in _FLAGS for items in sets for item in items):
+            table.reject(blank, "the label is blank, but other rows have a flag for each class.", "Fill it in.")
             sets = [[str(index) for index, item in enumerate(items) if _FLAGS[item.lower()]] for items in sets]
         elif are_vectors and all(re.fullmatch(r"[01](\.\d*)?([eE]-\d+)?", item) for items in sets for item in items):
             fix = "Give each row its classes, or 0/1 flags."
             raise InputError("the labels are probabilities.", fix, place=table.place(0))
+        elif blank.any():
+            cause = f"{blank.sum():,} of {len(blank):,} rows have nothing under {table.name(position)}, as this one"
+            table.notices.append(f"{table.place(blank.argmax())}: {cause}. They are learned as having no labels.")
         return pa.array([sorted(set(items)) for items in sets], TEXT_LISTS).take(indices)
 
 
@@ -68,9 +72,21 @@ def _listed(cell: Any, names: list[str] | None = None) -> list[str] | None:
     return [names[item] if names else str(item) for item in items]
 
 
+def _written_lists(cells: list[str], separator: str | None, verbatim: bool) -> list[list[str] | None]:
+    lists = [None if separator and verbatim else _listed(cell) for cell in cells]
+    unread = [cell for cell, items in zip(cells, lists, strict=True) if items is None and cell.strip()]
+    if unread and _all_bracketed(cells) and not (separator and verbatim):
+        return [cell.strip()[1:-1].split(",") if cell.strip() else None for cell in cells]
+    # A separator would cut a list that is written out into pieces of its syntax.
+    return [
+        cell.split(separator) if separator and items is None else items
+        for cell, items in zip(cells, lists, strict=True)
+    ]
+
+
 def _all_bracketed(cells: list[str]) -> bool:
     """Lists without quotes, as in [a, b]."""
-    return all(re.fullmatch(r"\s*\[.*\]\s*", cell) for cell in cells) and any("," in cell for cell in cells)
+    return all(re.fullmatch(r"\s*(\[.*\]\s*)?", cell) for cell in cells) and any("," in cell for cell in cells)
 
 
 def distinct_cells(cells: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
@@ -106,12 +122,15 @@ def merge_classes(splits: dict[str, pa.Table], shapes: Mapping[str, Shape]) -> l
     merged = {label: spellings[_normalize(label)] for label in counts}
     if not (changed := [f"{brief(label)} as {brief(to)}" for label, to in merged.items() if label != to]):
         return []
-    for name, rows in with_classes.items():
-        distinct, indices = distinct_cells(python_cells(rows["label"]))
-        spelled = [merged[cell] if isinstance(cell, str) else sorted({merged[n] for n in cell}) for cell in distinct]
-        labels = pa.array(spelled, rows["label"].type).take(indices)
-        splits[name] = rows.set_column(rows.column_names.index("label"), "label", labels)
+    splits |= {name: rename_classes(rows, merged) for name, rows in with_classes.items()}
     return [f"Labels that differ only in spelling are merged: {', '.join(changed[:MAX_SHOWN])}."]
+
+
+def rename_classes(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    distinct, indices = distinct_cells(python_cells(rows["label"]))
+    renamed = [names[cell] if isinstance(cell, str) else sorted({names[n] for n in cell}) for cell in distinct]
+    labels = pa.array(renamed, rows["label"].type).take(indices)
+    return rows.set_column(rows.column_names.index("label"), "label", labels)
 
 
 def unseen_classes(rows: pa.Table, shape: Shape, trained: Iterable[str], origin: str) -> list[str]:

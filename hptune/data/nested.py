@@ -15,8 +15,8 @@ MAX_DEPTH = 100
 """Far below Python's recursion limit, which whatever reads or writes a cell would otherwise reach."""
 _MAX_WRITTEN_OUT_LENGTH = 1_000_000
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-\d.][-+\d.eE]*+""")
-"""A quoted text or a number."""
+_END_OF_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[\w.]++|[\]})])(\s++(?=['"\[{(]|-?[\w.]))?""")
+"""With the spaces after it, if another item follows without a comma."""
 
 
 class Number(str):
@@ -37,14 +37,26 @@ def parse_written_out(cell: str) -> Any:
     cell = cell.strip()
     if cell[:1] + cell[-1:] not in ("[]", "{}", "()") or len(cell) > _MAX_WRITTEN_OUT_LENGTH:
         return None
-    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
-    is_numpy = not _ITEM.sub("", cell[1:-1]).strip()
-    python = f"{cell[0]}{','.join(_ITEM.findall(cell))}{cell[-1]}" if is_numpy else cell
-    for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
+    for parse in (json.loads, _python_literal):
         with warnings.catch_warnings(action="ignore"), suppress(*_NOT_A_LITERAL):
-            parsed = parse(text)
+            parsed = parse(cell)
             return parsed if isinstance(parsed, list | dict | tuple | set) and not is_too_deep(parsed) else None
     return None
+
+
+def _python_literal(cell: str) -> Any:
+    # numpy prints an array without commas, and Python would join its neighbouring strings into one.
+    tree = ast.parse(_END_OF_ITEM.sub(lambda match: f"{match[1]}," if match[2] else match[1], cell), mode="eval")
+    return ast.literal_eval(_WithoutNumpy().visit(tree) if re.search(r"array\(|np\.", cell) else tree)
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """Inside a list, numpy writes `array([1, 2], dtype=int32)` and `np.str_('a')`."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return (
+            self.visit(node.args[0]) if node.args and re.fullmatch(r"array|np\.\w+", ast.unparse(node.func)) else node
+        )
 
 
 def to_json(value: Any) -> str:

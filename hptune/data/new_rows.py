@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from hptune.core.errors import InputError, raise_problems
 from hptune.core.metrics import as_list
+from hptune.data.annotations import with_task_data
 from hptune.data.cells import Column, Texts, is_blank, reject_long
 from hptune.data.column_lists import add_combined, locate_columns
 from hptune.data.column_names import column_names, plain_name, position_of
@@ -53,8 +54,8 @@ def read_new_table(location: str, inputs: ModelInputs, given: Mapping[str, Any],
     if options.get("header") is None and all(name == 0 for name in given.values()):
         layouts += ["fasttext", "lines"]
     names += [*header_names([inputs.as_shape]), *(kind.role for kind in NAMED_TYPES)]
-    reading = ReadOptions(column_name_test(names), layouts=tuple(layouts), keeps_rows=True, **options)
-    table = read_table(location, Path.cwd(), reading)
+    reading = ReadOptions(column_name_test(names), layouts=tuple(layouts), keeps_rows=True, every_split=True, **options)
+    table = with_task_data(read_table(location, Path.cwd(), reading))
     if (table.layout, inputs.layout) != ("lines", "labelled lines"):
         return table
     # The lines begin with labels, as in training, only if those are the model's classes.

@@ -31,18 +31,27 @@ def read_table(location: str, folder: Path, options: ReadOptions) -> Table:
         return read_hub(location)
     if is_reference(location):
         return call_loader(location, folder, options.split, options.keeps_rows)
-    path = local_path(location, folder)
-    if path:
-        origin = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    else:
-        # A URL's user and query may hold credentials.
-        origin = re.sub(r"(?<=://)[^/]*@|\?.*", "", location)
+    path, origin = _locate(location, folder)
     if path and is_saved_dataset(path):
         return read_saved(path, origin, options.split)
     try:
         return _read_file(str(path or location), origin, options)
     except MemoryError:
         raise InputError("there is not enough memory to read it.", "Use a part of the file.", place=origin) from None
+
+
+def read_lines(location: str, folder: Path, encoding: str | None) -> tuple[str, list[str]]:
+    """What messages call a small text file, and its lines."""
+    path, origin = _locate(location, folder)
+    text, _ = decode(_read_bytes(str(path or location), origin), origin, encoding)
+    return origin, re.split(r"\r\n?|\n", text.lstrip("\ufeff").strip())
+
+
+def _locate(location: str, folder: Path) -> tuple[Path | None, str]:
+    if path := local_path(location, folder):
+        return path, str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    # A URL's user and query may hold credentials.
+    return None, re.sub(r"(?<=://)[^/]*@|\?.*", "", location)
 
 
 def _read_file(location: str, origin: str, options: ReadOptions) -> Table:
@@ -70,7 +79,7 @@ def _read_text(text: str, origin: str, options: ReadOptions) -> Table:
     suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", origin.lower())).suffix
     starts_as_json = suffix not in (".csv", ".tsv") and re.match(r'\s*+\[?\s*+\{\s*+"', text)
     if starts_as_json or suffix in (".json", ".jsonl", ".ndjson"):
-        return read_json(text, origin, options.keeps_rows)
+        return read_json(text, origin, options)
     match layout := _layout(text, suffix, options):
         case "prose":
             table = read_prose(text, origin)

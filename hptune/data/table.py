@@ -50,6 +50,8 @@ class ReadOptions:
     """Whether the training split has several labels for a row."""
     keeps_rows: bool = False
     """Whether the rows are to be written out again, so that blank ones and the types of JSON values count."""
+    every_split: bool = False
+    """Whether a file of named splits gives the rows of all, and not those of `split`."""
 
 
 @dataclass
@@ -73,11 +75,17 @@ class Table:
     """By position, the columns that an added column was made from."""
     originals: list[pa.ChunkedArray] = field(default_factory=list)
     """If asked for, the columns of records as JSON, with null where a record lacks the key."""
+    splits: tuple[str, ...] = ()
+    """If the file holds named splits, which ones."""
+    answers: list[str] = field(default_factory=list)
+    """The columns of classes that annotators chose, where an export tells."""
+    verbatim: bool = False
+    """`data.verbatim`."""
 
     def place(self, row: int | np.integer) -> str:
-        return self._line_place(self.lines[row])
+        return self.line_place(self.lines[row])
 
-    def _line_place(self, line: int) -> str:
+    def line_place(self, line: int) -> str:
         return f"{self.origin}:{line}" if self.has_lines else f"{self.origin}: row {line}"
 
     def error(self, cause: str, fix: str, flag_fix: str | None = None) -> InputError:
@@ -98,7 +106,7 @@ class Table:
     def problems(self) -> list[Problem]:
         """What is wrong with the first few bad rows."""
         by_line = [*self.unread, *((self.lines[row], problem) for row, problem in self.rejected.items())]
-        shown = [problem._replace(place=self._line_place(n)) for n, problem in heapq.nsmallest(MAX_SHOWN, by_line)]
+        shown = [problem._replace(place=self.line_place(n)) for n, problem in heapq.nsmallest(MAX_SHOWN, by_line)]
         if self.bad_rows > MAX_SHOWN:
             shown.append(Problem(self.origin, f"{self.bad_rows:,} rows in all have such errors."))
         return shown
@@ -172,6 +180,13 @@ class Table:
             raise self.error(cause, "Give each row one plain value.") from None
         return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
+    def has_match(self, position: int, pattern: str) -> bool:
+        """Whether a regular expression is found in any cell of text, or in the JSON of any object."""
+        column = self.columns[position]
+        if column.type not in (TEXT, OBJECTS, pa.string()):
+            return False
+        return bool(pc.any(pc.match_substring_regex(pc.cast(column, TEXT), pattern)).as_py())
+
     def holds_lists(self, position: int) -> bool:
         """Whether the cells are lists of plain values."""
         kind = self.columns[position].type
@@ -221,7 +236,7 @@ class Table:
                     chunks.append(_text_array([row.get(name) for _, row in rows]))
                 except UnicodeEncodeError as error:
                     line = next(line for line, row in rows if error.object in _as_list(row.get(name)))
-                    raise InputError(*_HALF_A_CHARACTER, place=table._line_place(line)) from None
+                    raise InputError(*_HALF_A_CHARACTER, place=table.line_place(line)) from None
                 if keeps_originals:
                     written = pa.array((to_json(row[name]) if name in row else None for _, row in rows), TEXT)
                     originals.setdefault(name, [pa.nulls(sum(map(len, lines)), TEXT)]).append(written)

@@ -1,6 +1,7 @@
 """Retrieval rows with several positives or negatives, which become a row for each."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import pyarrow.compute as pc
 from hptune.core.errors import InputError
 from hptune.data.cells import Column, Texts
 from hptune.data.limits import ALWAYS_ALLOWED, LARGEST_RATIO
+from hptune.data.nested import parse_written_out
 from hptune.data.shapes import Shape
 from hptune.data.table import LINE, TEXT, TEXT_LISTS, Table
 
 DOCUMENT_ROLES = ("positive", "negative")
+_LIST_OF_TEXTS = re.compile(r"""\s*\[\s*(['"{\]]|np\.str_)""")
 
 
 class Documents(Texts):
@@ -23,11 +26,33 @@ class Documents(Texts):
         return role in DOCUMENT_ROLES and not shape.target
 
     def parse(self, column: Column) -> pa.Array:
-        if not column.table.is_nested(column.position):
+        if not lists_documents(column.table, column.position):
             return super().parse(column)
-        lists = column.table.map_rows(texts_in, column.position, into=TEXT_LISTS)
+        lists = column.table.map_rows(documents_reader(column.table, column.position), column.position, into=TEXT_LISTS)
         column.checked(pc.binary_join(lists, pa.scalar("", TEXT)))
         return lists
+
+
+def lists_documents(table: Table, position: int) -> bool:
+    """Whether the cells are lists, or lists written out. Among plain documents, a few may happen to look like one."""
+    if table.is_nested(position):
+        return True
+    cells = [] if table.verbatim else [cell for cell in table.sample_texts(position) if cell != "[]"]
+    listed = [cell for cell in cells if _LIST_OF_TEXTS.match(cell) and isinstance(parse_written_out(cell), list)]
+    return len(listed) > len(cells) / 10
+
+
+def documents_reader(table: Table, position: int) -> Callable[[Any], list[str]]:
+    """The function that gives the texts in a cell of this column."""
+    return _written_texts if not table.is_nested(position) and lists_documents(table, position) else texts_in
+
+
+def _written_texts(cell: str) -> list[str]:
+    if not _LIST_OF_TEXTS.match(cell):
+        return texts_in(cell)
+    if not isinstance(items := parse_written_out(cell), list) or ... in items:
+        raise InputError("a list of documents is cut short or damaged.", "Save the file again, as JSON Lines.")
+    return texts_in(items)
 
 
 def texts_in(cell: Any) -> list[str]:

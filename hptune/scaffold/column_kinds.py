@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from hptune.core.errors import InputError
 from hptune.data.column_names import is_index
+from hptune.data.nested import parse_written_out
 from hptune.data.numbers import as_binary, as_number
 from hptune.data.roles import is_named_for
 from hptune.data.table import Table
-from hptune.data.triplets import texts_in
+from hptune.data.triplets import documents_reader
 
 Kind = Literal["text", "class", "binary", "grade", "number", "nested", "other"]
 """A grade is one of a few whole numbers: a class, or a score."""
@@ -20,6 +21,7 @@ Kind = Literal["text", "class", "binary", "grade", "number", "nested", "other"]
 CLASS_KINDS = ("class", "binary", "grade")
 _SAMPLE_CELLS = 2000
 _ID = re.compile(r"(?i:(^|[\W_])(id|idx|uuid|guid))$|[a-z]I[dD]$")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?$")
 METADATA = ("year", "month", "day", "date", "time", "timestamp", "source", "split", "author", "user", "url", "length")
 """Names of columns that are seldom what a model should predict."""
 
@@ -41,9 +43,19 @@ def median_length(table: Table, position: int) -> float:
 
 def _listed_texts(table: Table, position: int) -> list[str]:
     try:
-        return [text for cell in table.sample(position) for text in texts_in(cell)]
+        read = documents_reader(table, position)
+        return [text for cell in table.sample(position) for text in read(cell)]
     except InputError:
         return []
+
+
+def _lists_labels(table: Table, position: int) -> bool:
+    """Whether the cells are lists written out, of short items that recur."""
+    lists = list(map(parse_written_out, table.sample_texts(position)))
+    if not all(isinstance(items, list | tuple | set) for items in lists):
+        return False
+    labels = [str(item) for items in lists for item in items]
+    return 0 < len(set(labels)) <= len(labels) / 2 and bool(np.median([len(label.split()) for label in labels]) <= 4)
 
 
 def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Literal["word"]:
@@ -63,6 +75,10 @@ def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Li
     cells, repeats = distinct[:_SAMPLE_CELLS].to_pylist(), len(distinct) <= len(column) / 2
     if len(distinct) < 2 or _ID.search(name) or (not repeats and table.names and is_index(name)):
         return "other"
+    if all(map(_TIMESTAMP.match, cells)):
+        return "other"
+    if _lists_labels(table, position):
+        return "class"
     if not any(math.isnan(as_binary(cell)) for cell in cells):
         return "binary"
     if label_separator and any(label_separator in cell for cell in cells):

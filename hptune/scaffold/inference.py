@@ -178,7 +178,7 @@ def _classifier_fix(table: Table, texts: list[int], labels: list[int]) -> str:
     """Where the names say that two texts are a pair, no way is offered that drops one."""
     labels = [n for n in labels if not table.holds_lists(n)] or labels
     labels = [n for n in labels if is_named_for("label", table.name(n))] or labels
-    label = min(labels, key=lambda n: "label" not in str(table.name(n)))
+    label = min(labels, key=lambda n: ("label" not in str(table.name(n)), plain_name(table.name(n)) in METADATA))
     if len(texts) == 1:
         return f"Name them, as in {columns_flag(table, {'text': texts[0], 'label': label})}."
     named = [n for n in texts if is_first_of_pair(table.name(n)) or is_named_for("text_pair", table.name(n))]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hptune.data.column_lists import alpaca_source
-from hptune.data.column_names import plain_name
+from hptune.data.column_names import columns_flag, plain_name
 from hptune.data.column_types import NAMED_TYPES
 from hptune.data.roles import columns_named_for
 from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives
@@ -62,7 +62,7 @@ def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Colum
     if not found and task in (None, *RETRIEVERS):
         found = _documents(table)
     if not found and task in (None, *CLASSIFIERS) and not given.keys() & {"label", "score", "target"}:
-        found = _label_columns(table)
+        found = _annotated(table) or _label_columns(table)
     return {role: columns for role, columns in found.items() if role not in given}
 
 
@@ -87,6 +87,16 @@ def _documents(table: Table) -> Columns:
             positions = sorted({*positions, *(n for n, name in enumerate(names) if name == role)})
             found[role] = positions if len(positions) > 1 else positions[0]
     return found if columns_named_for(table, "anchor") else {}
+
+
+def _annotated(table: Table) -> Columns:
+    """An export's one column of annotators' classes, whatever was imported beside it."""
+    positions = [n for n, name in enumerate(table.names or ()) if name in table.answers]
+    classes = [position for position in positions if column_kinds(table)[position] in CLASS_KINDS]
+    if len(classes) > 1:
+        flags = " or ".join(columns_flag(table, {"label": position}) for position in classes)
+        raise table.error(f"annotators answered {len(classes)} questions about each text.", f"Add {flags}.")
+    return {"label": classes[0]} if classes else {}
 
 
 def _label_columns(table: Table) -> Columns:

@@ -19,6 +19,7 @@ from hptune.data.templates import add_filled_template
 from hptune.scaffold import layouts, reranker
 from hptune.scaffold.column_kinds import CLASS_KINDS, column_kinds
 from hptune.scaffold.inference import Inferred, infer
+from hptune.scaffold.label_files import label_file
 from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, LANGUAGE_MODELS, RERANKER, TAGGERS, shapes_of
 from hptune.tasks.registry import TASKS
 
@@ -37,11 +38,17 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     check_roles(spec.columns, known, f"a role of {task}" if task else "a role", lambda _: "--columns")
     possible = layouts_for(TASKS[task].shapes) if task else ("table", *_LINE_LAYOUTS)
     table = read_split(spec, "train", Path.cwd(), shapes_of(task), possible)
+    keys |= {split: keys["train"] for split in table.splits if split not in keys}
     if table.layout != "table" and asked != RERANKER:
+        _add_label_file(keys, table, len(table.columns) - 1 if table.layout == "conll" else None)
         tasks, reason = _LINE_LAYOUTS[table.layout]
         return task or tasks[0], reason
     if not len(table.lines):
         raise table.no_rows_error()
+    id_lists = (n for n in range(len(table.columns)) if label_file(keys["train"], table, n) and not table.is_nested(n))
+    if not (spec.label_separator or "score" in spec.columns) and any(id_list_example(table, n) for n in id_lists):
+        # That they have names tells label ids from numbers with a decimal comma.
+        spec.label_separator = keys["label_separator"] = ","
     flags = {role: names for role, names in spec.columns.items() if names is not None}
     absent, fixed = spec.columns.keys() - flags.keys(), locate_columns(table, flags, "--columns ")
     if spec.template:
@@ -66,10 +73,17 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     if spec.template:
         del columns["text"]
     keys["columns"] = {**columns, **dict.fromkeys(sorted(roles & absent))}
+    if inferred.task in (*CLASSIFIERS, *TAGGERS) and asked != RERANKER:
+        _add_label_file(keys, table, inferred.positions.get("label", inferred.positions.get("tags")))
     basis = "the columns' names" if inferred.by_name else "what the columns hold, and their order"
     if asked or flags:
         basis = f"your flags and {basis}"
     return inferred.task, f"That goes by {basis}. To change it, add --task or --columns."
+
+
+def _add_label_file(keys: dict[str, Any], table: Table, position: int | None) -> None:
+    if position is not None and (file := label_file(keys["train"], table, position)):
+        keys.setdefault("label_names", file)
 
 
 def _is_for_classifier(table: Table, task: str | None, fixed: Mapping[str, int]) -> bool:
