@@ -24,8 +24,6 @@ def settled_rows(table: Table, spec: DataSpec, several_labels: bool = False) -> 
     keys += placeholders(spec.template or "")
     named, labels = _names(table, keys), _names(table, map(spec.columns.get, ("label", "score")))
     done = [annotation for annotation in export.annotations if annotation.is_done]
-    if not done:
-        raise table.error(f"none of its {export.tool} tasks is annotated.", "Export it again once some are.")
     spans = [name for name in export.answers if any(holds_spans(annotation.row[name]) for annotation in done)]
     targets, several = _targets(export, labels, named, spans), several_labels or export.several_labels
     accepted = [annotation.row for annotation in done if annotation.row.get("answer") not in ("reject", "ignore")]
@@ -40,8 +38,13 @@ def settled_rows(table: Table, spec: DataSpec, several_labels: bool = False) -> 
     may_be_empty = bool(several or not targets or set(targets).intersection(lists))
     answered = [annotation for annotation in done if may_be_empty or any(map(annotation.row.get, targets))]
     notices = list(_gaps(table, export, answered, targets))
-    apart = [name for name in export.bookkeeping if plain_name(name) in map(plain_name, spec.where)]
-    kept = _agreed(table, export, answered, targets, apart, notices)
+    # A `where` that chooses annotators has to come before their votes are counted.
+    for name in set(export.bookkeeping).intersection(spec.where):
+        wanted = {str(value).lower() for value in spec.where[name]}
+        answered = [annotation for annotation in answered if str(annotation.row.get(name)).lower() in wanted]
+    if not (kept := _agreed(table, export, answered, targets, notices)):
+        fix = "Check `where` and `columns`, or settle the annotations and export them again."
+        raise table.error(f"none of its {export.tool} tasks is annotated without dispute.", fix)
 
     # Positions count every column.
     hidden = set() if any(isinstance(key, int) for key in keys) else set(export.bookkeeping)
@@ -91,14 +94,9 @@ def _gaps(table: Table, export: Export, answered: list[Annotation], targets: lis
 
 
 def _agreed(
-    table: Table,
-    export: Export,
-    annotations: list[Annotation],
-    targets: list[str],
-    apart: list[str],
-    notices: list[Any],
+    table: Table, export: Export, annotations: list[Annotation], targets: list[str], notices: list[Problem | str]
 ) -> list[Annotation]:
-    """For each item, its ground truth or else what most annotators said. `apart` are columns that `where` tests."""
+    """For each item, its ground truth or else what most annotators said."""
 
     def verdict(annotation: Annotation) -> str:
         names = [*targets, "answer"] if targets else [n for n in annotation.row if n not in export.bookkeeping]
@@ -107,7 +105,7 @@ def _agreed(
 
     items: dict[Any, list[Annotation]] = defaultdict(list)
     for annotation in annotations:
-        items[annotation.item, str([annotation.row.get(name) for name in apart])].append(annotation)
+        items[annotation.item].append(annotation)
     kept, disputed, tied = [], [], 0
     for group in items.values():
         voters = [annotation for annotation in group if annotation.row.get("answer") != "ignore"] or group

@@ -76,8 +76,9 @@ def name_classes(data: Dataset, spec: DataSpec, document: Document) -> None:
         if unknown := labels[split].keys() - named.keys():
             raise InputError(*_unnamed("label", min(unknown), names), place=data.origins[split])
         data.splits[split] = rename_classes(rows, named)
-    if unused := [name for name in names if name not in set(named.values())]:
-        label = min(named, key=lambda label: names.index(named[label]), default="")
+    used = set(named.values())
+    if unused := [name for name in names if name not in used]:
+        label = min(named, default="")
         cause = f"No row has {len(unused):,} of the {len(names):,} label_names, such as {brief(unused[0])}."
         data.notices.append(f"{cause} Check that label {label} is {brief(named.get(label))}.")
 

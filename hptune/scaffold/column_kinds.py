@@ -77,7 +77,7 @@ def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Li
         return "other"
     if all(map(_TIMESTAMP.match, cells)):
         return "other"
-    if _lists_labels(table, position):
+    if not is_named_for("text", name) and _lists_labels(table, position):
         return "class"
     if not any(math.isnan(as_binary(cell)) for cell in cells):
         return "binary"

@@ -196,3 +196,9 @@ def test_a_study_that_was_stored_with_verbatim_cells_keeps_its_rows():
     data = TASKS["classification"].read_data(spec, document, stored.stored_rows)
     assert (data.summary, rows(data)[-1]) == (stored.summary, (UNDONE, []))
     assert TASKS["classification"].read_data(spec, document).summary != stored.summary
+
+
+def test_where_chooses_annotators_before_their_votes_are_counted():
+    file = as_json([task(n, text, work(["a"]), work(["a"], 2), work([text], 3)) for n, text in enumerate("xy")])
+    data = load("classification", file, columns={"text": "body", "label": "topic"}, where={"annotator": 3})
+    assert rows(data) == [("x", "x"), ("y", "y")]
