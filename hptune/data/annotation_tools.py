@@ -149,7 +149,9 @@ def _flat_label_studio(table: Table) -> Export:
         row |= {name: _chosen(_parsed(row[name])) for name in answers}
         is_cancelled = any(str(row.get(key)).lower() == "true" for key in ("was_cancelled", "cancelled", "skipped"))
         is_done = not is_cancelled and row.get("annotation_id", "unknown") not in (None, "")
-        annotations.append(Annotation(line, ("annotator" in row and row.get("id")) or line, row, is_done))
+        # Exports that were joined may share ids.
+        item = (row["id"], str(row.get("text"))) if "annotator" in row and row.get("id") else line
+        annotations.append(Annotation(line, item, row, is_done))
     return Export("Label Studio", annotations, answers, (*_LABEL_STUDIO_COLUMNS, "was_cancelled"))
 
 

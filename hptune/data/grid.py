@@ -15,8 +15,8 @@ Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 _NUMBER = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*+")
-_FIGURE = re.compile(r"\W*+\d[\d\W]*+")
-_PLAIN_WORDS = re.compile(r"\s*+([^\W\d][^.!?]*+)?")
+_FIGURE = re.compile(r"\W*+\d[\d\W]*+((?<= )\w{1,5})?")
+_MISSING = ("", "-", "n/a", "na", "nan", "none", "null", "unknown", "missing")
 SAMPLE_ROWS = 200
 
 
@@ -125,7 +125,7 @@ def _find_header(sample: list[Row], origin: str, options: ReadOptions) -> tuple[
     if (start := _row_of_known_names(rows, width, options.is_column_name)) is not None:
         return start, True
     start = _count_titles(rows, width)
-    is_header = options.header or _looks_like_header(rows[start:], options.is_column_name)
+    is_header = options.header or _looks_like_header(rows[start:], options)
     if is_header is None:
         line, cells = sample[start]
         cause = f"cannot tell whether this row ({', '.join(cell[:40] for cell in cells)}) is a header."
@@ -178,7 +178,7 @@ def _could_be_header(rows: list[list[str]]) -> bool:
     return not any(cell and cell in column for cell, column in zip(first, columns, strict=True))
 
 
-def _looks_like_header(rows: list[list[str]], is_column_name: Callable[[str], bool]) -> bool | None:
+def _looks_like_header(rows: list[list[str]], options: ReadOptions) -> bool | None:
     """Whether a first row of mostly unknown names is a header. None if it could be either."""
     first, columns = rows[0], _columns_below(rows)
     # pandas numbers the columns that have no names.
@@ -193,18 +193,21 @@ def _looks_like_header(rows: list[list[str]], is_column_name: Callable[[str], bo
             above_numbers |= sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells)
             above_classes |= len(cells) >= 20 and len(set(cells)) <= len(cells) / 5
     sentences = [statistics.median(len(cell.split()) for cell in column) > 3 for column in columns]
-    named, short = any(map(is_column_name, first)), _are_short(first)
+    named, short = any(map(options.is_column_name, first)), _are_short(first)
     only_words = all(re.fullmatch(r"[^\W\d][\w ]*|", cell.strip()) for cell in first)
     single_words = any(sentences) and all(len(cell.split()) == 1 for cell in itertools.compress(first, sentences))
     if (above_numbers and (short or named)) or (above_classes and (named or (only_words and single_words))):
         return True
-    if not (above_numbers or above_classes or named or (short and (only_words or any(sentences)))):
-        return False
-    return True if all(map(_PLAIN_WORDS.fullmatch, first)) and any(map(_names_figures, first, columns)) else None
+    above_figures = not options.verbatim and any(map(_names_figures, first, columns))
+    if above_figures and not any(re.search(r"[.!?]", cell) and not _are_short([cell]) for cell in first):
+        return True
+    is_doubtful = above_numbers or above_figures or above_classes or named or (short and (only_words or any(sentences)))
+    return None if is_doubtful else False
 
 
 def _names_figures(name: str, column: tuple[str, ...]) -> bool:
-    """Whether a word stands above cells that all hold figures, such as 4, 4/5, 45% or 0,27."""
-    cells = list(filter(str.strip, column))
-    are_figures = len(cells) >= 5 and all(map(_FIGURE.fullmatch, cells))
-    return are_figures and name.strip().lower() not in ("", "n/a", "na", "nan", "none", "null", "unknown", "missing")
+    """Whether a word stands above cells that all hold figures, such as 4, 4/5, 45%, 3 EUR or 0,27."""
+    name, *cells = (cell.strip().lower() for cell in (name, *column))
+    cells = [cell for cell in cells if cell not in _MISSING]
+    is_word = name not in _MISSING and re.match(r"[^\W\d]", name) is not None
+    return is_word and len(cells) >= 5 and all(map(_FIGURE.fullmatch, cells))

@@ -10,6 +10,7 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec
 from hptune.core.errors import InputError, brief
 from hptune.data.dataset import Dataset, key_error
+from hptune.data.label_checks import separator_fixes
 from hptune.data.labels import class_counts, rename_classes
 from hptune.data.nested import parse_written_out
 from hptune.data.readers import read_lines
@@ -85,4 +86,6 @@ def name_classes(data: Dataset, spec: DataSpec, document: Document) -> None:
 
 def _unnamed(what: str, label: str, names: Sequence[str]) -> tuple[str, str]:
     cause = f"the {what} {brief(label)} has no name: data.label_names has {len(names)}, for 0 to {len(names) - 1}."
+    if joined := re.fullmatch(r"\d+([,;| ])[\d,;| ]*\d", label):
+        return cause, separator_fixes(joined[1])[0]
     return cause, f"List a name for every number, or fix the {what}."

@@ -50,6 +50,8 @@ class ReadOptions:
     """Whether the training split has several labels for a row."""
     keeps_rows: bool = False
     """Whether the rows are to be written out again, so that blank ones and the types of JSON values count."""
+    verbatim: bool = False
+    """`data.verbatim`."""
     every_split: bool = False
     """Whether a file of named splits gives the rows of all, and not those of `split`."""
 

@@ -78,7 +78,8 @@ def add_roles(keys: dict[str, Any], asked: str | None) -> tuple[str, str]:
     basis = "the columns' names" if inferred.by_name else "what the columns hold, and their order"
     if asked or flags:
         basis = f"your flags and {basis}"
-    return inferred.task, f"That goes by {basis}. To change it, add --task or --columns."
+    named = f" The labels' names are in {keys['label_names']}." if "label_names" in keys else ""
+    return inferred.task, f"That goes by {basis}. To change it, add --task or --columns.{named}"
 
 
 def _add_label_file(keys: dict[str, Any], table: Table, position: int | None) -> None:

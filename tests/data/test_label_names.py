@@ -16,7 +16,9 @@ NAMES = ["joy", "anger", "fear"]
 
 
 def labelled(*labels, file="data.jsonl"):
-    return jsonl(({"text": text, "label": label} for text, label in zip(TEXTS, labels, strict=False)), file)
+    return jsonl(
+        ({"text": f"{text} in {file}", "label": label} for text, label in zip(TEXTS, labels, strict=False)), file
+    )
 
 
 def labels_of(data, split="train"):
@@ -47,6 +49,7 @@ def test_numbers_from_one_are_told_by_all_splits_together():
     ("labels", "names", "cause"),
     [
         ((0, 3), NAMES, "the label '3' has no name"),
+        (("0", "1,2"), NAMES, 'add `label_separator: ","`'),
         ((0, -1), NAMES, "the label '-1' has no name"),
         ((0, 1), ["a", "A"], "'a' names 2 labels"),
         ((0, 1), ["a", "", "b"], "name 2 is blank"),

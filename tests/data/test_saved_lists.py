@@ -10,7 +10,7 @@ from hptune.data.nested import parse_written_out
 from hptune.data.new_rows import read_new_table
 from tests import tiny
 from tests.data.test_annotations import SEVERAL, TEXTS, as_json
-from tests.data.test_layouts import jsonl, notices, refusal, rows, text_file
+from tests.data.test_layouts import jsonl, load, notices, refusal, rows, text_file
 from tests.scaffold.test_init import init, read
 
 TURNS = [{"role": "user", "content": "it's 'a' 'b'"}, {"role": "assistant", "content": "array(1) ok"}]
@@ -94,3 +94,10 @@ def test_plain_words_above_prose_and_numbers_are_a_header(header):
 def test_a_first_row_whose_number_is_missing_is_not_taken_for_a_header():
     file = text_file("\n".join(["nobody has rated this one,N/A", *(f"{t},{n % 5}" for n, t in enumerate(TEXTS))]))
     assert "cannot tell whether" in refusal("classification", file, columns={"text": 0, "label": 1})
+
+
+@pytest.mark.parametrize("figure", ["{}/5", "{} EUR", "{}0%"])
+def test_a_long_header_above_figures_is_no_row(figure):
+    lines = [f"{text},{figure.format(n % 5)}" for n, text in enumerate(TEXTS[:12])]
+    file = text_file("\n".join(["what the customer wrote to us,what they gave us", *lines]), "a.csv")
+    assert [text for text, _ in rows(load("classification", file, columns={"text": 0, "label": 1}))] == TEXTS[:12]
