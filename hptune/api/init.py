@@ -7,7 +7,7 @@ from typing import Any
 
 from hptune.config import yaml_text
 from hptune.config.document import Document
-from hptune.config.paths import local_path
+from hptune.config.paths import DATA_FILES, local_path
 from hptune.core.errors import InputError, Problem
 from hptune.core.metrics import as_list
 from hptune.scaffold import reranker
@@ -129,7 +129,7 @@ def _relocate_paths(values: dict[str, Any], folder: Path) -> None:
         return location if location.startswith(("/", "~")) else os.path.relpath(location, folder.resolve())
 
     keys = values["data"]
-    keys |= {key: moved(keys[key]) for key in ("train", "validation", "test", "beir") if key in keys}
+    keys |= {key: moved(keys[key]) for key in DATA_FILES if isinstance(keys.get(key), str)}
     if "output" in values:
         values["output"] = moved(values["output"])
     models = values["params"]["model"]

@@ -9,7 +9,9 @@ from hptune.config.in_memory import is_data_object
 from hptune.core.user_code import is_reference, source_file
 
 _SQLITE = "sqlite:///"
-_LOCATIONS = {("output",), ("folder",), ("data",), *(("data", key) for key in ("train", "validation", "test", "beir"))}
+DATA_FILES = ("train", "validation", "test", "beir", "label_names")
+"""The keys of `data` that name a file, if their value is a text."""
+_LOCATIONS = {("output",), ("folder",), ("data",), *(("data", key) for key in DATA_FILES)}
 
 
 def local_path(location: str, folder: Path) -> Path | None:
@@ -43,6 +45,8 @@ def with_absolute_paths(value: Any, key: tuple[str, ...], folder: Path) -> Any:
     if isinstance(value, Mapping):
         return {name: with_absolute_paths(child, (*key, str(name)), folder) for name, child in value.items()}
     if isinstance(value, list | tuple):
+        if key == ("data", "label_names"):
+            return list(value)
         return [with_absolute_paths(child, key, folder) for child in value]
     if isinstance(value, os.PathLike):
         value = os.fspath(value)

@@ -84,6 +84,7 @@ class DataSpec(Section):
     header: bool | None = None
     sheet: str | dict[Split, str] | None = None
     skip_bad_rows: bool = False
+    verbatim: bool = False
     columns: dict[str, int | str | Annotated[list[int | str], Field(min_length=1)] | None] = {}
     score_range: tuple[float, float] | None = None
     template: str | None = None

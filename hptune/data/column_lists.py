@@ -8,7 +8,7 @@ from hptune.core.errors import InputError, brief
 from hptune.data.column_names import position_of, positions_of
 from hptune.data.numbers import as_binary
 from hptune.data.table import TEXT_LISTS, Table
-from hptune.data.triplets import DOCUMENT_ROLES, texts_in
+from hptune.data.triplets import DOCUMENT_ROLES, documents_reader
 
 _JOINED_ROLES = ("text", "text_pair", "anchor", "source", "target")
 
@@ -38,7 +38,7 @@ def add_combined(table: Table, role: str, names: Sequence[int | str]) -> int:
         return [label for label, flag in zip(labels, flags, strict=True) if flag]
 
     def listed(*cells: Any) -> list[str]:
-        return [text for cell in cells for text in texts_in(cell)]
+        return [text for read, cell in zip(readers, cells, strict=True) for text in read(cell)]
 
     def joined(*cells: str) -> str:
         return "\n\n".join(filter(str.strip, cells))
@@ -46,6 +46,7 @@ def add_combined(table: Table, role: str, names: Sequence[int | str]) -> int:
     if role == "label":
         column = table.map_rows(flagged, *positions, plain=True, into=TEXT_LISTS)
     elif role in DOCUMENT_ROLES:
+        readers = [documents_reader(table, position) for position in positions]
         column = table.map_rows(listed, *positions, into=TEXT_LISTS)
     elif role in _JOINED_ROLES:
         column = table.map_rows(joined, *positions, plain=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, ProblemList
+from hptune.data.annotations import settled_rows
 from hptune.data.beir import is_beir, read_beir
 from hptune.data.chat_columns import add_conversations, chat_roles
 from hptune.data.column_lists import add_combined, alpaca_source, locate_columns
@@ -14,6 +15,7 @@ from hptune.data.column_names import column_names
 from hptune.data.column_types import header_names, parse_rows
 from hptune.data.dataset import SPLITS, Dataset, key_error, split_and_check
 from hptune.data.label_checks import check_classes
+from hptune.data.label_names import name_classes, name_tags
 from hptune.data.labels import LabelSets
 from hptune.data.readers import read_table
 from hptune.data.roles import NoRoles, assign_roles, check_roles, check_unused_columns, column_name_test
@@ -41,6 +43,7 @@ def load_dataset(
     problems.raise_if_any()
     if spec.beir or beir_folders:
         _add_beir(data, beir_folders, spec, shapes, document)
+    name_classes(data, spec, document)
     return split_and_check(data, spec, document, stored)
 
 
@@ -121,13 +124,14 @@ def read_split(
         is_column_name=column_name_test([*named, *header_names(shapes)]),
         split=split,
         header=spec.header,
+        verbatim=spec.verbatim,
         sheet=spec.sheet.get(split) if isinstance(spec.sheet, dict) else spec.sheet,
         encoding=spec.encoding,
         layouts=layouts,
         has_columns=bool(spec.named_columns),
         several_labels=several_labels,
     )
-    table = read_table(getattr(spec, split), folder, options)
+    table = settled_rows(read_table(getattr(spec, split), folder, options), spec, several_labels)
     if not table.columns:
         raise table.no_rows_error()
     return table
@@ -142,6 +146,7 @@ def _add_split(
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
         shape, positions = _roles(data, table, spec, shapes, stored.shapes if stored else [])
+    name_tags(table, positions, spec, folder)
     shape, in_file = chat_roles(table, shape, positions, shapes, spec.columns, stored, data.shapes.get("train"))
     positions = add_conversations(table, in_file) if shape.optional else in_file
     data.splits[split] = parse_rows(table, shape, positions, spec)

@@ -17,6 +17,7 @@ from hptune.data.roles import unused_columns
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
 from hptune.data.templates import joining_template
+from hptune.data.triplets import Documents, lists_documents
 
 _MEDIA_SUFFIXES = {
     "images": "jpg jpeg png gif bmp tif tiff webp heic dcm",
@@ -67,7 +68,8 @@ def media_in(table: Table, position: int) -> str | None:
 
 def not_prose(table: Table, shape: Shape, role: str, position: int) -> Problem | None:
     """A column of texts that are really file names, or lists and objects written out."""
-    if not isinstance(column_type(role, shape), Texts):
+    played_by = column_type(role, shape)
+    if not isinstance(played_by, Texts) or (isinstance(played_by, Documents) and lists_documents(table, position)):
         return None
     what = f"the {role} (column {table.name(position)})"
     if role != "target" and (kind := media_in(table, position)):

@@ -18,6 +18,7 @@ from hptune.data.loading import load_dataset
 from hptune.data.row_checks import media_kind, no_task_for
 from hptune.data.saved_datasets import SPLIT_NAMES, is_saved_dataset, saved_splits
 from hptune.scaffold.draft import Draft, shown_columns
+from hptune.scaffold.label_files import LABEL_FILES
 from hptune.scaffold.roles import add_roles
 from hptune.scaffold.task_lookup import RERANKER, RETRIEVERS
 from hptune.tasks.registry import TASKS
@@ -96,7 +97,7 @@ def _locate(location: str) -> dict[str, str]:
         return {"beir": location}
     if path.is_dir() and not is_saved_dataset(path):
         files = sorted(file.name for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
-        files = [name for name in files if not media_kind(f"./{name}")]
+        files = [name for name in files if not media_kind(f"./{name}") and name not in LABEL_FILES]
         if not any(map(_TRAIN.search, files)):
             _refuse_media(map(str, itertools.islice(path.rglob("*.*"), _MEDIA_SAMPLE)), location)
         if not files:

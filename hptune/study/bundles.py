@@ -12,7 +12,7 @@ from typing import Any
 import xxhash
 
 from hptune.config.document import Document
-from hptune.config.paths import local_path, model_folder, names_model
+from hptune.config.paths import DATA_FILES, local_path, model_folder, names_model
 from hptune.config.sources import is_code, is_file
 from hptune.config.study import Study
 from hptune.core.errors import Damaged, InputError
@@ -65,7 +65,7 @@ class Bundle:
                 if flag == "-m" and is_reference(f"{module}:main"):
                     self._add_code(f"{module}:main")
         if spec.data:
-            locations = spec.data.model_dump(include={"train", "validation", "test", "beir"}, exclude_none=True)
+            locations = {key: value for key, value in spec.data if key in DATA_FILES and isinstance(value, str)}
             self.changes["data"] = {key: self._add_data(location) for key, location in locations.items()}
         # Workers take the defaults from the stored study.
         params = spec.params or {}

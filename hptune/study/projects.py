@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hptune.config.document import Document
-from hptune.config.paths import local_path, with_absolute_paths
+from hptune.config.paths import DATA_FILES, local_path, with_absolute_paths
 from hptune.config.sources import named_files, source_files
 from hptune.core.caller import CALLER
 from hptune.core.errors import InputError
@@ -32,7 +32,7 @@ def _moved_folder(record: StudyRecord, database_file: Path | None) -> Path | Non
 def _data_files(document: Document) -> dict[str, Path]:
     data = document.values.get("data")
     sources = data if isinstance(data, dict) else {"train": data}
-    paths = {key: local_path(str(sources.get(key)), document.folder) for key in ("train", "validation", "test", "beir")}
+    paths = {key: local_path(name, document.folder) for key in DATA_FILES if isinstance(name := sources.get(key), str)}
     return {key: path for key, path in paths.items() if path and path.exists()}
 
 

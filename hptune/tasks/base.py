@@ -148,11 +148,11 @@ class TaskSpec:
         return name in self.parameters or ("." in name and name.partition(".")[0] in self.components)
 
     def read_data(self, spec: DataSpec, document: Document, stored: StoredRows | None = None) -> Dataset:
-        from hptune.data.loading import load_dataset
+        from hptune.data.as_stored import load_as_stored
 
         # One process loads all the splits, so that a loader which caches its random split stays consistent.
         loaders = [str(source) for source in (spec.train, spec.validation, spec.test) if is_reference(source)]
-        return call_isolated(loaders, document.folder, load_dataset, spec, self.shapes, document, stored)
+        return call_isolated(loaders, document.folder, load_as_stored, spec, self.shapes, document, stored)
 
     def recommend(self, data: DataTraits, goals: Goals, written: Mapping[str, Any]) -> Recommendation:
         """For a new study whose file has these `params`. A range for `lr` is added unless it has one."""
