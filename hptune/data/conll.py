@@ -10,7 +10,7 @@ from hptune.core.errors import InputError, Problem
 from hptune.data.decoding import iter_lines
 from hptune.data.grid import Row
 from hptune.data.table import ReadOptions, Table
-from hptune.data.tags import OUTSIDE, are_entity_tags, is_entity_tag
+from hptune.data.tags import OUTSIDE, are_entity_tags, is_entity_tag, marks_entities, outside_tag
 
 _SAMPLE_LINES = 20_000
 _CONLLU_WIDTH, _CONLLU_TAG = 10, 3
@@ -99,6 +99,6 @@ def _entity_columns(columns: list[tuple[str, ...]]) -> list[int]:
     """The positions of the columns of IOB tags. Named entities come before phrases, and outer ones before nested."""
     counts = {position: Counter(column) for position, column in enumerate(columns)}
     found = [position for position in counts if are_entity_tags(counts[position]) and len(counts[position]) > 1]
-    return sorted(
-        found, key=lambda position: (bool(counts[position].keys() & {"B-NP", "I-NP"}), counts[position][OUTSIDE])
-    )
+    # A column of features is often blank, written as a dash, but for a few letters.
+    found = [n for n in found if outside_tag(counts[n]) == OUTSIDE] or [n for n in found if marks_entities(columns[n])]
+    return sorted(found, key=lambda n: (bool(counts[n].keys() & {"B-NP", "I-NP"}), counts[n][outside_tag(counts[n])]))

@@ -11,7 +11,7 @@ from hptune.core.errors import BadParameter
 from hptune.core.outcomes import values
 from hptune.models.probe import sample_by_class
 from hptune.tasks.token_classification import metrics, text
-from hptune.tasks.token_classification.tags import TagSet, fill_gaps
+from hptune.tasks.token_classification.tags import TagSet, entities, fill_gaps
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from tests import tagged
 
@@ -23,11 +23,15 @@ def tokenizer(request, tmp_path_factory):
     return AutoTokenizer.from_pretrained(tagged.model(tmp_path_factory.mktemp("model"), request.param))
 
 
+def entity_metrics(*sides):
+    return metrics.entity_metrics(*(list(map(entities, side)) for side in sides))
+
+
 @given(st.lists(st.lists(st.tuples(TAG, TAG), min_size=1, max_size=8), min_size=1, max_size=6))
 @pytest.mark.filterwarnings("ignore::seqeval.metrics.v1.UndefinedMetricWarning")
 def test_the_metrics_equal_seqevals(pairs):
     predicted, true = ([[pair[side] for pair in sentence] for sentence in pairs] for side in (0, 1))
-    assert values(metrics.entity_metrics(predicted, true)) == pytest.approx(
+    assert values(entity_metrics(predicted, true)) == pytest.approx(
         {
             "entity_f1": seqeval.f1_score(true, predicted),
             "entity_precision": seqeval.precision_score(true, predicted),
@@ -41,7 +45,7 @@ def test_a_resample_of_the_outcomes_is_the_f1_of_those_sentences():
     true, predicted = np.random.default_rng(1).choice(["O", "B-PER", "I-PER"], (2, 40, 6)).tolist()
     rows = np.random.default_rng(0).integers(40, size=40)
     wanted = seqeval.f1_score([true[row] for row in rows], [predicted[row] for row in rows])
-    assert metrics.entity_metrics(predicted, true)["entity_f1"].value(rows) == pytest.approx(wanted) != 0
+    assert entity_metrics(predicted, true)["entity_f1"].value(rows) == pytest.approx(wanted) != 0
 
 
 @pytest.mark.parametrize(

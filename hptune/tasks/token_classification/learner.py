@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
+from itertools import starmap
 from typing import Any, cast
 
 import numpy as np
@@ -16,9 +17,9 @@ from hptune.models.heads import Head
 from hptune.runners.loop.head_task import HeadLearner
 from hptune.runners.loop.transformer_task import TransformerLearner
 from hptune.runners.loop.user_metrics import with_user_metrics
-from hptune.tasks.token_classification import metrics, text
-from hptune.tasks.token_classification.model import Tagger
-from hptune.tasks.token_classification.tags import TagSet
+from hptune.tasks.token_classification import metrics
+from hptune.tasks.token_classification.model import Found, Tagger
+from hptune.tasks.token_classification.tags import Entity, TagSet
 from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from hptune.training.hardware import on_device
 from hptune.training.learner import Batch
@@ -31,7 +32,7 @@ _PROBE_TOKENS, _SCREENING_WORDS = 16_384, 1024
 class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
     def __init__(self, task: Any, settings: Settings, tagger: Tagger, head: Head) -> None:
         super().__init__(task, settings, tagger)
-        self._true_tags = task.true_tags
+        self._true_tags, self._real_spacing = task.true_tags, task.real_spacing
         self._tag_set: TagSet = task.tag_set
         self.set_head(head)
         self.facts["pipeline"] = self._pipeline_arguments()
@@ -40,8 +41,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
         """What transformers' pipeline needs to find the entities in a text of any length."""
         options: dict[str, Any] = {}
         if self._tag_set.marks_entities:
-            # `first` knows only WordPiece's words. With another tokenizer, it takes `Paris,` for one word.
-            options["aggregation_strategy"] = "first" if text.is_wordpiece(self.tokenizer) else "simple"
+            options["aggregation_strategy"] = "first" if self.task_model.tags_whole_words else "simple"
         if self.tokenizer.is_fast:
             options["stride"] = self.tokenizer.model_max_length // 4
         return options
@@ -59,7 +59,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
 
     def _windows(self, split: str, for_training: bool = False) -> Windows:
         def encode() -> Windows:
-            return self.task_model.windows(self._sentences(split), for_training)
+            return self.task_model.windows(self._sentences(split), self._real_spacing, for_training)
 
         return cast(Windows, self.cached_tokens(encode, split, for_training))
 
@@ -84,7 +84,7 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
             if long := int((np.bincount(windows.sentences) > 1).sum()):
                 count = f"{long:,} of {len(windows.word_counts):,} sentences of the {split} split"
                 self.notices.append(f"{count} exceed the max_length of {limit} tokens, and are read in windows.")
-            if split != "train" and len(dropped := np.flatnonzero(~windows.has_tokens)):
+            if split != "train" and len(dropped := np.flatnonzero(windows.dropped_words())):
                 example = [word for words in self._sentences(split) for word in words][dropped[0]]
                 count = f"The tokenizer drops {len(dropped):,} of the {split} split's words, such as {example[:20]!a}"
                 self.notices.append(f"{count}. They are scored as O, unless they are inside a predicted entity.")
@@ -101,17 +101,17 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
         return self.criterion(self.task_model.logits(tokens, read), targets)
 
     def evaluate(self, split: str) -> dict[str, float]:
-        return self._score_logits(self.task_model.word_logits(self._windows(split)), split)
+        return self._score_logits(*self.task_model.tag(self._windows(split)), split)
 
     def evaluate_majority(self, split: str) -> dict[str, float]:
         """The metrics of giving every word the frequencies of the tags in the training split."""
         counts = np.bincount(self._ids(self._true_tags("train")), minlength=len(self.classes))
         logits = torch.from_numpy(counts).clamp(min=0.5).log()
-        return self._score_logits(logits.expand(self.example_count(split), -1), split)
+        return self._score_logits(logits.expand(self.example_count(split), -1), {}, split)
 
-    def _score_logits(self, logits: Tensor, split: str) -> dict[str, float]:
+    def _score_logits(self, logits: Tensor, found: Found, split: str) -> dict[str, float]:
         """The loss is a mean over words, and not over tokens, so that models with different tokenizers compare."""
-        result = self.compute_metrics(logits.double().numpy(), split)
+        result = self.compute_metrics(logits.double().numpy(), split, found)
         windows, ids = self._windows(split), self._ids(self._true_tags(split))
         has_loss = windows.has_tokens & (ids != _NO_OUTPUT)
         logits, targets = logits[has_loss].to(self.device), on_device(ids[has_loss], self.device)
@@ -121,12 +121,16 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
             self.outcomes["loss"] = Outcomes("ratio", np.array([part.sum(0) for part in windows.by_sentence(table)]))
         return {"loss": self.criterion(logits, targets).item(), **result}
 
-    def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:
+    def compute_metrics(self, logits: np.ndarray, split: str, found: Found | None = None) -> dict[str, float]:
         windows, probabilities = self._windows(split), self.task_model.decoder.probabilities(logits)
-        predictions = self.task_model.word_tags(probabilities, windows)
+        predictions = self.task_model.word_tags(probabilities, windows, found or {})
         targets = windows.by_sentence(self._true_tags(split))
-        self._last_tags = predictions, targets
-        self.outcomes = metrics.entity_metrics(predictions, targets) if self._tag_set.marks_entities else {}
+        predicted, true = (self._entities(tags, windows) for tags in (predictions, targets))
+        # An entity that `predict` would end inside a word is wrong, whatever tag that leaves the word.
+        for number, entities in (found or {}).items():
+            predicted[number] = list(entities)
+        self._last_entities = predicted, true
+        self.outcomes = metrics.entity_metrics(predicted, true) if self._tag_set.marks_entities else {}
         self.outcomes["token_accuracy"] = metrics.token_accuracy(predictions, targets)
         if not self.study.user_metrics:
             return values(self.outcomes)
@@ -138,9 +142,21 @@ class TokenClassificationLearner(HeadLearner, TransformerLearner[Tagger]):
         available["classes"] = list(self.classes)
         return with_user_metrics(self.study, values(self.outcomes), available, lambda _: [update])
 
+    def _entities(self, sentences: list[list[str]], windows: Windows) -> list[list[Entity]]:
+        return [
+            self._tag_set.in_text(tags, windows.verbatim[n]) if n in windows.verbatim else self._tag_set.spans(tags)
+            for n, tags in enumerate(sentences)
+        ]
+
     def predictions(self, split: str) -> Tagged:
-        predicted, true = ([self._tag_set.spans(tags) for tags in sentences] for sentences in self._last_tags)
-        return Tagged(predicted, true)
+        sentences, verbatim = self._sentences(split), self._windows(split).verbatim
+
+        def named(number: int, entities: list[Entity]) -> list[tuple[str, int, int, str]]:
+            if number in verbatim:
+                return [(*entity, "".join(verbatim[number])[entity.start : entity.end]) for entity in entities]
+            return [(*entity, " ".join(sentences[number][entity.start : entity.end])) for entity in entities]
+
+        return Tagged(*(list(starmap(named, enumerate(side))) for side in self._last_entities))
 
     def _examples(self, rows: np.ndarray, tokens: np.ndarray) -> probe.Examples:
         """Some tokens of these training windows."""

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from hptune.core.outcomes import Outcomes
-from hptune.tasks.token_classification.tags import entities
+from hptune.tasks.token_classification.tags import Entity
 
 Tagged = Sequence[Sequence[str]]
+Entities = Sequence[Sequence[Entity]]
 
 
-def entity_metrics(predictions: Tagged, targets: Tagged) -> dict[str, Outcomes]:
+def entity_metrics(predictions: Entities, targets: Entities) -> dict[str, Outcomes]:
     """An entity is correct if its type and both its ends are. All types are counted together."""
     counts = []
-    for predicted_tags, true_tags in zip(predictions, targets, strict=True):
-        found, wanted = set(entities(predicted_tags)), set(entities(true_tags))
+    for found, wanted in zip(map(set, predictions), map(set, targets), strict=True):
         counts.append((len(found & wanted), len(found), len(wanted)))
     correct, predicted, true = np.array(counts).T
     return {

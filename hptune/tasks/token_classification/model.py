@@ -1,7 +1,7 @@
 """A tagger: from sentences to each token's logits. A word's tag is the one predicted for its first token."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,14 @@ from hptune.models.heads import output_names
 from hptune.models.probe import recorded_features
 from hptune.models.task_model import TextEncoder, require_finite
 from hptune.tasks.token_classification import text
-from hptune.tasks.token_classification.tags import fill_gaps
-from hptune.tasks.token_classification.windows import Windows
+from hptune.tasks.token_classification.tags import Entity, TagSet, fill_gaps
+from hptune.tasks.token_classification.windows import NO_WORD, Windows
 from hptune.training.evaluation_batches import by_length, in_row_order
 from hptune.training.hardware import on_device
 from hptune.training.sequences import TokenBatch
+
+Found = dict[int, dict[Entity, float]]
+"""By the number of a sentence, the entities in its text, each with its confidence."""
 
 
 class Tagger(TextEncoder):
@@ -27,15 +30,27 @@ class Tagger(TextEncoder):
     def __init__(self, model: Any, *arguments: Any) -> None:
         super().__init__(model, *arguments)
         self.decoder = ClassDecoder(output_names(model.config))
+        self.tag_set = TagSet(self.decoder.classes)
 
-    def windows(self, sentences: Sequence[list[str]], for_training: bool = False) -> Windows:
-        """With a space between any two words, so that no token covers two of them.
+    @property
+    def tags_whole_words(self) -> bool:
+        """Whether a raw text is tagged by word, as by the pipeline's `first`, and not by token, as by `simple`."""
+        # `first` knows only WordPiece's words. With another tokenizer, it takes `Paris,` for one word.
+        return text.is_wordpiece(self.tokenizer) and not getattr(self.model.config, "entities_cut_words", False)
+
+    def windows(
+        self, sentences: Sequence[list[str]], real_spacing: text.Spacing = text.unspaced, for_training: bool = False
+    ) -> Windows:
+        """With a space between any two words, so that no token covers two, unless their `real_spacing` is known.
 
         To most tokenizers, `Paris ,` and `Paris,` differ. A model that has seen only the first takes the comma of the
         second for a piece of the name, so every other training sentence is spaced as people write.
         """
-        spacings = itertools.cycle([text.spaced, text.as_written] if for_training else [text.spaced])
-        return Windows(self.tokenizer, [spacing(words) for spacing, words in zip(spacings, sentences, strict=False)])
+        guesses = itertools.cycle([text.spaced, text.as_written] if for_training else [text.spaced])
+        known = list(map(real_spacing, sentences))
+        spaced = [real or guess(words) for real, guess, words in zip(known, guesses, sentences, strict=False)]
+        verbatim = [number for number, real in enumerate(known) if real and self.tokenizer.is_fast]
+        return Windows(self.tokenizer, spaced, verbatim)
 
     def logits(self, tokens: TokenBatch, read: np.ndarray) -> Tensor:
         """At the tokens that `read` marks. It has one value for each real token of the batch."""
@@ -73,14 +88,38 @@ class Tagger(TextEncoder):
         (logits,) = self._in_batches(lambda *batch: [self.logits(*batch)], windows, np.arange(len(windows)), chosen)
         return require_finite(logits)
 
-    def word_logits(self, windows: Windows) -> Tensor:
-        """A row for each word. It is zero for a word that has no token."""
+    def tag(self, windows: Windows) -> tuple[Tensor, Found]:
+        """Each word's logits, which are zero if it has no token, and the entities of the verbatim sentences."""
+        sentences = windows.sentences.repeat(windows.lengths)
+        in_verbatim = np.isin(sentences, list(windows.verbatim)) & (windows.words != NO_WORD)
+        chosen = windows.is_first | in_verbatim
+        token_logits = self.token_logits(windows, chosen)
         logits = torch.zeros(len(windows.has_tokens), len(self.decoder.classes))
-        logits[windows.words[windows.is_first]] = self.token_logits(windows, windows.is_first)
-        return logits
+        logits[windows.words[windows.is_first]] = token_logits[windows.is_first[chosen]]
+        found, sentences = Found(), sentences[chosen]
+        for number, words in windows.verbatim.items():
+            first, end = sentences.searchsorted([number, number + 1])
+            found[number] = dict(self._find("".join(words), token_logits[first:end]))
+        return logits, found
 
-    def word_tags(self, probabilities: np.ndarray, windows: Windows) -> list[list[str]]:
-        """Each sentence's tags, from the probabilities of `word_logits`."""
+    def _find(self, raw: str, logits: Tensor) -> Iterator[tuple[Entity, float]]:
+        """From the logits of all a text's tokens, as the pipeline does with the arguments on the model's card."""
+        (encoding,) = self.tokenizer([raw], add_special_tokens=False, truncation=False, verbose=False).encodings
+        offsets, count = encoding.offsets, len(encoding)
+        starts = np.unique(encoding.word_ids, return_index=True)[1] if self.tags_whole_words else np.arange(count)
+        probabilities, ends = self.decoder.probabilities(logits.double().numpy())[starts], [*starts[1:], count]
+        confidence = self.decoder.confidence(probabilities)
+        for kind, first, last in self.tag_set.spans(self.decoder.names(self.decoder.decide(probabilities))):
+            start, end = offsets[starts[first]][0], offsets[ends[last - 1] - 1][1]
+            # A SentencePiece token covers the space before it.
+            if name := raw[start:end].lstrip():
+                yield Entity(kind, end - len(name), end), float(confidence[first:last].mean())
+
+    def word_tags(self, probabilities: np.ndarray, windows: Windows, found: Found) -> list[list[str]]:
+        """Each sentence's tags, from what `tag` gives."""
         tags = np.array(self.decoder.names(self.decoder.decide(probabilities)), dtype=object)
-        tags[~windows.has_tokens] = None
-        return [fill_gaps(sentence) for sentence in windows.by_sentence(tags.tolist())]
+        tags[windows.dropped_words()] = None
+        return [
+            self.tag_set.of_words(found[number], windows.verbatim[number]) if number in found else fill_gaps(sentence)
+            for number, sentence in enumerate(windows.by_sentence(tags.tolist()))
+        ]

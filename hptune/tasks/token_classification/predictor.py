@@ -10,12 +10,11 @@ from hptune.core.errors import InputError
 from hptune.models.predictor import Predictor, Texts
 from hptune.tasks.token_classification import text
 from hptune.tasks.token_classification.model import Tagger
-from hptune.tasks.token_classification.tags import Entity, TagSet
-from hptune.tasks.token_classification.windows import NO_WORD, Windows
 
 _ENTITY = pa.struct(
     {"type": pa.string(), "text": pa.string(), "start": pa.int64(), "end": pa.int64(), "confidence": pa.float64()}
 )
+_Row = tuple[str, str, int, int, float]
 
 
 class TokenClassificationPredictor(Predictor[Tagger]):
@@ -25,46 +24,37 @@ class TokenClassificationPredictor(Predictor[Tagger]):
         tags = {"predicted_tags": pa.list_(pa.string())} if "tokens" in roles else {}
         return pa.schema({"prediction": pa.list_(_ENTITY), **tags})
 
-    def _entities(self, tags: Sequence[str], confidence: np.ndarray) -> Iterator[tuple[Entity, float]]:
-        """Each with its mean confidence, which is NaN for a word that the tokenizer drops."""
-        for entity in TagSet(self.task_model.decoder.classes).spans(tags):
-            if not np.isnan(confidence[entity.start]):
-                yield entity, round(float(np.nanmean(confidence[entity.start : entity.end])), 6)
-
     def compute(self, texts: Texts) -> list[Any]:
-        return self._tag_words(texts["tokens"]) if "tokens" in texts else [list(self._find_in_texts(texts["text"]))]
+        return self._tag_words(texts["tokens"]) if "tokens" in texts else [self._find_in_texts(texts["text"])]
 
     def _tag_words(self, sentences: list[Any]) -> list[Any]:
         tagger = self.task_model
         windows = tagger.windows(sentences)
-        probabilities = tagger.decoder.probabilities(tagger.word_logits(windows).double().numpy())
+        logits, found = tagger.tag(windows)
+        probabilities = tagger.decoder.probabilities(logits.double().numpy())
         confidence = np.where(windows.has_tokens, tagger.decoder.confidence(probabilities), np.nan)
-        tagged, found = tagger.word_tags(probabilities, windows), []
-        for words, row, sure in zip(sentences, tagged, windows.by_sentence(confidence), strict=True):
-            spans = self._entities(row, sure)
-            found.append([(e.type, " ".join(words[e.start : e.end]), e.start, e.end, mean) for e, mean in spans])
-        return [found, tagged]
+        tagged = tagger.word_tags(probabilities, windows, found)
+        for number, sure in enumerate(by_sentence := windows.by_sentence(confidence)):
+            # In a verbatim sentence, a word without a token of its own has that of a word before it.
+            if number in found:
+                sure[:] = sure[np.maximum.accumulate(np.where(np.isnan(sure), 0, np.arange(len(sure))))]
+        rows = zip(sentences, tagged, by_sentence, strict=True)
+        return [[list(self._entities(*row)) for row in rows], tagged]
 
-    def _find_in_texts(self, cells: list[str]) -> Iterator[list[tuple[str, str, int, int, float]]]:
-        """As the pipeline does with the arguments on the model's card: by word for WordPiece, and else by token."""
-        tokenizer, decoder = self.task_model.tokenizer, self.task_model.decoder
-        if not tokenizer.is_fast:
+    def _entities(self, words: list[str], tags: list[str], confidence: np.ndarray) -> Iterator[_Row]:
+        """The confidence is NaN for a word that the tokenizer drops."""
+        spaced = text.unspaced(words) or text.spaced(words)
+        for kind, start, end in self.task_model.tag_set.spans(tags):
+            if not np.isnan(confidence[start]):
+                name = words[start] + "".join(spaced[start + 1 : end])
+                yield kind, name, start, end, round(float(np.nanmean(confidence[start:end])), 6)
+
+    def _find_in_texts(self, cells: list[str]) -> list[list[_Row]]:
+        if not self.task_model.tokenizer.is_fast:
             cause = "This model's tokenizer does not say where its tokens are in a text."
             raise InputError(cause, "Give a column `tokens` with each text's words.")
-        windows = Windows(tokenizer, [[cell] for cell in cells])
-        logits = self.task_model.token_logits(windows, windows.words != NO_WORD)
-        probabilities = decoder.probabilities(logits.double().numpy())
-        encodings = tokenizer(cells, add_special_tokens=False, truncation=False, verbose=False).encodings
-        is_wordpiece, first_token = text.is_wordpiece(tokenizer), 0
-        for cell, encoding in zip(cells, encodings, strict=True):
-            offsets, count = encoding.offsets, len(encoding)
-            starts = np.unique(encoding.word_ids, return_index=True)[1] if is_wordpiece else np.arange(count)
-            ends, found = [*starts[1:], count], []
-            own = probabilities[first_token + starts]
-            for entity, mean in self._entities(decoder.names(decoder.decide(own)), decoder.confidence(own)):
-                start, end = offsets[starts[entity.start]][0], offsets[ends[entity.end - 1] - 1][1]
-                # A SentencePiece token covers the space before it.
-                if name := cell[start:end].lstrip():
-                    found.append((entity.type, name, end - len(name), end, mean))
-            first_token += count
-            yield found
+        _, found = self.task_model.tag(self.task_model.windows([[cell] for cell in cells], real_spacing=list))
+        return [
+            [(kind, cell[start:end], start, end, round(sure, 6)) for (kind, start, end), sure in found[number].items()]
+            for number, cell in enumerate(cells)
+        ]

@@ -44,7 +44,15 @@ class TokenClassification(Classification):
             yield BadParameter("loss", f"cannot be {BINARY_LOSS} for {data.shape.name}.", fix)
 
     def prediction_roles(self, inputs: ModelInputs) -> list[tuple[str, ...]]:
-        return [("tokens",), ("text",)]
+        return [("text",), ("tokens",)] if "text" in inputs.texts else [("tokens",), ("text",)]
+
+
+class _SpanShape(Shape):
+    """The file has spans, which become the words and the tags that the task trains on."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return "text", "spans"
 
 
 class _WindowLimits(TokenLimits):
@@ -52,7 +60,8 @@ class _WindowLimits(TokenLimits):
 
     def lengths(self, counter: TokenCounter, texts: Mapping[str, list[str]]) -> TokenLengths:
         text.add_prefix_space(counter.tokenizer)
-        return {"max_length": counter.lengths([" ".join(cell) for cell in texts["tokens"]])}
+        cells = texts.get("text") or ["".join(text.unspaced(words) or text.spaced(words)) for words in texts["tokens"]]
+        return {"max_length": counter.lengths(cells)}
 
 
 _PARAMETERS = {name: parameter for name, parameter in CLASSIFICATION.parameters.items() if name != "pooling"}
@@ -62,7 +71,7 @@ TOKEN_CLASSIFICATION = TokenClassification(
     implementation="hptune.tasks.token_classification.task:TokenClassificationTask",
     predictor="hptune.tasks.token_classification.predictor:TokenClassificationPredictor",
     card_example=card_example,
-    shapes=(Shape("tagged sentences", ("tokens",), "tags"),),
+    shapes=(Shape("tagged sentences", ("tokens",), "tags"), _SpanShape("texts with spans", ("text",), "tags")),
     parameters={
         **_PARAMETERS,
         "max_length": replace(

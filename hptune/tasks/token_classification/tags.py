@@ -1,6 +1,8 @@
 """What a data set's tags mean, and the entities that they mark."""
 
-from collections.abc import Sequence
+import bisect
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OUTSIDE = "O"
@@ -10,7 +12,7 @@ class Entity(NamedTuple):
     type: str
     start: int
     end: int
-    """The index after its last word."""
+    """The index after its last word, or in a raw text its last character."""
 
 
 class TagSet:
@@ -29,9 +31,30 @@ class TagSet:
         """A sentence's entities, or else each word with its tag."""
         return entities(tags) if self.marks_entities else [Entity(tag, n, n + 1) for n, tag in enumerate(tags)]
 
+    def in_text(self, tags: Sequence[str], words: Sequence[str]) -> list[Entity]:
+        """Like `spans`, but counting the characters of the text that the words add up to."""
+        starts, ends = _bounds(words)
+        return [Entity(kind, starts[first], ends[end - 1]) for kind, first, end in self.spans(tags)]
+
+    def of_words(self, found: Iterable[Entity], words: Sequence[str]) -> list[str]:
+        """From entities in the text that the words add up to. A word's first character decides its tag."""
+        starts, tags = _bounds(words)[0], [OUTSIDE] * len(words)
+        for kind, start, end in found:
+            tag = f"B-{kind}" if self.marks_entities else kind
+            for index in range(bisect.bisect_left(starts, start), bisect.bisect_left(starts, end)):
+                tags[index], tag = tag, self.continuation(tag)
+        return tags
+
     def continuation(self, tag: str) -> str:
         """The tag of a word's tokens after the first. A second `B-` would make the pipeline start another entity."""
         return f"I-{tag[2:]}" if self.marks_entities and tag.startswith("B-") else tag
+
+
+def _bounds(words: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Where each word starts and ends, without the spaces around it."""
+    placed = list(zip(words, itertools.accumulate(map(len, words)), strict=True))
+    starts = [end - len(word.lstrip() or word) for word, end in placed]
+    return starts, [start + len(word.strip() or word) for start, word in zip(starts, words, strict=True)]
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,12 @@ class Windows(Sequences):
         is_first: For each token in `flat`, whether it is its word's first, whose prediction is the word's.
         word_counts: For each sentence, the number of its words.
         has_tokens: For each word, whether any token is left of it. A tokenizer drops invisible characters.
+        verbatim: By number, the sentences whose real spacing is known. They are tagged as a raw text is.
     """
 
-    def __init__(self, tokenizer: Any, sentences: Sequence[Sequence[str]]) -> None:
+    def __init__(self, tokenizer: Any, sentences: Sequence[Sequence[str]], verbatim: Iterable[int] = ()) -> None:
         """Each word comes with any space before it, so that a sentence's words add up to its text."""
-        frame = _Frame(tokenizer)
+        frame, self.verbatim = _Frame(tokenizer), {number: sentences[number] for number in verbatim}
         self.word_counts = np.array([len(sentence) for sentence in sentences])
         first_words = np.cumsum(self.word_counts) - self.word_counts
         inputs, words, numbers = [], [], []
@@ -51,6 +52,11 @@ class Windows(Sequences):
         self.is_first &= self.words != NO_WORD
         self.has_tokens = np.zeros(self.word_counts.sum(), bool)
         self.has_tokens[self.words[self.is_first]] = True
+
+    def dropped_words(self) -> np.ndarray:
+        """Whether each word is unseen. In a verbatim sentence, one without tokens shares its neighbour's."""
+        is_verbatim = np.isin(np.arange(len(self.word_counts)), list(self.verbatim))
+        return ~self.has_tokens & ~is_verbatim.repeat(self.word_counts)
 
     def by_sentence(self, values: Any) -> list[Any]:
         """Splits a list or an array that has a value for each word."""
@@ -93,10 +99,11 @@ def _tokenize(tokenizer: Any, sentences: Sequence[Sequence[str]]) -> Iterator[tu
         return
     for start in range(0, len(sentences), _CHUNK_SENTENCES):
         chunk = sentences[start : start + _CHUNK_SENTENCES]
-        encoded = tokenizer(["".join(words) for words in chunk], return_offsets_mapping=True, **options)
-        for words, ids, offsets in zip(chunk, encoded["input_ids"], encoded["offset_mapping"], strict=True):
-            # A token may begin with the space of a word that was dropped, so its last character decides.
-            characters = [max(first, end - 1) for first, end in offsets]
+        texts = ["".join(words) for words in chunk]
+        encoded = tokenizer(texts, return_offsets_mapping=True, **options)
+        for words, text, ids, offsets in zip(chunk, texts, encoded.input_ids, encoded.offset_mapping, strict=True):
+            # A token that covers several words is the first one's. It may begin with a word that was dropped.
+            characters = [max(first, text.rfind(" ", first, end)) for first, end in offsets]
             word_ends = np.cumsum([len(word) for word in words])
             yield np.array(ids, np.int32), word_ends[:-1].searchsorted(characters, side="right")
 
