@@ -118,7 +118,7 @@ class Tags(Tokens):
             raise table.error("each row is one word, so the model would never see a sentence.", fix)
         has_prefixes, outside = are_entity_tags(counts), outside_tag(counts)
         # Some files give only each word's entity type, which makes neighbours of one type one entity.
-        has_bare_types = counts and max(counts, key=counts.__getitem__) == outside and not outside.isdecimal()
+        has_bare_types = counts and max(counts, key=counts.__getitem__) == outside and outside in (OUTSIDE, "-")
         if (has_prefixes or has_bare_types) and not table.keeps_tags:
             position = table.add_column(written, "(tags)", [tags])
             written = table.map_rows(lambda cell: _iob2(cell, has_prefixes, outside), position, into=TEXT_LISTS)

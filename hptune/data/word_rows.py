@@ -58,7 +58,9 @@ def join_words(table: Table, columns: Mapping[str, Any], expected: bool) -> Tabl
         by_word = n in cells and n not in by_sentence
         joined.append(pa.ListArray.from_arrays(offsets, cells[n]) if by_word else column.take(starts))
     class_names = {n: names for n, names in table.class_names.items() if n in by_sentence}
-    return replace(table, columns=joined, lines=table.lines[starts], class_names=class_names, originals=[])
+    ids = named or [n for n in by_sentence if np.diff(codes[n][starts]).all()]
+    lines = table.lines[starts]
+    return replace(table, columns=joined, lines=lines, class_names=class_names, originals=[], sentence_ids=ids)
 
 
 def _named(table: Table, given: Any, kind: Tokens) -> list[int]:

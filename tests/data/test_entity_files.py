@@ -83,7 +83,9 @@ def with_blank_lines():
 def test_init_and_run_join_a_row_for_each_word_into_sentences(write):
     init(file := write())
     task, columns = read()[:2]
-    assert (task, rows(load(TASK, file, columns=columns))) == (TASK, WANTED)
+    data = load(TASK, file, columns=columns)
+    assert (task, rows(data)) == (TASK, WANTED)
+    assert "sent" not in notices(data).partition("not used")[2].partition("\n")[0].lower()
 
 
 def test_classes_that_look_like_tags_do_not_make_rows_into_sentences():
