@@ -39,9 +39,10 @@ def join_words(table: Table, columns: Mapping[str, Any], expected: bool) -> Tabl
     listed = [*words[:1], *tags]
     if not words or not cells.keys() >= set(listed):
         return table
-    # A word may be `New York`, but then it still has one tag.
-    if _share_of_lists(cells[words[0]]) > 0.1 or any(_share_of_lists(cells[n]) for n in tags):
+    # A word may be `New York`.
+    if any(_share_of_lists(cells[n]) > 0.1 for n in listed):
         return table
+    cells |= {n: pc.if_else(is_blank(cells[n]), cells[n], pc.utf8_trim_whitespace(cells[n])) for n in words[:1]}
     codes = {n: _codes(cells[n]) for n in cells if n not in listed}
     named = [n for n in codes if _SENTENCE_ID.fullmatch(plain_name(table.name(n)))]
     is_first = _sentence_starts(table, codes, named)

@@ -74,7 +74,7 @@ def with_blank_lines():
         lambda: word_csv(lambda n, k, w, t: {"sentence_id": n, "words": w, "labels": t}),
         lambda: word_csv(lambda n, k, w, t: {"Sentence #": "" if k else f"No. {n}", "Word": w, "POS": k, "Tag": t}),
         lambda: word_csv(lambda n, k, w, t: {"doc": n // 3 + n // 7, "sent": n % 3, "token": w, "ner": t}),
-        lambda: word_csv(lambda n, k, w, t: {"doc_id": n, "sent_id": 0, "token": w, "ner": t}),
+        lambda: word_csv(lambda n, k, w, t: {"doc_id": n, "sent_id": 0, "token": f"{w} ", "ner": t}),
         lambda: word_csv(lambda n, k, w, t: {"batch": n // 20, "id": n, "at": k, "text": w, "label": t}),
         lambda: jsonl(word_rows(lambda n, k, w, t: {"sentence_id": n, "word": w, "tag": t})),
         with_blank_lines,
@@ -97,6 +97,11 @@ def test_words_out_of_order_are_refused():
     words = word_rows(lambda n, k, w, t: {"sentence_id": n, "word": w, "tag": t})
     file = tiny.write_csv("data.csv", sorted(words, key=lambda row: row["tag"]))
     assert "other sentences lie between them" in refusal(TASK, file)
+
+
+def test_a_bad_tag_among_the_words_is_named():
+    file = word_csv(lambda n, k, w, t: {"sentence_id": n, "word": w, "tag": "not sure" if n == k == 0 else t})
+    assert "data.csv:2: the tag 'not sure' is not like the others" in refusal(TASK, file)
 
 
 def span_rows(span, key="spans"):
