@@ -36,8 +36,9 @@ def check(data: Data) -> None:
         table([list(columns), *([_shortened(row[role], len(columns)) for role in columns] for row in head)], "  ")
     splits, spread = data["splits"].items(), "{min:g} to {max:g}, mean {mean:.3g}"
     has_windows = data["task"] in TASKS and TASKS[data["task"]].token_limits.splits_long_rows
+    is_tagged = "tags" in columns or "spans" in columns
     sections = {
-        "Labels": [[name, _balance(split, "tags" in columns)] for name, split in splits if split["labels"] is not None],
+        "Labels": [[name, _balance(split, is_tagged)] for name, split in splits if split["labels"] is not None],
         "Scores": [[name, spread.format(**split["scores"])] for name, split in splits if split["scores"]],
         "Split into windows, in tokens" if has_windows else "Cut, in tokens": list(_truncation(data)),
         "Base models to screen": [[model] for model in data.get("candidates", ())],

@@ -23,6 +23,8 @@ class Defaults:
     score_range: tuple[float, float] | None = None
     errors_in_data_units: bool = True
     """Whether a regression's errors are on the data's own scale, and not on that of 0 to 1."""
+    spaces_all_words: bool = False
+    """Whether a tagger is scored with a space between any two words, even in a script that has none."""
 
     @classmethod
     def of(cls, space: Space, written: Branches, **fields: Any) -> "Defaults":

@@ -36,9 +36,9 @@ class Retrieved:
 
 @dataclass(frozen=True)
 class Tagged:
-    predicted: Sequence[Sequence[tuple[str, int, int]]]
-    """Each sentence's entities: the type, the first word, and the word after the last."""
-    true: Sequence[Sequence[tuple[str, int, int]]]
+    predicted: Sequence[Sequence[tuple[str, int, int, str]]]
+    """Each sentence's entities: the type, where it starts and ends, and its text."""
+    true: Sequence[Sequence[tuple[str, int, int, str]]]
 
 
 @dataclass(frozen=True)

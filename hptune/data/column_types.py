@@ -12,6 +12,7 @@ from hptune.data.conversations import Conversations
 from hptune.data.labels import Labels, LabelSets
 from hptune.data.numbers import BinaryLabels, Numbers
 from hptune.data.shapes import Shape
+from hptune.data.spans import Spans, tagged_words
 from hptune.data.table import LINE, MAX_SHOWN, Table
 from hptune.data.tags import Tags, Tokens
 from hptune.data.triplets import Documents, one_row_for_each
@@ -20,6 +21,7 @@ COLUMN_TYPES = (
     Conversations(),
     Tokens(),
     Tags(),
+    Spans(),
     LabelSets(),
     BinaryLabels(),
     Labels(),
@@ -51,6 +53,8 @@ def parse_rows(table: Table, shape: Shape, positions: Mapping[str, int], spec: D
     columns = {
         role: column_type(role, shape).parse(Column(table, role, positions, spec.label_separator)) for role in positions
     }
+    if "spans" in columns:
+        columns |= tagged_words(columns["text"], columns["spans"])
     valid = np.ones(len(table.lines), bool)
     valid[list(table.rejected)] = False
     problems = _bad_row_problems(table, spec.skip_bad_rows)

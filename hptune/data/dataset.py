@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -199,7 +199,7 @@ def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> No
     shapes = list(dict.fromkeys(shape.name for shape in data.shapes.values()))
     records = {name: records[name] for name in (*SPLITS, "corpus", ALSO_RELEVANT) if name in records}
     limits = {str(name): limit for name, limit in spec.max_rows.items()}
-    data.stored_rows = StoredRows(records, shapes, spec.seed, limits, plain_chats=bool(stored and stored.plain_chats))
+    data.stored_rows = replace(stored or StoredRows({}), splits=records, shapes=shapes, seed=spec.seed, max_rows=limits)
 
 
 def _shorten(notice: Problem | str) -> Problem | str:

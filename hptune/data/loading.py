@@ -21,9 +21,11 @@ from hptune.data.readers import read_table
 from hptune.data.roles import NoRoles, assign_roles, check_roles, check_unused_columns, column_name_test
 from hptune.data.row_checks import row_notices
 from hptune.data.shapes import Shape
+from hptune.data.spans import Spans
 from hptune.data.stored_rows import StoredRows
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import TEMPLATE_COLUMN, add_filled_template, placeholders
+from hptune.data.word_rows import join_words
 
 
 def load_dataset(
@@ -80,6 +82,7 @@ def _add_beir(
 
 def template_role(shapes: Sequence[Shape]) -> str | None:
     """The role that `data.template` makes."""
+    shapes = [shape for shape in shapes if shape.target != "tags"]
     return next((role for role in ("source", "text") if any(role in shape.roles for shape in shapes)), None)
 
 
@@ -134,6 +137,8 @@ def read_split(
     table = settled_rows(read_table(getattr(spec, split), folder, options), spec, several_labels)
     if not table.columns:
         raise table.no_rows_error()
+    if any(is_tagged := [shape.target == "tags" for shape in shapes]):
+        table = join_words(table, spec.columns, expected=all(is_tagged))
     return table
 
 
@@ -147,6 +152,7 @@ def _add_split(
     else:
         shape, positions = _roles(data, table, spec, shapes, stored.shapes if stored else [])
     name_tags(table, positions, spec, folder)
+    table.keeps_tags = bool(stored and stored.plain_tags)
     shape, in_file = chat_roles(table, shape, positions, shapes, spec.columns, stored, data.shapes.get("train"))
     positions = add_conversations(table, in_file) if shape.optional else in_file
     data.splits[split] = parse_rows(table, shape, positions, spec)
@@ -173,6 +179,8 @@ def _roles(
     given, made = locate_columns(table, required, "data.columns."), template_role(shapes)
     if spec.template and made:
         given[made] = add_filled_template(table, spec.template)
+    if given.keys() <= {"text", "spans"} and any("spans" in shape.roles for shape in shapes):
+        given = Spans().find(table, expected=True) | given
     parts = alpaca_source(table) if made == "source" and "source" not in spec.columns else None
     if parts and given.keys() <= {"target"} and spec.columns.get("target") not in parts:
         given["source"] = add_combined(table, "source", parts)

@@ -27,6 +27,7 @@ from hptune.data.row_checks import holds_sentences
 from hptune.data.shapes import Shape
 from hptune.data.table import Layout, ReadOptions, Table
 from hptune.data.templates import add_filled_template, placeholders
+from hptune.data.word_rows import join_words
 
 Roles = tuple[str, ...]
 
@@ -88,6 +89,8 @@ def new_rows(table: Table, inputs: ModelInputs, choices: Sequence[Roles], given:
     raise_problems(table.problems())
     if not table.columns:
         raise table.no_rows_error()
+    if inputs.target == "tags" and "text" not in given:
+        table = join_words(table, {**inputs.columns, **given}, expected=True)
     originals = table.originals or list(table.columns)
     required = {role: names for role, names in given.items() if role not in optional}
     positions, is_only_column = _find_columns(table, inputs, choices, required)

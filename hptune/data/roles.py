@@ -94,7 +94,7 @@ def _confirmed_by_cells(table: Table, positions: Mapping[str, int]) -> int:
 
 
 def unused_columns(table: Table, positions: Mapping[str, int]) -> list[int]:
-    used = {*positions.values(), *table.parts, *table.combined}
+    used = {*positions.values(), *table.parts, *table.combined, *table.sentence_ids}
     return [position for position in range(len(table.columns)) if position not in used]
 
 

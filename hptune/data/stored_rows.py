@@ -22,5 +22,7 @@ class StoredRows:
     seed: int = 0
     max_rows: dict[str, int] = field(default_factory=dict)
     """`data.seed` and `data.max_rows`, as they were when the rows were chosen."""
+    plain_tags: bool = False
+    """Whether its tags were read as plain classes, even if they could be read as entities."""
     plain_chats: bool = field(default=True, compare=False)
     """Whether a conversation is one column of plain turns, so that a row with a call or a weight is a bad row."""

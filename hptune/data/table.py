@@ -76,6 +76,10 @@ class Table:
     layout: Layout = "table"
     parts: dict[int, list[int]] = field(default_factory=dict)
     """By position, the columns that an added column was made from."""
+    sentence_ids: list[int] = field(default_factory=list)
+    """The columns by which rows of one word were joined."""
+    keeps_tags: bool = False
+    """Whether tags are read as plain classes, because a stored study did."""
     originals: list[pa.ChunkedArray] = field(default_factory=list)
     """If asked for, the columns of records as JSON, with null where a record lacks the key."""
     splits: tuple[str, ...] = ()

@@ -216,11 +216,12 @@ def _entities(predictions: Tagged, examples: _Examples) -> Analysis:
     def sentence(row: int) -> Row:
         words, (true, guess) = examples.cell("tokens", row), pairs[row]
 
-        def named(entities: set[tuple[str, int, int]]) -> list[str]:
-            return [f"{' '.join(words[a:b])} ({kind})" for kind, a, b in sorted(entities, key=lambda e: e[1])]
+        def named(entities: set[tuple[str, int, int, str]]) -> list[str]:
+            return [f"{name} ({kind})" for kind, _, _, name in sorted(entities, key=lambda e: e[1])]
 
         mistakes = {"missed": named(true - guess), "wrong": named(guess - true)}
-        return examples.place(row) | {"text": " ".join(words), **mistakes}
+        text = examples.cell("text", row) if "text" in examples.shape.texts else " ".join(words)
+        return examples.place(row) | {"text": text, **mistakes}
 
     summary = {"kind": "entities", "examples": len(pairs), "wrong": len(wrong), "classes": classes}
     return Analysis(summary, list(map(sentence, wrong)), [])

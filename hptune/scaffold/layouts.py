@@ -11,7 +11,7 @@ from hptune.data.roles import columns_named_for
 from hptune.data.row_checks import flags_in, media_in, no_task_for, numbered_negatives
 from hptune.data.table import Table
 from hptune.scaffold.column_kinds import CLASS_KINDS, METADATA, Kind, column_kinds
-from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, TAGGERS, shapes_of
+from hptune.scaffold.task_lookup import CLASSIFIERS, GENERATORS, RETRIEVERS, shapes_of
 
 Columns = dict[str, int | list[int]]
 
@@ -31,23 +31,11 @@ def refuse_unsupported(table: Table, task: str | None, kinds: list[Kind]) -> Non
         position, kind = next(iter(media.items()))
         cause, fix = no_task_for(kind)
         raise table.error(f"column {table.name(position)} stands for {kind}, and {cause}", fix)
-    spans = [position for position in range(len(kinds)) if any(map(_holds_spans, table.sample(position)))]
-    if spans and task in (None, *TAGGERS) and not columns_named_for(table, "tokens"):
-        fix = "Convert them to lists of `tokens` and `tags`, or to CoNLL columns."
-        raise table.error(f"column {table.name(spans[0])} marks spans of characters, which hptune does not read.", fix)
     names = set(map(plain_name, table.names or ()))
     if {"chosen", "rejected"} <= names and "messages" not in names and task not in RETRIEVERS:
         cause, fix = no_task_for("preference pairs")
         fix += " To train on the chosen answers alone, name them with --columns."
         raise table.error(f"its rows are chosen and rejected answers, and {cause}", fix)
-
-
-def _holds_spans(cell: Any) -> bool:
-    """As annotation tools write them: [start, end, type], or an object with those."""
-    first = cell[0] if isinstance(cell, list) else None
-    if isinstance(first, dict):
-        return bool(first.keys() & {"start", "start_offset"} and first.keys() & {"label", "labels", "type"})
-    return isinstance(first, list) and len(first) == 3 and all(str(bound).isdecimal() for bound in first[:2])
 
 
 def recognize(table: Table, task: str | None, given: Mapping[str, Any]) -> Columns:

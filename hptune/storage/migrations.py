@@ -31,6 +31,7 @@ from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database, Transaction
 from hptune.storage.definition import Definition
 from hptune.tasks.registry import TASKS, TRAINING_ONLY
+from hptune.tasks.token_classification.tags import TagSet
 
 _REVISION = "the revision of the task in hptune"
 _NO_FOR_YES = {"1": "0", "1.0": "0.0", "true": "false", "yes": "no"}
@@ -118,11 +119,14 @@ def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dic
         implied={name: value for name, value in _IMPLIED.items() if task is None or name in task.parameters},
         unused_at_start=tuple(sorted(TRAINING_ONLY)) if "shortlist" in old else (),
         errors_in_data_units=False,
+        spaces_all_words=True,
     )
+    inputs = old.get("inputs", {})
+    plain_tags = inputs.get("target") == "tags" and not TagSet(inputs["classes"]).marks_entities
     return replace(
         definition,
         defaults=defaults,
-        rows=StoredRows(splits, shapes if identity["task"] == "causal_lm" else [], seed, limits),
+        rows=StoredRows(splits, shapes if identity["task"] == "causal_lm" else [], seed, limits, plain_tags),
         inputs=ModelInputs.from_json(old["inputs"]) if "inputs" in old else None,
         screening=old.get("shortlist"),
         baselines=old.get("baselines", {}),

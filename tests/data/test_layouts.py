@@ -211,7 +211,7 @@ def test_types_without_prefixes_become_entities():
     ("write", "message"),
     [
         (lambda: text_file("a B-X\nb O\nc O\nd O\n\ne O\nf O\nno\n"), "data.txt:8: the line has 1 columns, not 2"),
-        (lambda: text_file("a B-X\nb I-X\n\nc B-X\nd 0\n"), "data.txt:4: the tag '0' is not like the others"),
+        (lambda: text_file("a B-X\nb I-X\n\nc B-X\nd 0\ne O\n"), "data.txt:4: the tag '0' is not like the others"),
         (lambda: text_file("a B-X\nb O\nc O\n"), "a blank line after each sentence"),
         (lambda: text_file("Word,Tag\nNew,B-LOC\nYork,I-LOC\n", "data.csv"), "each row is one word"),
         (lambda: text_file("a O\nc O\n\nb O\n"), "every token's tag is O"),

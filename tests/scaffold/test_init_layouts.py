@@ -135,12 +135,6 @@ def test_a_few_flags_do_not_take_the_place_of_a_class():
     assert read()[1] == {"text": "message", "label": "department"}
 
 
-@pytest.mark.parametrize("span", [[0, 2, "PER"], {"start_offset": 0, "end_offset": 2, "label": "PER"}])
-def test_spans_of_characters_are_named(span):
-    file = jsonl(records(lambda n, t: {"text": t(), "entities": [span], "relations": []}))
-    assert "marks spans of characters" in refusal(file)
-
-
 def test_a_bad_cell_does_not_make_a_label_column_drop_out():
     file = csv(lambda n, t: {"text": t(), "a": n % 2, "b": n % 3 // 2, "c": "N/A" if n == 5 else n % 2})
     assert "data.csv:7: column c holds 'N/A', which is not 0 or 1" in refusal(file)
