@@ -7,6 +7,16 @@ from hptune.config.secrets import for_sharing
 from hptune.core.errors import InputError
 
 
+def parse_where(conditions: list[str] | None) -> dict[str, str | list[str]]:
+    values: dict[str, list[str]] = {}
+    for condition in conditions or ():
+        column, equals, value = condition.partition("=")
+        if not (column and equals):
+            raise InputError(f"--where takes COLUMN=VALUE, not {condition}.", "Write it as in --where answer=accept.")
+        values.setdefault(column, []).append(value)
+    return {column: listed if len(listed) > 1 else listed[0] for column, listed in values.items()}
+
+
 def unescaped(template: str | None) -> str | None:
     return template and template.replace("\\n", "\n").replace("\\t", "\t")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from hptune.cli import describing, printing
-from hptune.cli.arguments import parse_roles, refuse_misplaced_urls, study_arguments, unescaped
+from hptune.cli.arguments import parse_roles, parse_where, refuse_misplaced_urls, study_arguments, unescaped
 from hptune.cli.exits import exit_on_error, interruptible
 from hptune.core.caller import called_from
 from hptune.core.errors import InputError
@@ -110,6 +110,12 @@ def init(
     template: Template = None,
     label_separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Splits a cell into labels.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out invalid rows.")] = False,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Use only these rows. Repeat it for more values.")
+    ] = None,
+    split_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="It says train, validation or test.")] = None,
+    group_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Rows that share it stay together.")] = None,
+    order_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The latest rows are held out.")] = None,
 ) -> None:
     """Look at the data, or at an Optuna objective, and write a study file for it."""
     from hptune.api.init import init
@@ -123,6 +129,10 @@ def init(
         "template": unescaped(template),
         "label_separator": label_separator,
         "skip_bad_rows": skip_bad_rows,
+        "where": parse_where(where),
+        "split_by": split_by,
+        "group_by": group_by,
+        "order_by": order_by,
     }
     data_keys = {key: value for key, value in flags.items() if value}
     if header is not None:
@@ -136,6 +146,23 @@ def check(study: StudyName, as_json: Json = False, storage: Storage = None, chan
     from hptune.api.check import check
 
     printing.result(check(_target(study, storage, changes)), describing.check, as_json)
+
+
+@app.command()
+def splits(
+    study: StudyName,
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+    storage: Storage = None,
+    changes: Set = None,
+) -> None:
+    """Write each split's rows as JSON Lines, with the source's own columns."""
+    from hptune.api.splits import write_splits
+
+    files, notices = write_splits(_target(study, storage, changes), to)
+    for notice in notices:
+        print(f"Note: {notice}", file=sys.stderr)
+    for file, rows in files.items():
+        print(f"{file}: {rows:,} rows")
 
 
 @app.command()

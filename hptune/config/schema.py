@@ -89,7 +89,7 @@ class DataSpec(Section):
     template: str | None = None
     label_separator: str | None = Field(None, min_length=1)
     label_names: str | Annotated[list[str], Field(min_length=1)] | None = None
-    where: dict[int | str, Annotated[list[bool | str], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    where: dict[str, Annotated[list[bool | str], BeforeValidator(_listed), Field(min_length=1)]] = {}
     group_by: int | str | None = None
     order_by: int | str | None = None
     split_by: int | str | None = None
@@ -104,6 +104,12 @@ class DataSpec(Section):
     @property
     def named_columns(self) -> list[int | str]:
         return [name for names in self.columns.values() if names is not None for name in as_list(names)]
+
+    @property
+    def key_columns(self) -> list[tuple[str, int | str]]:
+        """The columns that choose and split the rows, each with the key that names it."""
+        named = [(key, getattr(self, key)) for key in ("split_by", "group_by", "order_by")]
+        return [*(("where", name) for name in self.where), *(pair for pair in named if pair[1] is not None)]
 
     @model_validator(mode="after")
     def _consistent(self) -> "DataSpec":

@@ -14,8 +14,10 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
 from hptune.core.errors import InputError, Problem, raise_problems, shortened
 from hptune.data.column_types import column_type, written
+from hptune.data.copies import COPY, FIRST_TEXT, with_copy_keys
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
-from hptune.data.selection import ALSO_RELEVANT, digest, select
+from hptune.data.row_keys import GROUP, TIME
+from hptune.data.selection import ALSO_RELEVANT, Overlap, digest, select
 from hptune.data.shapes import DataTraits, Shape
 from hptune.data.splits import group_keys, sample, shared_rows
 from hptune.data.stored_rows import StoredRows, StoredSplit
@@ -59,15 +61,35 @@ class Dataset:
     """Whether these are a stored study's rows, without others that have been appended to its files since."""
     is_held_out: bool = False
     """Whether hptune made the validation split."""
-    times: dict[str, np.ndarray] = field(default_factory=dict)
+    marks: dict[str, pa.Table] = field(default_factory=dict)
+    """Each split's columns GROUP and TIME, where it has them."""
+    left_training: int = 0
+    """How many rows overlapped another split."""
 
     def groups(self, split: str) -> np.ndarray:
-        """An integer for each row, equal for the rows that must stay together, also across train and validation."""
-        return group_keys(self.splits[split], self.shapes[split], 0)
+        """An integer for each training or validation row, equal for the rows that must stay together."""
+        return self._groups[split]
+
+    @cached_property
+    def _groups(self) -> dict[str, np.ndarray]:
+        shape, parts = self.shapes["train"], []
+        for split, rows in with_copy_keys({name: self.splits[name] for name in SPLITS[:2]}, self.shapes).items():
+            part = {name: rows[name] for name in (COPY, FIRST_TEXT)}
+            part[shape.texts[0]] = rows[FIRST_TEXT]
+            if any(GROUP in marks.column_names for marks in self.marks.values()):
+                groups = self._marks(split, GROUP)
+                part[GROUP] = np.zeros(len(rows), np.uint64) if groups is None else groups
+            parts.append(pa.table(part))
+        groups = np.unique(group_keys(pa.concat_tables(parts), shape), return_inverse=True)[1]
+        return dict(zip(SPLITS[:2], np.split(groups, [len(parts[0])]), strict=True))
 
     def order(self, split: str) -> np.ndarray | None:
         """With `order_by`, a number for each row that is higher for a later row."""
-        return self.times.get(split)
+        return self._marks(split, TIME)
+
+    def _marks(self, split: str, name: str) -> np.ndarray | None:
+        marks = self.marks.get(split)
+        return marks[name].to_numpy() if marks is not None and name in marks.column_names else None
 
     def scores(self, split: str) -> np.ndarray:
         """A split's scores as training sees them: `score_range` mapped to 0 and 1."""
@@ -165,38 +187,62 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document, stored: S
         raise key_error(document, "max_rows", "there is no test split.", "Remove max_rows.test.")
     data.notices += merge_classes(data.splits, data.shapes)
     shape = data.shapes["train"]
-    data.is_held_out = held_out = "validation" not in data.splits
-    if held_out:
+    data.is_held_out = "validation" not in data.splits
+    if data.is_held_out:
         data.shapes["validation"], data.files["validation"] = shape, data.files.get("train", "")
         data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
     _choose_rows(data, spec, stored)
-    raise_problems(filter(None, (_unusable(data, split, held_out and split == "validation") for split in data.splits)))
+    data.overlaps = list(_overlaps(data))
+    _set_marks_aside(data)
+    problems = [problem for split in data.splits if (problem := _unusable(data, split, spec))]
+    if problems and data.left_training:
+        problems.append(
+            Problem("", f"That is after {data.left_training:,} rows that overlap another split left training.")
+        )
+    raise_problems(problems)
     if (shape.classed and not shape.compared) or shape.target == "tags":
         for name in list(data.splits)[1:]:
             data.notices += unseen_classes(data.splits[name], data.shapes[name], data.classes, data.origins[name])
-    data.overlaps = list(_overlaps(data))
     data.notices = [*map(_shorten, data.notices), *data.overlaps]
     return data
 
 
 def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> None:
     """Replaces the rows of each source with those of its splits."""
-    sources, data.splits, records = data.splits, {}, dict[str, StoredSplit]()
+    sources, data.splits, records = with_copy_keys(data.splits, data.shapes), {}, dict[str, StoredSplit]()
     for source in filter(sources.__contains__, SPLITS):
-        names = SPLITS[:2] if source == "train" and "validation" not in sources else (source,)
-        splits, chosen = select(sources[source], names, data.shapes[source], spec, stored)
+        names = SPLITS[:2] if source == "train" and data.is_held_out else (source,)
+        scored = {name: rows for name, rows in sources.items() if source == "train" and name != source}
+        splits, chosen, overlaps = select(sources[source], names, data.shapes[source], spec, stored, scored)
         data.splits |= splits
         records |= chosen
         data.has_grown |= chosen[source].source_rows != len(sources[source])
+        data.notices += [_left_training(overlap, spec) for overlap in overlaps]
+        data.left_training += sum(overlap.left for overlap in overlaps)
     data.also_relevant = data.splits.pop(ALSO_RELEVANT, None)
-    for split, rows in data.splits.items():
-        if LINE in rows.column_names:
-            data.lines[split], data.splits[split] = rows[LINE].to_numpy(), rows.drop_columns(LINE)
     if data.corpus is not None:
         records["corpus"] = StoredSplit(len(data.corpus), digest(data.corpus))
     shapes = list(dict.fromkeys(shape.name for shape in data.shapes.values()))
     records = {name: records[name] for name in (*SPLITS, "corpus", ALSO_RELEVANT) if name in records}
-    data.stored_rows = StoredRows(records, shapes, spec.seed, {str(n): limit for n, limit in spec.max_rows.items()})
+    limits = {str(split): limit for split, limit in spec.max_rows.items()}
+    data.stored_rows = StoredRows(records, shapes, spec.seed, limits, spec.group_by, spec.order_by)
+
+
+def _left_training(overlap: Overlap, spec: DataSpec) -> str:
+    alike = "a copy" if spec.group_by is None else f"a copy or the same {spec.group_by}"
+    shared = f"{overlap.shared:,} of the {overlap.rows:,} {overlap.split} rows had {alike} in the train split"
+    return f"{shared}, so {overlap.left:,} training {'row is' if overlap.left == 1 else 'rows are'} left out."
+
+
+def _set_marks_aside(data: Dataset) -> None:
+    """Leaves each split with only the columns that a task reads."""
+    for split, rows in data.splits.items():
+        if LINE in rows.column_names:
+            data.lines[split] = rows[LINE].to_numpy()
+        data.marks[split] = rows.select([name for name in rows.column_names if name in (GROUP, TIME)])
+        data.splits[split] = rows.select(
+            [n for n in rows.column_names if n not in (LINE, GROUP, TIME, COPY, FIRST_TEXT)]
+        )
 
 
 def _shorten(notice: Problem | str) -> Problem | str:
@@ -206,28 +252,26 @@ def _shorten(notice: Problem | str) -> Problem | str:
 
 
 def _overlaps(data: Dataset) -> Iterator[str]:
+    """What is left: between validation and test, in a stored study, or where every training row is scored."""
     for first, second in itertools.combinations(data.splits, 2):
-        rows, shape = data.splits[second], data.shapes[second]
+        rows = data.splits[second]
         if data.summary[first] == data.summary[second]:
             yield f"The {second} split holds the same rows as the {first} split, so its scores are optimistic."
-        elif data.searches_corpus(second) and not data.searches_corpus(first) and "anchor" in data.shapes[first].texts:
-            queries = pc.unique(rows["anchor"])
-            if shared := pc.sum(pc.is_in(queries, data.splits[first]["anchor"].combine_chunks())).as_py():
-                count = f"{shared:,} of the {len(queries):,} {second} queries {'is' if shared == 1 else 'are'}"
-                yield f"{count} also in the {first} split, so the {second} scores are optimistic."
-        elif data.shapes[first] == shape and (shared := shared_rows(data.splits[first], rows, shape)):
+        elif shared := shared_rows(rows, data.splits[first]).sum():
             count = f"{shared:,} of the {len(rows):,} {second} rows {'is' if shared == 1 else 'are'}"
             yield f"{count} also in the {first} split, so the {second} scores are optimistic."
 
 
-def _unusable(data: Dataset, split: str, held_out: bool) -> Problem | None:
+def _unusable(data: Dataset, split: str, spec: DataSpec) -> Problem | None:
     """Why models could not be trained or compared on this split."""
     rows, shape, origin = data.splits[split], data.shapes[split], data.origins[split]
     fixes = ["Add rows."]
-    if held_out:
+    if held_out := data.is_held_out and split == "validation":
         fixes = ["Add rows, or give `data.validation` a file of its own."]
         fixes.append("Add rows, or name a validation file with --validation.")
     if not len(rows):
+        if held_out and (keys := [f"data.{key}" for key, _ in spec.key_columns if key in ("group_by", "order_by")]):
+            return Problem(origin, f"no rows can be held out, because {' and '.join(keys)} keeps all together.", *fixes)
         if held_out and shape.target == "label":
             needed = "four" if shape.compared else "two"
             return Problem(origin, f"no label has the {needed} rows that it takes to hold some out.", *fixes)

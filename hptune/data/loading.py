@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from hptune.config.document import Document
 from hptune.config.schema import DataSpec, Split
-from hptune.core.errors import InputError, ProblemList
+from hptune.core.errors import InputError, ProblemList, raise_problems
 from hptune.data.beir import is_beir, read_beir
 from hptune.data.column_lists import add_combined, alpaca_source, locate_columns
 from hptune.data.column_names import column_names
@@ -17,9 +19,11 @@ from hptune.data.labels import LabelSets
 from hptune.data.readers import read_table
 from hptune.data.roles import NoRoles, assign_roles, check_roles, check_unused_columns, column_name_test
 from hptune.data.row_checks import row_notices
+from hptune.data.row_keys import SPLIT, check_key_columns, read_marks, rows_where, with_marks
 from hptune.data.shapes import Shape
 from hptune.data.stored_rows import StoredRows
 from hptune.data.table import Layout, ReadOptions, Table
+from hptune.data.telling_columns import ignored_marks
 from hptune.data.templates import TEMPLATE_COLUMN, add_filled_template, placeholders
 
 
@@ -33,14 +37,32 @@ def load_dataset(
     sources: dict[Split, str] = {split: location for split in SPLITS if (location := getattr(spec, split))}
     held_out: list[Split] = [split for split in sources if split != "train"]
     beir_folders = {split: sources[split] for split in held_out if is_beir(sources[split], document.folder)}
+    headers = []
     for split in sources:
         if split not in beir_folders:
             with problems.collecting():
-                _add_split(data, split, spec, shapes, document.folder, stored.shapes if stored else [])
+                headers.append(_add_split(data, split, spec, shapes, document.folder, stored))
     problems.raise_if_any()
+    check_key_columns(headers, spec)
+    if spec.split_by is not None:
+        _divide_by_marks(data, spec)
     if spec.beir or beir_folders:
         _add_beir(data, beir_folders, spec, shapes, document)
     return split_and_check(data, spec, document, stored)
+
+
+def _divide_by_marks(data: Dataset, spec: DataSpec) -> None:
+    """A file that the study names for a split takes the place of the rows that are marked for it."""
+    rows, origin = data.splits["train"], data.origins["train"]
+    for split in SPLITS:
+        marked = rows.filter(pc.equal(rows[SPLIT], split)).drop_columns(SPLIT)
+        if split == "train" and not len(marked):
+            raise InputError(f"column {spec.split_by} marks no row as train.", "Mark some.", place=origin)
+        if len(marked) and split != "train" and getattr(spec, split):
+            data.notices.append(f"{origin}: data.{split} takes the place of the {len(marked):,} rows marked {split}.")
+        elif len(marked):
+            data.splits[split], data.shapes[split], data.files[split] = marked, data.shapes["train"], origin
+            data.origins.setdefault(split, f"{origin} (the rows marked {split})")
 
 
 def _add_beir(
@@ -110,11 +132,13 @@ def read_split(
     shapes: Sequence[Shape],
     layouts: tuple[Layout, ...],
     several_labels: bool = False,
+    keeps_rows: bool = False,
 ) -> Table:
-    """A split's cells. If the study file speaks of columns or a header, a text file has columns."""
-    if spec.template or spec.header is not None or spec.named_columns:
+    """The rows that `where` keeps. If the study file speaks of columns or a header, a text file has columns."""
+    if spec.template or spec.header is not None or spec.named_columns or (spec.key_columns and split == "train"):
         layouts = tuple(layout for layout in layouts if layout in ("table", "conll")) or ("table",)
     named = [name for name in (*spec.named_columns, *placeholders(spec.template or "")) if isinstance(name, str)]
+    named += [name for _, name in spec.key_columns if isinstance(name, str) and not name.isdecimal()]
     options = ReadOptions(
         is_column_name=column_name_test([*named, *header_names(shapes)]),
         split=split,
@@ -124,23 +148,28 @@ def read_split(
         layouts=layouts,
         has_columns=bool(spec.named_columns),
         several_labels=several_labels,
+        keeps_rows=keeps_rows,
     )
     table = read_table(getattr(spec, split), folder, options)
     if not table.columns:
         raise table.no_rows_error()
-    return table
+    return rows_where(table, spec)
 
 
 def _add_split(
-    data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, preferred: Sequence[str]
-) -> None:
+    data: Dataset, split: Split, spec: DataSpec, shapes: Sequence[Shape], folder: Path, stored: StoredRows | None
+) -> Table:
+    """Returns the source without its rows."""
     several_labels = "train" in data.shapes and data.shapes["train"].labels == "set"
     table = read_split(spec, split, folder, shapes, layouts_for(shapes), several_labels)
     if table.layout == "prose":
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
-        shape, positions = _roles(data, table, spec, shapes, preferred)
-    data.splits[split] = parse_rows(table, shape, positions, spec)
+        shape, positions = _roles(data, table, spec, shapes, stored.shapes if stored else [])
+    if not stored and table.layout == "table":
+        raise_problems(ignored_marks(table, positions, spec, split))
+    marks = read_marks(table, spec, split)
+    data.splits[split] = with_marks(parse_rows(table, shape, positions, spec), table, marks)
     data.shapes[split], data.origins[split], data.files[split] = shape, table.origin, table.origin
     if split == "train":
         data.layout, data.width = table.layout, len(table.columns) - len(table.parts)
@@ -153,7 +182,8 @@ def _add_split(
         count = f"Skipped {table.bad_rows:,} of {len(table.unread) + len(table.lines):,} rows."
         data.notices.append(first._replace(place="", cause=f"{count} The first: {first.place}: {first.cause}"))
     if table.layout != "prose":
-        data.notices += row_notices(table, shape, positions, shapes)
+        data.notices += row_notices(table, shape, positions, shapes, spec, split)
+    return Table(table.origin, table.names, [column[:0] for column in table.columns])
 
 
 def _roles(

@@ -5,18 +5,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 
+from hptune.config.schema import DataSpec
 from hptune.config.yaml_text import inline
 from hptune.core.errors import Problem, brief
 from hptune.data.cells import Texts
-from hptune.data.column_names import columns_flag, columns_key, is_index
+from hptune.data.column_names import columns_flag, columns_key
 from hptune.data.column_types import column_type
 from hptune.data.label_checks import id_list_example, separator_fixes
 from hptune.data.nested import parse_written_out
 from hptune.data.numbers import as_binary, as_number
-from hptune.data.roles import unused_columns
 from hptune.data.shapes import Shape
 from hptune.data.table import Table
+from hptune.data.telling_columns import free_columns, marked_splits, repeating_ids
 from hptune.data.templates import joining_template
+from hptune.data.times import holds_dates
 
 _MEDIA_SUFFIXES = {
     "images": "jpg jpeg png gif bmp tif tiff webp heic dcm",
@@ -28,7 +30,7 @@ _NUMBERED_NEGATIVE = re.compile(r"(hard[\W_]?)?neg(ative)?[\W_]?\d+", re.IGNOREC
 
 
 def row_notices(
-    table: Table, shape: Shape, positions: Mapping[str, int], shapes: Sequence[Shape]
+    table: Table, shape: Shape, positions: Mapping[str, int], shapes: Sequence[Shape], spec: DataSpec, split: str
 ) -> Iterator[Problem | str]:
     """`shapes` are all that the task takes."""
     yield from filter(None, (not_prose(table, shape, role, positions[role]) for role in shape.texts))
@@ -38,10 +40,27 @@ def row_notices(
         yield Problem(table.origin, cause, f"{key_fix} Then give the column the role label.", flag_fix)
     if shape.target in ("score", "label") and _ends_with_total(table, positions.get("score")):
         yield f"{table.place(len(table.lines) - 1)}: the last row looks like a total, but is read as data. Remove it."
-    unused = [position for position in unused_columns(table, positions) if not is_index(table.name(position))]
+    unused = free_columns(table, positions, spec)
     if table.names and unused and table.layout != "conll":
         cause = f"read as {shape.name}; not used: {', '.join(table.names[position] for position in unused)}."
         yield Problem(table.origin, cause, *_how_to_use(table, shape, positions, unused, shapes))
+    if split == "train" and not spec.validation and spec.split_by is None and table.layout == "table":
+        yield from _how_to_split(table, positions, unused, spec)
+
+
+def _how_to_split(table: Table, positions: Mapping[str, int], unused: list[int], spec: DataSpec) -> Iterator[Problem]:
+    """The columns that the hold-out ignores, and perhaps should not."""
+    marking = [table.name(n) for n in unused if "validation" in marked_splits(table, n)]
+    dates = [table.name(n) for n in unused if holds_dates(table, n)]
+    for key, names, what, why in (
+        ("split_by", marking, "the splits", "To use them"),
+        ("group_by", repeating_ids(table, unused, positions), "the repeated ids", "To keep the rows of each together"),
+        ("order_by", dates, "the dates", "To validate on the latest rows"),
+    ):
+        if names and getattr(spec, key) is None:
+            fix, flag = f"`{key}: {inline(names[0])}` under `data`", f"--{key.replace('_', '-')} {quote(str(names[0]))}"
+            cause = f"the hold-out ignores {what} in column {names[0]}."
+            yield Problem(table.origin, cause, f"{why}, add {fix}.", f"{why}, add {flag}.")
 
 
 def no_task_for(kind: str) -> tuple[str, str]:

@@ -1,6 +1,11 @@
 """Which rows a study read. It is stored with the study, and loads without pyarrow or numpy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+ENOUGH_TO_RANK = 200
+"""How many validation examples it takes to tell trials apart."""
 
 
 @dataclass(frozen=True)
@@ -21,4 +26,13 @@ class StoredRows:
     """The names of the shapes to read its files as, where their columns allow others too. Empty for any."""
     seed: int = 0
     max_rows: dict[str, int] = field(default_factory=dict)
-    """`data.seed` and `data.max_rows`, as they were when the rows were chosen."""
+    group_by: int | str | None = None
+    order_by: int | str | None = None
+    """This and the three above are the keys of `data`, as they were when the rows were chosen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowsByRule(StoredRows):
+    """A record that does not say which rows its splits hold, with the function that held them out."""
+
+    hold_out: Callable[..., Any]

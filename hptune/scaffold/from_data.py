@@ -5,12 +5,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hptune.config.document import Document
 from hptune.config.paths import local_path
 from hptune.config.schema import DataSpec, text_encoding
+from hptune.config.yaml_text import inline
 from hptune.core.errors import InputError, Problem
 from hptune.data.beir import is_beir
 from hptune.data.dataset import Dataset
@@ -19,10 +21,17 @@ from hptune.data.row_checks import media_kind, no_task_for
 from hptune.data.saved_datasets import SPLIT_NAMES, is_saved_dataset, saved_splits
 from hptune.scaffold.draft import Draft, shown_columns
 from hptune.scaffold.roles import add_roles
+from hptune.scaffold.row_keys import inferred_row_keys
 from hptune.scaffold.task_lookup import RERANKER, RETRIEVERS
 from hptune.tasks.registry import TASKS
 
 _MEDIA_SAMPLE = 500
+_ROW_KEYS = {
+    "where": "only these rows are used",
+    "split_by": "says each row's split",
+    "group_by": "rows with the same value stay in one split",
+    "order_by": "the latest rows are held out",
+}
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
 
@@ -38,7 +47,9 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
         raise InputError(cause, "Remove --task to train a retriever on it.", place=location)
     try:
         task, reason = (task or RETRIEVERS[0], "It is a BEIR folder.") if "beir" in keys else add_roles(keys, task)
-        data = _load(task, keys, [split for split in ("test", "validation") if split in keys and split not in given])
+        keys |= {} if "beir" in keys else inferred_row_keys(keys, task)
+        optional = [split for split in ("test", "validation") if split in keys and split not in given]
+        data = _load(task, keys, optional) if "group_by" in given else _load_if_grouped(task, keys, optional)
     except InputError as error:
         raise InputError.of(problem.with_flags() for problem in error.problems) from None
     draft.values |= {"task": task, "data": keys}
@@ -48,12 +59,15 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     draft.comments["data", "validation"] = "chooses the best trial"
     draft.comments["data", "test"] = "scored at the end, never used to choose"
     draft.comments["data", "score_range"] = "training sees it as 0 to 1"
-    if not keys.keys() & {"validation", "beir"}:
-        draft.comments["data", "train"] = "a tenth is held out, unless you add `validation: FILE`"
+    draft.comments |= {("data", key): comment for key, comment in _ROW_KEYS.items()}
+    if data.is_held_out and "beir" not in keys:
+        draft.comments["data", "train"] = "some rows are held out, unless you add `validation: FILE`"
     roles = (f"{role} = {shown_columns(names)}" for role, names in data.columns.items())
-    default_source = keys.get("beir", "held out")
-    sizes = (f"{split} {len(rows):,} ({keys.get(split, default_source)})" for split, rows in data.splits.items())
+    sizes = (f"{split} {len(rows):,} ({_source_of(split, keys, data)})" for split, rows in data.splits.items())
     draft.said += [f"Task:    {task}, on {shape}", f"Columns: {', '.join(roles)}", f"Rows:    {', '.join(sizes)}"]
+    draft.said += [
+        f"         {key}: {inline(keys[key])} ({comment})" for key, comment in _ROW_KEYS.items() if key in keys
+    ]
     if scores := [rows["score"].to_numpy() for rows in data.splits.values() if "score" in rows.column_names]:
         low, high = min(column.min() for column in scores), max(column.max() for column in scores)
         draft.said.append(f"Scores:  {low:g} to {high:g}")
@@ -62,6 +76,28 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
             keys["score_range"] = list(data.score_range)
     draft.said.append(reason)
     draft.said += [f"Note: {note.with_flags() if isinstance(note, Problem) else note}" for note in data.notices]
+    return data
+
+
+def _source_of(split: str, keys: Mapping[str, Any], data: Dataset) -> str:
+    if split == "validation" and data.is_held_out:
+        return "held out"
+    return keys.get(split) or keys.get("beir") or keys["train"]
+
+
+def _load_if_grouped(task: str, keys: dict[str, Any], optional: list[str]) -> Dataset:
+    """An inferred `group_by` is dropped if the user's own splits cut across the groups, or they cannot be split."""
+    if "group_by" not in keys:
+        return _load(task, keys, optional)
+    name = keys.pop("group_by")
+    data = _load(task, keys, optional)
+    with suppress(InputError):
+        with_groups = _load(task, grouped := keys | {"group_by": name}, [])
+        loses_many = with_groups.left_training - data.left_training > len(data.splits["train"]) / 2
+        if not loses_many and len(with_groups.overlaps) <= len(data.overlaps):
+            keys |= grouped
+            return with_groups
+    data.notices.append(f"The splits share values of {name}, because keeping them apart would leave too few rows.")
     return data
 
 

@@ -50,6 +50,7 @@ def identity(study: Study) -> Identity:
         "search.sampler": spec.search.sampler.model_dump(),
         "search.pruner": spec.search.pruner.model_dump(exclude={"disk", "leaders"}),
         "data.score_range": spec.data and spec.data.score_range,
+        **{f"data.{key}": getattr(spec.data, key) for key, _ in (spec.data.key_columns if spec.data else ())},
         **study.task.extra_identity(study),
     }
     if spec.search.models:

@@ -13,10 +13,10 @@ def beir(folder, **keys):
     return tiny.prepare({"task": "embedding", "data": {"beir": folder, **keys}})[1]
 
 
-def test_validation_is_a_seeded_tenth_of_train():
+def test_validation_is_a_seeded_share_of_train():
     records = tiny.rows("scored", 400)
     made = splits(records)
-    assert (len(made["train"]), len(made["validation"])) == (360, 40)
+    assert (len(made["train"]), len(made["validation"])) == (267, 133)
     assert sorted(map(str, made["train"] + made["validation"])) == sorted(map(str, records))
     assert splits(records) == made != splits(records, seed=1)
 

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
@@ -12,7 +13,7 @@ from hptune.config.document import Document
 from hptune.config.schema import DataSpec
 from hptune.data.dataset import listed_dataset
 from hptune.data.loading import load_dataset
-from hptune.data.stored_rows import StoredRows, StoredSplit
+from hptune.data.stored_rows import RowsByRule, StoredRows, StoredSplit
 from hptune.tasks.registry import TASKS
 from hptune.tasks.torch.spec import EXAMPLES
 from tests import tiny
@@ -29,8 +30,12 @@ def load(rows, stored=None, task="classification", **keys):
     return load_dataset(spec, TASKS[task].shapes, Document({}, Path.cwd(), origin=""), stored)
 
 
+def first_fifty(rows, *_):
+    return np.arange(len(rows)) < 50
+
+
 def change_the_rule(monkeypatch):
-    monkeypatch.setattr("hptune.data.selection.hold_out", lambda rows, *_: (rows.slice(50), rows.slice(0, 50)))
+    monkeypatch.setattr("hptune.data.selection.hold_out", first_fifty)
 
 
 @pytest.mark.parametrize("task", ROWS)
@@ -58,9 +63,11 @@ def test_other_rows_or_keys_are_split_by_the_rule(part, keys):
 
 
 @pytest.mark.parametrize("now", [300, 400])
-def test_counts_and_digests_are_enough_to_find_the_rows(now):
-    first = load(ROWS["classification"][:300])
-    stored = StoredRows({name: StoredSplit(**summary) for name, summary in first.summary.items()})
+def test_counts_digests_and_their_rule_are_enough_to_find_the_rows(now, monkeypatch):
+    with monkeypatch.context() as earlier:
+        change_the_rule(earlier)
+        first = load(ROWS["classification"][:300])
+    stored = RowsByRule({name: StoredSplit(**summary) for name, summary in first.summary.items()}, hold_out=first_fifty)
     again = load(ROWS["classification"][:now], stored)
     assert (again.splits, again.stored_rows, again.has_grown) == (first.splits, first.stored_rows, now > 300)
 
