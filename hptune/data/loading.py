@@ -166,7 +166,7 @@ def _add_split(
         shape, positions = next(shape for shape in shapes if shape.source == "text"), {"text": 0}
     else:
         shape, positions = _roles(data, table, spec, shapes, stored.shapes if stored else [])
-    if not stored and table.layout == "table":
+    if not (stored and stored.splits) and table.layout == "table":
         raise_problems(ignored_marks(table, positions, spec, split))
     marks = read_marks(table, spec, split)
     data.splits[split] = with_marks(parse_rows(table, shape, positions, spec), table, marks)

@@ -99,7 +99,7 @@ def hold_out(rows: pa.Table, shape: Shape, seed: int) -> np.ndarray:
         return np.zeros(0, bool)
     names, group = np.unique(group_keys(rows, shape), return_inverse=True)
     # A retrieval score is a mean over queries.
-    examples = np.ones(len(rows))
+    examples: np.ndarray = np.ones(len(rows), int)
     if shape.roles == ("anchor", "positive"):
         examples = np.bincount(np.unique(rows[FIRST_TEXT].to_numpy(), return_index=True)[1], minlength=len(rows))
     wanted = _validation_size(int(examples.sum()), shape)

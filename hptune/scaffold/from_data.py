@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,7 @@ def _source_of(split: str, keys: Mapping[str, Any], data: Dataset) -> str:
     return keys.get(split) or keys.get("beir") or keys["train"]
 
 
-def _load_if_grouped(task: str, keys: dict[str, Any], optional: list[str]) -> Dataset:
+def _load_if_grouped(task: str, keys: dict[str, Any], optional: Sequence[str]) -> Dataset:
     """An inferred `group_by` is dropped if the user's own splits cut across the groups, or they cannot be split."""
     if "group_by" not in keys:
         return _load(task, keys, optional)
@@ -101,7 +101,7 @@ def _load_if_grouped(task: str, keys: dict[str, Any], optional: list[str]) -> Da
     return data
 
 
-def _load(task: str, keys: dict[str, Any], optional: list[str]) -> Dataset:
+def _load(task: str, keys: dict[str, Any], optional: Sequence[str]) -> Dataset:
     """Drops the `optional` splits that cannot be read: a file beside the data may be of another kind, or unlabelled."""
     problems: list[Problem] = []
     for dropped in dict.fromkeys([(), *((split,) for split in optional), tuple(optional)]):

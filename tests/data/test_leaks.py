@@ -84,7 +84,7 @@ def test_conversations_that_begin_alike_stay_on_one_side(opening):
 def test_a_small_file_holds_out_enough_to_rank_by(count, held):
     rows = [{"text": f"text {n}", "label": "aaabbcd"[n % 7]} for n in range(count)]
     counts = Counter(load(rows).splits["validation"]["label"].to_pylist())
-    assert counts.total() == held and abs(counts["a"] - held * 3 / 7) <= 1
+    assert counts.total() == held and abs(counts["a"] - held * sum(row["label"] == "a" for row in rows) / count) <= 1
 
 
 def test_retrieval_holds_out_enough_queries():
