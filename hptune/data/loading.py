@@ -159,7 +159,9 @@ def read_split(
         several_labels=several_labels,
         keeps_rows=keeps_rows,
     )
-    table = settled_rows(read_table(getattr(spec, split), folder, options), spec, several_labels)
+    table = read_table(getattr(spec, split), folder, options)
+    if not keeps_rows:
+        table = settled_rows(table, spec, several_labels)
     if not table.columns:
         raise table.no_rows_error()
     if any(is_tagged := [shape.target == "tags" for shape in shapes]):

@@ -7,6 +7,7 @@ from typing import Any
 from hptune.core.bootstrap import FEWEST_EXAMPLES
 from hptune.core.caller import for_caller
 from hptune.core.metrics import Metric
+from hptune.data.stored_rows import ENOUGH_TO_RANK
 from hptune.search.records import (
     LOOK,
     RANDOM_HEAD,
@@ -31,7 +32,6 @@ _LABELS = {
     "defaults": "the defaults' model",
 }
 _PHRASES = {"better": "is better than", "worse": "is worse than", "tie": "is not detectably different from"}
-_ENOUGH_TO_RANK = 200
 
 
 def verdict(standing: Standing, study: StudyRecord) -> Verdict:
@@ -87,9 +87,9 @@ def verdict(standing: Standing, study: StudyRecord) -> Verdict:
     ]
     if defaults and result["defaults"] and not defaults.feasible:
         summary.insert(0, "The defaults break a constraint, so they cannot win.")
-    if examples and examples < _ENOUGH_TO_RANK and sum(standing.counts.values()) > 1:
+    if examples and examples < ENOUGH_TO_RANK and sum(standing.counts.values()) > 1:
         size = f"Warning: the validation split is too small to rank trials reliably, at {examples} examples."
-        summary.append(f"{size} Give it {_ENOUGH_TO_RANK} or more.")
+        summary.append(f"{size} Give it {ENOUGH_TO_RANK} or more.")
     return result | {"summary": [*summary, *study.overlaps]}
 
 

@@ -13,6 +13,7 @@ from hptune.data.nested import parse_written_out
 from hptune.data.numbers import as_binary, as_number
 from hptune.data.roles import is_named_for
 from hptune.data.table import Table
+from hptune.data.telling_columns import marked_splits
 from hptune.data.triplets import documents_reader
 
 Kind = Literal["text", "class", "binary", "grade", "number", "nested", "other"]
@@ -75,7 +76,7 @@ def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Li
     cells, repeats = distinct[:_SAMPLE_CELLS].to_pylist(), len(distinct) <= len(column) / 2
     if len(distinct) < 2 or _ID.search(name) or (not repeats and table.names and is_index(name)):
         return "other"
-    if all(map(_TIMESTAMP.match, cells)):
+    if "train" in marked_splits(table, position):
         return "other"
     if not is_named_for("text", name) and _lists_labels(table, position):
         return "class"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sql
 from sqlalchemy.schema import CreateColumn
@@ -24,7 +24,7 @@ from hptune.core.errors import InputError
 from hptune.core.metrics import as_list
 from hptune.data.model_inputs import FILE as INPUTS_FILE
 from hptune.data.model_inputs import ModelInputs
-from hptune.data.stored_rows import StoredRows, StoredSplit
+from hptune.data.stored_rows import RowsByRule, StoredRows, StoredSplit
 from hptune.search.records import TrialKind
 from hptune.storage import presence, tables
 from hptune.storage.catalog import StudyRecord
@@ -32,6 +32,12 @@ from hptune.storage.database import Database, Transaction
 from hptune.storage.definition import Definition
 from hptune.tasks.registry import TASKS, TRAINING_ONLY
 from hptune.tasks.token_classification.tags import TagSet
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
+    from hptune.data.shapes import Shape
 
 _REVISION = "the revision of the task in hptune"
 _NO_FOR_YES = {"1": "0", "1.0": "0.0", "true": "false", "yes": "no"}
@@ -196,6 +202,34 @@ def _value(shown: str) -> Any:
         return json.loads(shown)
     except ValueError:
         return shown
+
+
+def stored_rows(definition: Definition) -> StoredRows | None:
+    """Releases 1 and 2 stored only counts and digests, so their rule has to find the rows again."""
+    if definition.rows and all(split.source_rows is None for split in definition.splits.values()):
+        return RowsByRule(**vars(definition.rows), hold_out=_hold_out)
+    return definition.rows
+
+
+def _hold_out(rows: "pa.Table", shape: "Shape", seed: int) -> "np.ndarray":
+    """A tenth, with identical texts kept together. `max_rows` still samples as those releases did."""
+    import numpy as np
+
+    from hptune.data.column_types import written
+    from hptune.data.splits import first_groups, has_queries, hashes, strata
+    from hptune.data.table import python_cells
+
+    by_query = has_queries(rows, shape)
+    roles = shape.texts[:1] if by_query or shape.texts[0] in ("anchor", "source") else shape.texts
+    texts = zip(*map(python_cells, written(rows.select(list(roles)), shape).columns), strict=True)
+    groups = hashes(("\0".join(sorted(row)) for row in texts), seed)
+    if shape.target != "label" or by_query:
+        return np.isin(groups, first_groups(groups, max(round(len(rows) * 0.1), min(len(rows) // 3, 20))))
+    minimum, chosen = 2 if shape.compared else 1, []
+    for stratum in strata(rows, shape):
+        count = max(minimum, round(len(stratum) * 0.1)) if len(stratum) >= 2 * minimum else 0
+        chosen.append(first_groups(groups[stratum], count))
+    return np.isin(groups, np.concatenate(chosen))
 
 
 def model_inputs(record: StudyRecord, open_study: Callable[[], tuple[Study, StudyData]]) -> ModelInputs:

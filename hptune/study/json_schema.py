@@ -82,6 +82,7 @@ def study_schema() -> Schema:
         section[key] = {"anyOf": [section[key]["items"], section[key]]}
     for key in ("data", "command"):
         top[key] = {"anyOf": [_TEXT, top[key] if key == "data" else {"type": "array"}]}
+    definitions["DataSpec"]["properties"]["where"] = {"type": "object"}
     for key in ("timeout", "trial_timeout", "lease"):
         search[key] = {"type": ["string", "number", "null"], "examples": ["90s", "20m", "2h"]}
     for key, names in (("sampler", SAMPLER_NAMES), ("pruner", PRUNER_NAMES)):

@@ -18,7 +18,7 @@ from hptune.config.study import Study, StudyData
 from hptune.core.caller import for_caller
 from hptune.core.errors import HptuneError, InputError, ProblemList
 from hptune.search.methods import method_problems
-from hptune.storage import catalog, urls
+from hptune.storage import catalog, migrations, urls
 from hptune.storage.artifacts import ArtifactStore
 from hptune.storage.catalog import StudyRecord
 from hptune.storage.database import Database
@@ -62,7 +62,7 @@ def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -
             check_tensorboard()
     with problems.collecting():
         if spec.data and task.uses_training_loop:
-            data = task.read_data(spec.data, document, definition.rows if definition else None)
+            data = task.read_data(spec.data, document, migrations.stored_rows(definition) if definition else None)
             if task.has_base_model and not data.score_range:
                 data.score_range = (
                     definition.defaults.score_range if definition and definition.defaults else usual_score_range(data)

@@ -134,19 +134,19 @@ def test_init_does_not_take_every_system_column_for_prompts(system, targets, tas
 
 def test_a_blank_system_column_keeps_the_digest():
     talk = {"messages": [ASKED, ANSWERED]}
-    plain = load("causal_lm", jsonl([talk]), StoredRows({})).summary
+    plain = load("causal_lm", jsonl([talk]), StoredRows({}, plain_chats=True)).summary
     assert plain == load("causal_lm", jsonl([talk])).summary
     assert plain == load("causal_lm", jsonl([talk | {"system": "", "tools": []}])).summary
 
 
 def test_a_stored_study_of_plain_chats_keeps_its_rows():
     talk = {"system": "Be brief.", "messages": [ASKED, ANSWERED]}
-    data = load("causal_lm", file := jsonl([talk, talk, openai()]), StoredRows({}), skip_bad_rows=True)
+    data = load("causal_lm", file := jsonl([talk, talk, openai()]), StoredRows({}, plain_chats=True), skip_bad_rows=True)
     assert rows(data) == [([ASKED, ANSWERED],)] * 2
     assert rows(load("causal_lm", file, data.stored_rows, skip_bad_rows=True)) == rows(data)
     assert first(file, load("causal_lm", file).stored_rows) == [SYSTEM, ASKED, ANSWERED]
     pair = {"system": "Be brief.", "prompt": "Any?", "completion": "Three."}
-    assert rows(load("causal_lm", jsonl([pair]), StoredRows({}))) == [("Any?", "Three.")]
+    assert rows(load("causal_lm", jsonl([pair]), StoredRows({}, plain_chats=True))) == [("Any?", "Three.")]
 
 
 def test_predict_reads_the_columns_that_training_read():

@@ -284,9 +284,11 @@ def test_test_judgements_rank_trials_only_when_the_folder_is_named_for_that():
     )
 
 
-def test_training_anchors_among_a_beir_folders_queries_are_counted():
-    file = tiny.write_csv("data.csv", tiny.rows("pairs", 2, seed=1))
-    assert "2 of the 5 validation queries are also" in notices(load("embedding", file, validation=beir(dev=range(5))))
+def test_training_anchors_among_a_beir_folders_queries_leave_training():
+    own = [{"anchor": f"query {n}", "positive": f"answer {n}"} for n in range(3)]
+    file = tiny.write_csv("data.csv", [*tiny.rows("pairs", 2, seed=1), *own])
+    data = load("embedding", file, validation=beir(dev=range(5)))
+    assert data.splits["train"].to_pylist() == own and "2 of the 5 validation rows had a copy" in notices(data)
 
 
 def test_a_column_for_each_label_gives_label_sets():

@@ -247,8 +247,8 @@ def test_splits_that_are_the_same_get_a_notice():
 
 
 def test_each_split_may_have_its_own_sheet():
-    data = read(workbook(a=CELLS_OF_ROWS, b=CELLS_OF_ROWS[:3]), "b.xlsx", sheet={"train": "a", "validation": "b"})
-    assert [split.to_pylist() for split in data.splits.values()] == [ROWS, ROWS[:2]]
+    data = read(workbook(a=CELLS_OF_ROWS[:3], b=CELLS_OF_ROWS), "b.xlsx", sheet={"train": "a", "validation": "b"})
+    assert [split.to_pylist() for split in data.splits.values()] == [ROWS[:2], ROWS]
 
 
 def test_a_folder_saved_by_datasets_gives_its_splits_and_the_names_of_its_classes():
@@ -257,7 +257,7 @@ def test_a_folder_saved_by_datasets_gives_its_splits_and_the_names_of_its_classe
     rows = tiny.rows("classes")
     whole = datasets.Dataset.from_list(rows).class_encode_column("label")
     datasets.DatasetDict(train=whole, dev=whole.select(range(9, 0, -1))).save_to_disk("both", num_shards={"train": 3})
-    assert [split.to_pylist() for split in read(None, "both").splits.values()] == [rows, rows[9:0:-1]]
+    assert [split.to_pylist() for split in read(None, "both").splits.values()] == [[rows[0], *rows[10:]], rows[9:0:-1]]
     whole.map(lambda row, at: {"label": -1 if at == 4 else row["label"]}, with_indices=True).save_to_disk("one")
     with pytest.raises(InputError, match=r"one: row 5: the label \(column label\) is blank"):
         read(None, "one")

@@ -71,7 +71,7 @@ def test_splits_and_samples_keep_each_class_its_share():
     labels = ["common"] * 300 + ["some"] * 100 + ["rare"] * 2
     path = tiny.write_csv("rows.csv", [{"text": f"row {n}", "label": label} for n, label in enumerate(labels)])
     splits = read("classification", path, max_rows={"train": 41}).splits
-    assert Counter(splits["validation"]["label"].to_pylist()) == {"common": 30, "some": 10, "rare": 1}
+    assert Counter(splits["validation"]["label"].to_pylist()) == {"common": 100, "some": 33, "rare": 1}
     assert Counter(splits["train"]["label"].to_pylist()) == {"common": 30, "some": 10, "rare": 1}
 
 
@@ -113,5 +113,5 @@ def test_rows_that_two_splits_share_are_counted():
     rows = tiny.rows("classes", 30)
     data = read("classification", tiny.write_csv("a.csv", rows[:20]), validation=tiny.write_csv("b.csv", rows[17:]))
     assert data.notices == [
-        "3 of the 13 validation rows are also in the train split, so the validation scores are optimistic."
+        "3 of the 13 validation rows had a copy in the train split, so 3 training rows are left out."
     ]

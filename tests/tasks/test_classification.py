@@ -187,7 +187,7 @@ def test_a_querys_candidates_stay_together_in_splits_and_samples(tiny_model):
     rows = [{"text": f"q{n // 10}", "text_pair": f"d{n}", "label": int(n % 10 == 0)} for n in range(400)]
     data = {"train": tiny.write_csv("rows.csv", rows), "max_rows": {"train": 95}}
     splits = tiny.prepare(study(tiny_model) | {"data": data})[1].splits
-    for split, queries in (("train", 10), ("validation", 4)):
+    for split, queries in (("train", 10), ("validation", 14)):
         assert list(Counter(splits[split]["text"].to_pylist()).values()) == [10] * queries
     assert "has nothing to rank" in tiny.problems(study(tiny_model, "labelled") | {"metric": "mrr@10"})
 

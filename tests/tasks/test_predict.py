@@ -98,7 +98,8 @@ def test_a_model_with_one_output_says_no_as_well_as_yes(tiny_model):
 
 def test_several_labels_are_those_above_a_half(tiny_model):
     rows = [
-        {"text": row["text"], "a": int(n % 3 < 2), "b": int(n % 3 > 0)} for n, row in enumerate(tiny.rows("classes"))
+        {"text": row["text"], "a": int(n % 3 < 2), "b": int(n % 3 > 0)}
+        for n, row in enumerate(tiny.rows("classes", 72))
     ]
     model = classifier(tiny_model, rows, {"head": "probe"}, columns={"label": ["a", "b"]})
     expected = [sorted(s["label"] for s in scores if s["score"] > 0.5) for scores in stock(model, TEXTS, top_k=None)]

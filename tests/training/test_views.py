@@ -83,7 +83,8 @@ def test_a_fold_and_a_refit_equal_studies_of_their_rows_whatever_ran_before(mode
     assert fold == events(of_fold)
     assert untuned == of_fold.score(config(of_fold), None, "validation")
 
-    of_all = events(task_on(models, name, rows, scored))
+    # Only a validation split that holds every training row leaves them all in training.
+    of_all = events(task_on(models, name, rows, rows))
     assert [event for event in refit if isinstance(event, Step)] == [e for e in of_all if isinstance(e, Step)]
     assert "train_loss" in refit[-1].metrics and all(metric.startswith("train_") for metric in refit[-1].metrics)
 
