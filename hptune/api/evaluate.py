@@ -8,13 +8,16 @@ from typing import Any, NotRequired, TypedDict
 from hptune.api.own_rows import open_to_score
 from hptune.api.trials import kept_model, parse_weights, stored_trial
 from hptune.config.study import Study, StudyData
-from hptune.core.errors import HptuneError, InputError
+from hptune.core.errors import Damaged, HptuneError, InputError
+from hptune.core.out_of_fold import FoldResult, pooled_scores, read_results
 from hptune.core.outcomes import Scores
 from hptune.core.predictions import Retrieved
 from hptune.core.protocols import RunConfig
 from hptune.models.model_trust import KEY_FIX, refuse_untrusted
 from hptune.reporting.error_analysis import Analysis, analyse
+from hptune.search.records import TrialRecord
 from hptune.storage import catalog, queries
+from hptune.storage.catalog import StudyRecord
 from hptune.storage.scores import note_look_at_test
 from hptune.storage.staging import staged
 from hptune.study.open import Target
@@ -38,6 +41,8 @@ class Evaluated(TypedDict):
     metrics: dict[str, float]
     other_rows: str | None
     """The source of the rows, if they are not the study's own."""
+    folds: int | None
+    """Set if the scores are by cross-validation, and so not those of one model."""
     analysis: dict[str, Any] | None
     errors: NotRequired[ErrorsFile]
 
@@ -63,7 +68,11 @@ def evaluate(
     if notice:
         with Progress(live=False) as progress:
             progress.notice(notice)
-    metrics, analysis = score_and_analyse(target, study, data, weights, split, analyses)
+    metrics, analysis = score_and_analyse(target, study, data, weights, split, analyses, bool(other_rows))
+    folds = study.spec.search.folds if split == "validation" and not other_rows else None
+    if folds:
+        with Progress(live=False) as progress:
+            progress.report(f"These are means over {folds} folds. Each row was predicted by a model that never saw it.")
     name, figures = study.metric.name, analysis.as_json() if analysis else None
     result = Evaluated(
         weights=weights,
@@ -72,6 +81,7 @@ def evaluate(
         value=metrics[name],
         metrics=metrics,
         other_rows=other_rows,
+        folds=folds,
         analysis=figures,
     )
     if errors:
@@ -97,7 +107,13 @@ def _write_errors(analysis: Analysis | None, to: Path) -> ErrorsFile:
 
 
 def score_and_analyse(
-    target: Target, study: Study, data: StudyData, weights: str, split: str, analyses: bool = True
+    target: Target,
+    study: Study,
+    data: StudyData,
+    weights: str,
+    split: str,
+    analyses: bool = True,
+    other_rows: bool = False,
 ) -> tuple[dict[str, float], Analysis | None]:
     if data is None:
         raise InputError("Only your own code knows how to score its weights.", "`hptune train` runs it again.")
@@ -108,17 +124,25 @@ def score_and_analyse(
         cause = f"{data.shapes[split].name} do not give {study.metric.name}."
         raise InputError(cause, "Use validation.", place=f"--split {split}")
     (number, folder), stored, trial = parse_weights(weights), None, None
+    if other_rows and split == "validation":
+        data = replace(data, folds=None)
+    on_own_rows, results = split == "validation" and not other_rows, None
     with target.database() as database:
+        found = catalog.find(database, target.name)
+        _check_folds(study, found, bool(folder), on_own_rows)
         if folder:
             if not study.spec.trust_remote_code:
                 refuse_untrusted(folder, KEY_FIX)
         elif weights == "pretrained":
-            found = catalog.find(database, target.name)
             trial = database.read(lambda tx: queries.standing(tx, found)).best if found else None
         else:
             record = target.record(database)
             trial = stored_trial(database, record, number)
-            stored = target.store(record), kept_model(record, trial)
+            if record.definition.folds and on_own_rows:
+                # Its model, if it has one, was trained on these rows.
+                results = _fold_results(target, record, trial, data.summary["train"]["digest"])
+            else:
+                stored = target.store(record), kept_model(record, trial)
     with Progress() as progress, Child(study, data) as child:
         if weights == "pretrained":
             study = ready_to_train(study, data, child, progress)
@@ -126,7 +150,8 @@ def score_and_analyse(
         settings = study.space.assign(lambda b: params.get(b.name, (*b.default, b.domain.fallback)[0]))
         facts = trial.facts if trial and stored else {}
         request = Score(RunConfig(settings, study.spec.search.seed, facts), split, stored, folder, predicts=analyses)
-        scores: Scores = child.ask(request)
+        scores: Scores = pooled_scores(results) if results else child.ask(request)
+        scores.predictions = scores.predictions if analyses else None
         untuned = None
         if isinstance(scores.predictions, Retrieved) and weights != "pretrained" and not study.awaits_screening:
             untuned = child.ask(replace(request, stored=None, folder=None)).predictions
@@ -135,5 +160,31 @@ def score_and_analyse(
             ran = catalog.find(database, target.name)
             if ran and (own := ran.definition.splits.get("test")) and own.digest == data.summary["test"]["digest"]:
                 note_look_at_test(database, ran, f"trial:{trial.number}" if trial and stored else weights)
-    analysis = analyse(data, split, scores.predictions, untuned) if scores.predictions else None
+    analysis = analyse(data, split, scores.predictions, untuned, scores.pooled_rows) if scores.predictions else None
     return dict(scores), analysis
+
+
+def _check_folds(study: Study, record: StudyRecord | None, is_folder: bool, on_own_rows: bool) -> None:
+    folds = study.spec.search.folds
+    if on_own_rows and record and (before := record.identity.get("search.folds")) != folds:
+        cause = f"search.folds was {before or 'not set'} when {record.name} ran, so these are not its validation rows."
+        raise InputError(cause, "Undo the change, or give the study another `name`.")
+    if on_own_rows and folds and is_folder:
+        cause = "under search.folds no rows are held out, so saved weights may have been trained on any of them."
+        raise InputError(
+            cause, "Use --split test, or name other rows with --set data.validation=FILE.", place="--weights"
+        )
+
+
+def _fold_results(target: Target, record: StudyRecord, trial: TrialRecord, digest: str) -> list[FoldResult]:
+    if not trial.fold_results:
+        cause = f"Trial {trial.number} ({trial.state}) has not finished its folds, so it has no score on all rows."
+        raise InputError(cause, "Name a complete trial.")
+    if digest != record.definition.splits["train"].digest:
+        cause = f"The data has changed since the study {record.name} ran, so its predictions are about other rows."
+        raise InputError(cause, "Undo the change, or run the study again with --fresh.")
+    try:
+        with target.store(record).reading(trial.fold_results) as folder:
+            return read_results(folder)
+    except Damaged as error:
+        raise HptuneError(f"{error}.", "`hptune trials` still has the trial's scores.") from None

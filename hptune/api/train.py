@@ -17,6 +17,7 @@ from hptune.storage.artifacts import ArtifactStore, TrialArtifacts
 from hptune.storage.claims import Claims
 from hptune.storage.database import Database
 from hptune.storage.earlier_study import study_before
+from hptune.storage.refit_writer import RefitWriter
 from hptune.study.identity import refuse_changes, split_digests
 from hptune.study.open import Target
 from hptune.study.register import register
@@ -27,6 +28,7 @@ from hptune.worker.child_training import ChildTraining
 from hptune.worker.messages import Inspect
 from hptune.worker.objective_calls import writer_and_calls
 from hptune.worker.policies import policy_for
+from hptune.worker.refit import refit
 from hptune.worker.supervisor import ready_to_train
 from hptune.worker.trial import run_trial
 
@@ -71,6 +73,10 @@ def train(target: Target, number: int | None = None) -> dict[str, Any]:
             why = trial.stored.reason or "it raised TrialPruned"
             cause = f"The objective pruned itself ({why}), so there is no score."
             raise HptuneError(cause, "Train other settings, with --trial N or under `params`.")
+        if study.spec.search.folds:
+            trial = RefitWriter(claims, trial.stored, trial.artifacts)
+            refit(trial, child, progress)
+            trial.artifacts.remove(str(trial.stored.fold_results))
         evaluations = trial.evaluations()
     return {
         "name": target.name,

@@ -37,6 +37,12 @@ def kept_model(record: StudyRecord, trial: TrialRecord) -> str:
     if trial.model is None and "train" not in record.definition.splits:
         cause = f"Trial {trial.number} has no kept files."
         raise InputError(cause, "Only what code saves in the trial's directory is kept.")
+    if trial.model is None and record.definition.folds:
+        cause = f"Trial {trial.number} has no model, because it has not been trained on all rows."
+        fix = (
+            f"`hptune run` ends with that for the best trial. `hptune train STUDY --trial {trial.number}` does it now."
+        )
+        raise InputError(cause, fix)
     if trial.model is None:
         weights = f"The weights of trial {trial.number} ({trial.state})"
         cause = f"{weights} are not kept: only those of the best few and of the defaults are."

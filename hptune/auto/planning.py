@@ -34,6 +34,8 @@ class Workload:
     max_epochs: float
     given: Settings
     """The default values of the parameters that the study file writes."""
+    runs_per_trial: int = 1
+    """The number of folds. The rows and the epochs above are then those of one fold."""
 
 
 class _Run(NamedTuple):
@@ -60,7 +62,7 @@ class Planner:
         return not self._workload.has_timeout or self.start_seconds(model) <= self._share(_START_SHARE)
 
     def _share(self, share: float) -> float:
-        return share * self._workload.seconds
+        return share * self._workload.seconds / self._workload.runs_per_trial
 
     def _seconds(self, model: Measurement, run: _Run) -> float:
         workload, trained = self._workload, 1 - run.frozen_layers / model.layers
@@ -143,5 +145,5 @@ class Planner:
             fixed=fixed | by_model(values),
             searched=searched,
             first_tries={name: {"model": name, **first, "batch_size": size} for name, first in rates.items()},
-            run_seconds={model.model: self._seconds(model, run) for model, run in runs.items()},
+            run_seconds={m.model: self._workload.runs_per_trial * self._seconds(m, run) for m, run in runs.items()},
         )

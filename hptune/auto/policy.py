@@ -45,8 +45,8 @@ class AutoPolicy(SearchPolicy):
         return -math.inf
 
     def decide_at_time_limit(self, trial: TrialRecord) -> Decision:
-        """There are few runs, so one that leads ends there and can be exported."""
-        if trial.retry_of is None and self.history.beats_best(trial):
+        """There are few runs, so one that leads ends there and can be exported. Some of the folds are no score."""
+        if trial.retry_of is None and not self.study.spec.search.folds and self.history.beats_best(trial):
             return Decision.COMPLETE
         return super().decide_at_time_limit(trial)
 
@@ -94,6 +94,5 @@ class AutoPolicy(SearchPolicy):
     def _run_seconds(self, model: str, trials: list[TrialRecord]) -> float:
         if not (timed := [trial for trial in trials if trial.epochs]):
             return self._shortlist.run_seconds[model]
-        return (
-            sum(trial.seconds for trial in timed) / sum(trial.epochs for trial in timed) * timed[-1].settings["epochs"]
-        )
+        pace = sum(trial.seconds for trial in timed) / sum(trial.epochs for trial in timed)
+        return pace * self.study.planned_epochs(timed[-1].settings)

@@ -32,19 +32,23 @@ def screened(study: Study, data: StudyData, measure: Measure, tracker: Tracker, 
     """The study with its shortlist of base models, and a search space that is sized to them."""
     assert data
     search, defaults = study.spec.search, study.space.defaults()
+    runs, trained, scored = search.folds or 1, len(data.splits["train"]), len(data.splits["validation"])
+    if search.folds:
+        trained, scored = (trained + scored) * (runs - 1) // runs, (trained + scored) // runs
     workload = Workload(
-        train_rows=len(data.splits["train"]),
-        evaluation_rows=len(data.splits["validation"] if data.corpus is None else data.corpus),
+        train_rows=trained,
+        evaluation_rows=scored if data.corpus is None else len(data.corpus),
         # Workers share this machine, so each is slower than screening measures.
         seconds=(search.timeout or NOMINAL_SECONDS) / workers,
         has_timeout=bool(search.timeout),
-        max_epochs=search.total_epochs or math.inf,
+        max_epochs=max(1, search.total_epochs // runs) if search.total_epochs else math.inf,
         given={name: defaults[name] for name in study.spec.params or {} if name in defaults},
+        runs_per_trial=runs,
     )
     planner = Planner(recipe_of(study), workload)
     allowance = min(_SHARE_OF_BUDGET * workload.seconds, _MAX_SECONDS) if search.timeout else _SECONDS_WITHOUT_TIMEOUT
     screening = _Screening(study, measure, tracker, allowance)
-    measured = list(screening.measure(candidates(study, data), workload.train_rows, planner))
+    measured = list(screening.measure(candidates(study, data), len(data.splits["train"]), planner))
     if not measured:
         raise screening.nothing_usable()
     seconds = screening.seconds + screening.loading_seconds

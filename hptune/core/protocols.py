@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from hptune.core.errors import BadParameter
-from hptune.core.events import Answer, Call, Checkpoint, Evaluation, Finished, Measurement, Pruned, Step
+from hptune.core.events import Answer, Call, Checkpoint, Checkpointed, Evaluation, Finished, Measurement, Pruned, Step
 from hptune.core.facts import RunFacts
 
 
@@ -18,6 +20,10 @@ class DataView:
     trained: bytes
     scored: bytes
     """Each has a bit for every row."""
+
+    @classmethod
+    def of(cls, trained: np.ndarray, scored: np.ndarray) -> "DataView":
+        return cls(np.packbits(trained).tobytes(), np.packbits(scored).tobytes())
 
     @property
     def scores_rows(self) -> bool:
@@ -39,11 +45,16 @@ class RunConfig:
     saves_merged: bool = False
     """Whether a LoRA run must save a whole model, because no export will follow."""
     view: DataView | None = None
-    """None stands for the study's own splits."""
+    """None stands for the study's own splits, or for its folds."""
+    on_all_rows: bool = False
+    """Asks for the view that trains on every train and validation row."""
+    scored_at_end: bool = False
+    """Set for a fold, whose rows are kept out of sight until its training is over."""
 
     @property
     def validates(self) -> bool:
-        return self.view is None or self.view.scores_rows
+        """Whether the run's evaluations have a score."""
+        return not (self.on_all_rows or self.scored_at_end) and (self.view is None or self.view.scores_rows)
 
 
 class Artifacts(Protocol):
@@ -62,11 +73,15 @@ class Artifacts(Protocol):
 
 
 class Run(Protocol):
-    facts: RunFacts
     suspendable: bool
     """Whether it can be checkpointed between evaluations."""
-    abandonable: bool
-    """Whether it could still be checkpointed if an exception interrupted it right now."""
+
+    @property
+    def facts(self) -> RunFacts: ...
+
+    @property
+    def abandonable(self) -> bool:
+        """Whether it could still be checkpointed if an exception interrupted it right now."""
 
     @property
     def pausable(self) -> bool:
@@ -76,7 +91,7 @@ class Run(Protocol):
     def notices(self) -> list[str]:
         """Messages for the user on how the run treats its settings."""
 
-    def events(self) -> Generator[Step | Evaluation, None, None]: ...
+    def events(self) -> Generator[Step | Evaluation | Checkpointed, None, None]: ...
 
     def save(self, artifacts: Artifacts, model: bool, checkpoint: bool) -> tuple[str | None, Checkpoint | None]:
         """Stores the model, a checkpoint or both, as far as the run has them."""

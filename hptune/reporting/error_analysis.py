@@ -36,8 +36,15 @@ class Analysis:
         return {**self.summary, "errors": self.errors[:_EXAMPLES_SHOWN], "others": self.others[:_EXAMPLES_SHOWN]}
 
 
-def analyse(data: "Dataset", split: str, predictions: Predictions, untuned: Predictions | None = None) -> Analysis:
-    examples = _Examples(data, split)
+def analyse(
+    data: "Dataset",
+    split: str,
+    predictions: Predictions,
+    untuned: Predictions | None = None,
+    pooled_rows: np.ndarray | None = None,
+) -> Analysis:
+    """With `pooled_rows`, the predictions are about these of the train and validation rows, in this order."""
+    examples = _Examples(data, split, pooled_rows)
     match predictions:
         case Classified() if data.shapes[split].labels == "set":
             return _label_sets(predictions, examples)
@@ -54,9 +61,20 @@ def analyse(data: "Dataset", split: str, predictions: Predictions, untuned: Pred
 
 
 class _Examples:
-    def __init__(self, data: "Dataset", split: str) -> None:
-        self._rows, self.shape = data.splits[split], data.shapes[split]
-        self._file, self._lines = data.files[split], data.lines[split]
+    def __init__(self, data: "Dataset", split: str, pooled_rows: np.ndarray | None) -> None:
+        import pyarrow as pa
+
+        from hptune.data.views import POOLED_SPLITS
+
+        splits = [split] if pooled_rows is None else POOLED_SPLITS
+        self._rows, self.shape = pa.concat_tables(data.splits[name] for name in splits), data.shapes[split]
+        self._lines = np.concatenate([data.lines[name] for name in splits])
+        self._files = np.array([data.files[name] for name in splits], object).repeat(
+            [len(data.lines[n]) for n in splits]
+        )
+        if pooled_rows is not None:
+            self._rows = self._rows.take(pooled_rows)
+            self._lines, self._files = self._lines[pooled_rows], self._files[pooled_rows]
 
     def column(self, role: str) -> list[Any]:
         return self._rows[role].to_pylist()
@@ -65,7 +83,7 @@ class _Examples:
         return self._rows[role][int(row)].as_py()
 
     def place(self, row: int) -> Row:
-        return {"file": self._file, "line": int(self._lines[row])}
+        return {"file": self._files[row], "line": int(self._lines[row])}
 
     def with_texts(self, row: int) -> Row:
         return self.place(row) | {role: self.cell(role, row) for role in self.shape.texts}

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -79,6 +79,8 @@ def model_card(
         rank = "outside the constraints, and so not the best,"
     search = f"{status['spent']['trials']} trials of an hptune search"
     when = "" if trial.best_step is None else f", at evaluation {trial.best_step}"
+    if study.definition.folds:
+        when = f", trained again on all {study.definition.pooled_rows:,} rows"
     which = f"It is trial {trial.number}, {rank} of the {search}{when}."
     parts = [
         f"---\n{block_yaml(metadata)}---",
@@ -123,10 +125,14 @@ def untuned_card(
     settings = Shared.of(study).settings(settings, searched=())
     untuned = _untuned(settings["model"], settings.get("head"))
     what = f"The model that the hptune study {study.name} started from: {untuned}."
-    header = [f"{study.metric.name} ({study.metric.direction})", *scores]
+    header = [f"{study.metric.name} ({study.metric.direction})", *_score_titles(study, scores)]
     table = _table(header, [["this model", *map(formatting.score, scores.values())]])
     use = ["## Use", example] if example else []
     return "\n\n".join([f"# {_escaped(study.name)}", _escaped(what), "## Scores", table, *use]) + "\n"
+
+
+def _score_titles(study: StudyRecord, splits: Iterable[str]) -> list[str]:
+    return ["cross-validation" if split == "validation" and study.definition.folds else split for split in splits]
 
 
 def _scores_section(
@@ -137,13 +143,20 @@ def _scores_section(
         # Another trial may have started from another untuned model.
         models |= {re.sub(r"(?<=:)[/~.].*/", "", name): scores for name, scores in tables.baselines(verdict).items()}
         models = dict(zip(Shared.of(study).scrub(list(models)), models.values(), strict=True))
-    splits = ["validation", "test"]
+    splits, folds = ["validation", "test"], study.identity.get("search.folds")
     rows = [[name, *(formatting.score(model[split]) for split in splits)] for name, model in models.items() if model]
     yield "## Scores"
-    yield _table([f"{study.metric.name} ({study.metric.direction})", *splits], rows)
+    yield _table([f"{study.metric.name} ({study.metric.direction})", *_score_titles(study, splits)], rows)
+    if folds:
+        yield (
+            f"This model was trained on every fold, so the cross-validation score is that of {folds} other models "
+            "with its settings, each scored after its last epoch on the fold that it had not seen."
+        )
     if others := {name: value for name, value in trial.metrics.items() if name != study.metric.name}:
-        yield _escaped(f"Also on the validation split: {formatting.settings(others)}.")
+        yield _escaped(
+            f"Also {'by cross-validation' if folds else 'on the validation split'}: {formatting.settings(others)}."
+        )
     if is_best:
         yield _paragraph([verdict["warning"], *verdict["summary"]])
-    else:
+    elif not folds:
         yield "The validation score is optimistic, because it was used to pick this model's best evaluation."

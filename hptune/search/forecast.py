@@ -107,12 +107,12 @@ class _WorkLeft:
         self, study: Study, history: History, promoter: Promoter | None, timed: list[TrialRecord], worker_id: str
     ) -> None:
         self._study, self._history, self._promoter, self._timed = study, history, promoter, timed
-        self._worker_id, self._epochs_per_step = worker_id, 1 / steps_per_epoch(study)
+        self._worker_id = worker_id
         self._mean_pace = sum(trial.seconds for trial in timed) / sum(trial.epochs for trial in timed)
         complete = [trial for trial in history.finished if trial.state == State.COMPLETE and trial.epochs]
         complete = complete[-_RECENT_TRIALS:]
         # Runs end early under `patience`, and own code need not declare its length.
-        self._length_factor = fmean([trial.epochs / trial.settings.get("epochs", 1) for trial in complete] or [1]) or 1
+        self._length_factor = fmean([t.epochs / study.planned_epochs(t.settings) for t in complete] or [1]) or 1
         self._unpruned_trials = unpruned_first_trials(study.spec.search.pruner)
         prunable = filter(self._prunable, history.trials.values())
         stopped = [trial for trial in prunable if trial.finished or trial.awaiting_promotion][-_RECENT_TRIALS:]
@@ -121,7 +121,10 @@ class _WorkLeft:
 
     def _length(self, settings: Settings) -> float:
         """The epochs of a whole run."""
-        return settings.get("epochs", 1) * self._length_factor
+        return self._study.planned_epochs(settings) * self._length_factor
+
+    def _epochs_per_step(self, trial: TrialRecord) -> float:
+        return trial.settings["epochs"] if self._study.spec.search.folds else 1 / steps_per_epoch(self._study)
 
     def _pace(self, trial: TrialRecord) -> float:
         """Seconds per epoch. A rerun that has not shown its pace takes that of the same settings."""
@@ -137,19 +140,20 @@ class _WorkLeft:
         """The epochs at which the pruner stops such a trial, each with its probability."""
         length = self._length(trial.settings)
         if not self._promoter:
-            return [(max(self._epochs_per_step, length / 5), 0.6), (length, 0.4)]
+            return [(max(self._epochs_per_step(trial), length / 5), 0.6), (length, 0.4)]
         stops, reaching = [], 1.0
         for rung in self._promoter.rungs(trial):
             promoted = reaching / self._promoter.rules.reduction_factor
-            stops.append((min(rung * self._epochs_per_step, length), reaching - promoted))
+            stops.append((min(rung * self._epochs_per_step(trial), length), reaching - promoted))
             reaching = promoted
         return [*stops, (length, reaching)]
 
     def _last_epoch(self, trial: TrialRecord) -> float:
         """The epoch at which a trial that goes on now is expected to stop."""
-        next_evaluation = trial.epochs + self._epochs_per_step
+        next_evaluation = trial.epochs + self._epochs_per_step(trial)
         if (length := self._length(trial.settings)) <= next_evaluation or not self._prunable(trial):
-            return max(length, min(next_evaluation, trial.settings.get("epochs", math.inf)))
+            planned = self._study.planned_epochs(trial.settings) if "epochs" in trial.settings else math.inf
+            return max(length, min(next_evaluation, planned))
         prior = [(epoch, p * _PRIOR_WEIGHT) for epoch, p in self._typical_stops(trial) if epoch > trial.epochs]
         earliest = prior[0][0] if self._promoter else next_evaluation
         seen = [(max(share * length, earliest), 1) for share in self._shares if share * length > trial.epochs + 1e-6]
@@ -161,7 +165,7 @@ class _WorkLeft:
         if trial.awaiting_promotion or trial.reason:
             return 0.0
         # Another worker is on average halfway to its next evaluation.
-        unreported = self._epochs_per_step / 2 if trial.owner not in (None, self._worker_id) else 0
+        unreported = self._epochs_per_step(trial) / 2 if trial.owner not in (None, self._worker_id) else 0
         return max(0.0, self._last_epoch(trial) - trial.epochs - unreported)
 
     def whole_run(self, params: Settings) -> _Job:

@@ -64,9 +64,9 @@ def extra_arguments(method: Method) -> dict[str, float]:
     return {name: method.arguments.get(name, default) for name, default in defaults.items()}
 
 
-def make_pruner(method: Method, space: Space | None) -> Any:
+def make_pruner(method: Method, space: Space | None, folds: int | None = None) -> Any:
     defaults = {"percentile": {"percentile": 25}, "halving": {"min_resource": 1}}.get(method.name, {})
-    if method.name == "hyperband" and space and (steps := max_steps(space)):
+    if method.name == "hyperband" and space and (steps := folds or max_steps(space)):
         defaults = {"max_resource": steps}
     return PRUNERS[method.name](**{**defaults, **method.arguments})
 

@@ -16,7 +16,7 @@ from hptune.search.decisions import Agenda, BudgetLeft, Decision, Discard, NoTri
 from hptune.search.forecast import Forecast
 from hptune.search.history import History
 from hptune.search.methods import max_steps, steps_per_epoch
-from hptune.search.promotion import Promoter, PromotionRules, Standings
+from hptune.search.promotion import FoldPromoter, Promoter, PromotionRules, Standings
 from hptune.search.pruning import Pruner
 from hptune.search.records import LEADER_RERUN, State, TrialKind, TrialRecord
 from hptune.search.sampling import Sampler
@@ -51,6 +51,8 @@ class SearchPolicy:
     def _make_promoter(self, history: History) -> Promoter | None:
         if self._rules is None:
             return None
+        if folds := self.study.spec.search.folds:
+            return FoldPromoter(self._rules, history, folds)
         return Promoter(self._rules, history, max_steps(self.study.space), steps_per_epoch(self.study))
 
     def forecast(self, history: History, worker_id: str) -> Forecast:
@@ -105,7 +107,7 @@ class SearchPolicy:
         if isinstance(proposal := self.propose(agenda), NoTrial):
             return proposal
         # A trial reserves all its epochs at the start, so that the budget never ends it early.
-        epochs = proposal.settings.get("epochs", 1)
+        epochs = self.study.planned_epochs(proposal.settings)
         first_rung = self._promoter.epochs_to_first_rung(proposal.settings) if self._promoter else 0
         if max(epochs, first_rung + reserved_epochs) > agenda.budget.epochs:
             return NoTrial.EPOCHS
@@ -145,7 +147,8 @@ class SearchPolicy:
 
     def compares(self, trial: TrialRecord, evaluation: Evaluation) -> bool:
         """Whether the decision depends on the other trials, so that the history must be up to date."""
-        if evaluation.last or evaluation.epoch == trial.settings.get("epochs") or trial.outdated or not trial.prunable:
+        is_whole = "epochs" in trial.settings and evaluation.epoch == self.study.planned_epochs(trial.settings)
+        if evaluation.last or is_whole or trial.outdated or not trial.prunable:
             return False
         if self._promoter is None:
             return self._pruner.active
@@ -166,7 +169,7 @@ class SearchPolicy:
         if not (evaluated.pausable and evaluated.checkpoint):
             return Decision.CONTINUE if standings.keeps_running(candidate) else Decision.PRUNE, trial.memo
         epochs = budget.epochs + trial.reserved_epochs - evaluation.epoch
-        closing = budget.trials <= 0 or epochs < trial.settings.get("epochs", 1)
+        closing = budget.trials <= 0 or epochs < self.study.planned_epochs(trial.settings)
         promoted = candidate in standings.due(epochs, budget.seconds, closing)
         return Decision.CONTINUE if promoted else Decision.PAUSE, trial.memo
 

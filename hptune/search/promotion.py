@@ -203,6 +203,40 @@ class Promoter:
         return Candidate(trial, scores, best, epochs_left, paused)
 
 
+class FoldPromoter(Promoter):
+    """Under `search.folds`, a step is a fold, and its point is the mean over the folds so far."""
+
+    def __init__(self, rules: PromotionRules, history: History, folds: int) -> None:
+        super().__init__(rules, history, folds, 1)
+        self._folds, self._reference = folds, history.first_complete
+
+    def standings(self, current: tuple[TrialRecord, Mapping[int, Point]] | None = None) -> "Standings":
+        if self._history.first_complete is not self._reference:
+            self._reference = self._history.first_complete
+            self._reset_scores()
+        return super().standings(current)
+
+    def epochs_to_first_rung(self, settings: Settings) -> float:
+        return rung_steps(self._folds)[0] * settings["epochs"]
+
+    def _exact_rungs(self, trial: TrialRecord) -> tuple[float, ...]:
+        return tuple(rung_steps(self._folds)) if trial.trains else ()
+
+    def _expected(self, point: Point, step: int) -> Point:
+        """Folds differ in difficulty, so a mean over the first few is moved as far as the first complete trial's."""
+        if not self._reference:
+            return point
+        reference = self._history.points[self._reference.number]
+        shift = np.subtract(reference[self._folds].losses, reference[step].losses)
+        return Point(point.violation, tuple(np.add(point.losses, shift).tolist()))
+
+    def _candidate(self, trial: TrialRecord, points: Mapping[int, Point], paused: bool) -> Candidate:
+        done = len(points)
+        scores = tuple(self._expected(points[rung], rung) for rung in self.rungs(trial) if rung <= done)
+        latest = self._expected(points[done], done) if points and trial.state != State.FAILED else None
+        return Candidate(trial, scores, latest, (self._folds - done) * trial.settings["epochs"], paused)
+
+
 def rung_steps(length: int) -> list[int]:
     """The rungs of a run of this many evaluations, before any delay for a warm-up."""
     return sorted({max(1, int(length * share)) for share in _RUNGS} - {length})

@@ -18,7 +18,8 @@ from hptune.search.view import OPTUNA_STATES, StudyView, frozen_trial
 class Pruner:
     def __init__(self, study: Study, history: History, space: Space | None) -> None:
         """`space` is given if its `epochs` tell how many steps a run has."""
-        self._study, self._history, self._pruner = study, history, make_pruner(study.spec.search.pruner, space)
+        self._study, self._history = study, history
+        self._pruner = make_pruner(study.spec.search.pruner, space, study.spec.search.folds)
         self._sampler = RandomSampler()
         self._finished: dict[int, FrozenTrial] = {}
         self.active = study.spec.search.pruner.name not in ("none", "promote")

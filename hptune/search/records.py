@@ -95,6 +95,8 @@ class TrialRecord:
     """The index of its code among the study's versions."""
     outdated: bool = False
     """Whether the code has changed since. It then guides the sampler, but cannot win or be continued."""
+    fold_results: str | None = None
+    """The key of a cross-validated trial's out-of-fold predictions. Its `model`, if any, was trained on all rows."""
 
     @property
     def finished(self) -> bool:

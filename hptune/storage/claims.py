@@ -133,7 +133,7 @@ class Claims:
         # Until an objective has asked for its values, TPE's note of its draw keeps other workers away from them.
         if self.policy.space_is_declared:
             trial.memo = optuna_compat.without_tpe_draw(proposal.memo)
-        trial.reserved_epochs = proposal.settings.get("epochs", 1)
+        trial.reserved_epochs = self.study.planned_epochs(proposal.settings)
         tx.execute(_trials.insert(), vars(trial))
         return trial
 

@@ -22,7 +22,7 @@ from hptune.storage.database import Transaction
 
 _trials, _evaluations = tables.trials, tables.evaluations
 _MAX_REASON_LENGTH = 1000
-_MAX_CRASHES = 3
+MAX_CRASHES = 3
 _FACTS_IN_DASHBOARD = ("device", "precision", "total_steps", "trainable_parameters")
 
 
@@ -127,10 +127,11 @@ class TrialWriter:
         """Stores an evaluation, its checkpoint and the policy's decision on it, in one transaction."""
         evaluation, claims = evaluated.evaluation, self.claims
         new_keys = _artifact_keys(evaluated.checkpoint, evaluated.model)
+        has_folds = claims.study.spec.search.folds
 
         def work(change: Change) -> None:
             trial, tx = change.trial, change.tx
-            if 0 < evaluation.epoch <= trial.epochs:
+            if 0 < evaluation.epoch <= trial.epochs or (has_folds and evaluation.number <= (trial.best_step or 0)):
                 return
             if claims.policy.compares(trial, evaluation) or evaluation.epoch > trial.reserved_epochs:
                 claims.history.refresh(tx)
@@ -150,11 +151,22 @@ class TrialWriter:
                 trial.awaiting_promotion = True
                 self._pause(change)
             elif decision is not Decision.CONTINUE:
+                if has_folds and evaluation.last and evaluated.checkpoint:
+                    trial.fold_results = str(evaluated.checkpoint)
                 self._close(change, decision.value, None)
-                change.unused_keys += [key for key in new_keys if key != trial.model]
+                change.unused_keys += [key for key in new_keys if key not in (trial.model, trial.fold_results)]
 
         self._write(work, lock_study=evaluation.last or evaluation.epoch > self.stored.reserved_epochs)
         return Decision(self.stored.state)
+
+    def keep_checkpoint(self, checkpoint: Checkpoint | None) -> None:
+        """Stores a checkpoint that was made between two evaluations."""
+
+        def work(change: Change) -> None:
+            trial = change.trial
+            trial.checkpoint, trial.checkpoint_seconds, trial.lost_workers = checkpoint, trial.seconds, 0
+
+        self._write(work)
 
     def _insert(self, change: Change, evaluation: Evaluation) -> None:
         value = evaluation.metrics[self._goals.metrics[0].name]
@@ -197,8 +209,8 @@ class TrialWriter:
             change.trial.crashes += 1
             self._pause(change)
 
-        if self.stored.crashes + 1 >= _MAX_CRASHES:
-            self.finish(State.FAILED, f"{crash}, in each of {_MAX_CRASHES} attempts")
+        if self.stored.crashes + 1 >= MAX_CRASHES:
+            self.finish(State.FAILED, f"{crash}, in each of {MAX_CRASHES} attempts")
             return False
         self._write(work)
         return True

@@ -24,6 +24,7 @@ class TrialStart:
     has_all_settings: bool = True
     """False if the run suggests its parameters as it goes, and returns a result apart from its evaluations."""
     steps_are_epochs: bool = True
+    folds: int | None = None
 
     @property
     def name(self) -> str:

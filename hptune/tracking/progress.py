@@ -89,6 +89,8 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
             self._shown_notices.add(hardware)
             self._print(hardware)
         verb = f"continues after epoch {start.epochs_done:.3g}" if start.resumed else "starts"
+        if start.resumed and start.folds:
+            verb = f"continues in fold {int(start.epochs_done // (start.settings['epochs'] or 1)) + 1}"
         if not self._live or start.resumed:
             self._print(f"{start.name} {verb}  {formatting.settings(start.params)}".rstrip())
         for text in start.notices:
@@ -99,8 +101,12 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
             self._live_line.show(self._line(start.epochs_done))
 
     def _line(self, epoch: float, *details: str) -> str:
-        planned = self._trial.settings.get("epochs")
-        parts = [self._trial.name, f"epoch {round(epoch, 2):g}" + (f"/{planned}" if planned else ""), *details]
+        planned, parts = self._trial.settings.get("epochs"), [self._trial.name]
+        if self._trial.folds and planned:
+            earlier_folds = max(0, math.ceil(epoch / planned) - 1)
+            parts.append(f"fold {earlier_folds + 1}/{self._trial.folds}")
+            epoch -= earlier_folds * planned
+        parts += [f"epoch {round(epoch, 2):g}" + (f"/{planned}" if planned else ""), *details]
         if self._outlook and self._outlook.best:
             number, value = self._outlook.best
             parts.append(f"best {formatting.score(value)} (trial {number})")
@@ -119,7 +125,8 @@ class Progress(Tracker, AbstractContextManager["Progress"]):
             return
         self._report_shown_at = self._clock()
         self._estimate_end()
-        line = self._line(evaluation.epoch, f"{self.metric} {formatting.score(evaluation.metrics[self.metric])}")
+        name = f"mean {self.metric}" if self._trial.folds else self.metric
+        line = self._line(evaluation.epoch, f"{name} {formatting.score(evaluation.metrics[self.metric])}")
         if self._live and self._trial.number is not None:
             self._live_line.show(line)
         else:

@@ -15,6 +15,7 @@ from hptune.config.study import Study
 from hptune.core.errors import Diverged
 from hptune.core.events import Evaluation, Projection, Step
 from hptune.core.facts import RunFacts
+from hptune.core.outcomes import Scores
 from hptune.core.protocols import RunConfig
 from hptune.training.adaptation import Adaptation
 from hptune.training.checkpoints import Checkpointer, Progress
@@ -128,7 +129,7 @@ class Training:
         progress, projection = self.progress, None
         steps = [Step(*fields) for fields in progress.recent]
         if not self.config.validates:
-            progress.metrics, progress.recent = _mean_losses(steps), []
+            progress.metrics, progress.recent = progress.metrics | _mean_losses(steps), []
         # With fewer steps than evaluations in an epoch, some evaluations find the weights unchanged.
         elif steps or not progress.evaluations:
             metrics, projection = self._validate()
@@ -151,15 +152,24 @@ class Training:
         metrics = dict(progress.metrics)
         return Evaluation(progress.evaluations, epoch, metrics, self.finished, steps, histograms, usage, projection)
 
-    def _validate(self) -> tuple[dict[str, float], Projection | None]:
-        learner, spec = self.learner, self._study.spec
+    def final_scores(self) -> Scores:
+        """Of the weights as they are, with the outcomes and the predictions for each validation example."""
+        self.learner.keep_per_example_results = True
+        scores, _ = self._validate(predicts=True)
+        scores.update(self.progress.metrics)
+        return scores
+
+    def _validate(self, predicts: bool = False) -> tuple[Scores, Projection | None]:
+        learner, spec, metric = self.learner, self._study.spec, self._study.metric
         # The costs are those of the export, which has no adapters.
         merges = not self.adaptation.is_large or "parameters" in self._cost_names or "latency" in self._cost_names
         merged = self.adaptation.merged() if merges else nullcontext()
         with self._meter.timing("evaluation"), learner.evaluating(), merged:
             self.abandonable = True
             try:
-                metrics = self._score("validation") | costs(learner, self._cost_names, self._validation_rows)
+                metrics = Scores(self._score("validation") | costs(learner, self._cost_names, self._validation_rows))
+                metrics.outcomes = None if metric.function else learner.outcomes.get(metric.name)
+                metrics.predictions = learner.predictions("validation") if predicts else None
                 if spec.train_metrics:
                     metrics |= {f"train_{name}": value for name, value in self._score("train").items()}
                 return metrics, learner.projection() if spec.tracking.embeddings else None

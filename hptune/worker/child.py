@@ -50,7 +50,7 @@ class Server:
         self._connection, self._study = connection, request.study
         request.study.document.objects.activate()
         self._task: ModelTask = load_object(request.study.task.implementation, None)(request.study, request.data)
-        self.trainer = Trainer(self._task, request.study.goals)
+        self.trainer = Trainer(self._task, request.study.goals, bool(request.study.spec.search.folds))
         self._hub, self._sending = None, threading.Lock()
         if request.study.task.has_base_model:
             # A study of the user's own code must not pay for importing the Hub's client.

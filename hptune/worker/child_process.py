@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 from hptune.config.study import Study, StudyData
 from hptune.core.errors import HptuneError, describe_exit
-from hptune.core.events import Call, Evaluated, Pruned, Started, Step
+from hptune.core.events import Call, Checkpointed, Evaluated, Pruned, Started, Step
 from hptune.search.code_versions import Digests
 from hptune.study.code import scored_code
 from hptune.worker.messages import Failed, Notice, Open
@@ -115,7 +115,7 @@ class Child:
                 if isinstance(message := connection.recv(), Notice):
                     self._notify(message.text)
                     return None
-                self.busy = isinstance(message, Started | Step | Evaluated | Call)
+                self.busy = isinstance(message, Started | Step | Evaluated | Checkpointed | Call)
                 if isinstance(message, Pruned) and message.reason:
                     return Pruned(self._secrets.scrub(message.reason))
                 return self._handle_failure(message) if isinstance(message, Failed) else message

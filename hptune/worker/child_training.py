@@ -29,12 +29,15 @@ class ChildTraining:
     _suspendable: bool = False
 
     def __call__(self, trial: TrialWriter) -> Generator[TrainingEvent, None, None]:
+        request = CallObjective if self.calls else Train
+        return self.events(request.resuming(trial.stored, trial.claims.study, trial.artifacts), trial)
+
+    def events(self, request: Train, trial: TrialWriter) -> Generator[TrainingEvent, None, None]:
         if self.should_stop():
             yield Stopped()
             return
         self.child.start()
-        request = CallObjective if self.calls else Train
-        self.child.send(request.resuming(trial.stored, trial.claims.study, trial.artifacts))
+        self.child.send(request)
         try:
             while self.child.busy:
                 event = self._receive(trial)

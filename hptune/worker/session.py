@@ -13,6 +13,7 @@ from hptune.storage.catalog import StudyRecord
 from hptune.storage.claims import Claims
 from hptune.storage.database import Database
 from hptune.storage.earlier_study import study_before
+from hptune.storage.refit_writer import RefitWriter
 from hptune.storage.trial_writer import LeaseLost
 from hptune.tracking.observer import Outlook, Tracker
 from hptune.tracking.trackers import Trackers
@@ -22,6 +23,7 @@ from hptune.worker.failures import FailureWatch
 from hptune.worker.heartbeat import Heartbeat
 from hptune.worker.objective_calls import writer_and_calls
 from hptune.worker.policies import policy_for
+from hptune.worker.refit import RefitFailed, refit
 from hptune.worker.score_check import check_scores
 from hptune.worker.scoring import Scorer
 from hptune.worker.signals import Shutdown
@@ -139,7 +141,10 @@ class Session:
             self._tracker.notice(f"{cause}, so trials may not be pruned. {fix}")
 
     def _should_stop(self) -> bool:
-        return self._shutdown.number is not None or self._heartbeat.out_of_time or self._heartbeat.stopped
+        return self._is_told_to_stop() or self._heartbeat.out_of_time
+
+    def _is_told_to_stop(self) -> bool:
+        return self._shutdown.number is not None or self._heartbeat.stopped
 
     def _outlook(self) -> Outlook:
         best = None if self._record.parent else self._history.best
@@ -154,14 +159,42 @@ class Session:
                 cause += f" Its output is in {self._store.roots[0]}/{log}."
             raise RepeatedFailure(cause, "Fix the cause and run again; --retry-failed repeats their settings.")
 
+    def _refit(self) -> bool:
+        """Gives the best trial its model, and the defaults theirs if a test split is to compare the two."""
+        standing = self._database.read(lambda tx: queries.standing(tx, self._record))
+
+        def has_model(trial: TrialRecord | None) -> bool:
+            if trial is None or trial.state != State.COMPLETE or trial.model:
+                return True
+            writer = RefitWriter(self._claims, trial, TrialArtifacts(self._store, trial.home))
+            try:
+                # The time limit ends the search, but not this, without which the study would have no model.
+                return refit(writer, self._child, self._tracker, self._is_told_to_stop)
+            finally:
+                if output := self._child.take_output():
+                    self._store.append(f"{trial.home}/{_LOG}", output)
+
+        best, defaults = standing.best, standing.defaults
+        if not has_model(best):
+            return False
+        if best and defaults != best and "test" in self._record.definition.splits:
+            try:
+                return has_model(defaults)
+            except RefitFailed as failure:
+                self._tracker.notice(str(failure))
+        return True
+
     def _conclude(self) -> bool:
         """Takes the final scores and removes stray files. False while another worker is still scoring."""
         store = self._store
+        if self._study.spec.search.folds and not self._record.parent and not self._refit():
+            return False
         if not self._scorer.after_trials(store):
             return False
         # Finished trials are listed first: a model that is stored after that belongs to a trial that is not swept.
         finished = {trial.home for trial in self._history.finished}
         kept = {trial.model for trial in self._database.read(lambda tx: queries.trials(tx, self._record, True))}
+        kept |= {trial.fold_results for trial in self._history.finished}
         for home in finished.intersection(store.children()):
             contents = set(store.children(home))
             unused = contents - kept - {f"{home}/{_LOG}"}

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from hptune.core.errors import CannotResume, Damaged, TrialFailed
-from hptune.core.events import Evaluated, Started, Step, Stopped, TrainingEvent
+from hptune.core.events import Checkpointed, Evaluated, Started, Step, Stopped, TrainingEvent
 from hptune.core.metrics import Goals
 from hptune.core.protocols import Run, Task
 from hptune.worker.messages import Train
@@ -17,8 +17,8 @@ class _Suspended(BaseException):
 
 
 class Trainer:
-    def __init__(self, task: Task, goals: Goals) -> None:
-        self._task, self._goals = task, goals
+    def __init__(self, task: Task, goals: Goals, has_folds: bool = False) -> None:
+        self._task, self._goals, self._has_folds = task, goals, has_folds
         self._run: Run | None = None
         self._suspending = False
 
@@ -54,11 +54,17 @@ class Trainer:
                         if self._suspending:
                             raise _Suspended
                         continue
+                    if isinstance(event, Checkpointed):
+                        if request.resumable:
+                            yield Checkpointed(run.save(artifacts, model=False, checkpoint=True)[1])
+                        continue
                     if request.config.validates:
                         require_finite(event.metrics, self._goals.names)
-                    # A run that holds no rows out has no score, so its latest model is the one to keep.
                     score = event.metrics.get(metric.name) if request.config.validates else None
-                    is_best = best is None or score is None or metric.better(score, best)
+                    # A run that holds no rows out keeps its last model, and a mean over more folds replaces the last.
+                    is_best = event.last
+                    if score is not None:
+                        is_best = self._has_folds or best is None or metric.better(score, best)
                     keeps_model, resumable = is_best and request.keeps_model, request.resumable and not event.last
                     model, checkpoint = run.save(artifacts, model=keeps_model, checkpoint=resumable)
                     if is_best:

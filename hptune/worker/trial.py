@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from hptune.core.errors import HptuneError, TrialCrashed, TrialFailed
-from hptune.core.events import Evaluated, Finished, Pruned, Started, Step, Stopped, TrainingEvent
+from hptune.core.events import Checkpointed, Evaluated, Finished, Pruned, Started, Step, Stopped, TrainingEvent
 from hptune.search.decisions import Decision
 from hptune.search.records import State, TrialKind
 from hptune.storage.trial_writer import TrialWriter
@@ -64,6 +64,8 @@ def _train(trial: TrialWriter, training: Training, tracker: Tracker) -> None:
                     tracker.evaluation(event.evaluation)
                     if decision is not Decision.CONTINUE:
                         return
+                case Checkpointed():
+                    trial.keep_checkpoint(event.checkpoint)
                 case Finished():
                     trial.set_facts(trial.stored.facts | event.facts)
                     trial.finish(State.COMPLETE, model=event.model)
@@ -86,6 +88,7 @@ def _start(trial: TrialWriter, notices: Sequence[str] = ()) -> TrialStart:
         label=f"trial {stored.retry_of}, seed {stored.seed}" if stored.kind is TrialKind.CONFIRMATION else None,
         has_all_settings=policy.space_is_declared,
         steps_are_epochs=policy.steps_are_epochs,
+        folds=trial.claims.study.spec.search.folds,
     )
 
 

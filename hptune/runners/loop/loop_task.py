@@ -23,13 +23,15 @@ from hptune.core.errors import BadParameter, CannotLoad, HptuneError, InputError
 from hptune.core.events import Measurement
 from hptune.core.facts import RunFacts
 from hptune.core.files import MANIFEST
+from hptune.core.out_of_fold import FoldResult, pooled_scores
 from hptune.core.outcomes import Scores
 from hptune.core.protocols import DataView, RunConfig
 from hptune.core.user_code import load_object
 from hptune.data.dataset import Dataset
-from hptune.data.views import viewed
+from hptune.data.views import all_rows, viewed
 from hptune.models import pretrained
 from hptune.models.lora_adapter import LoraAdapter, NoAdapter, load_unmerged, plain_model
+from hptune.runners.loop.fold_run import FoldRun
 from hptune.runners.loop.loop_run import LoopRun
 from hptune.training import large_models
 from hptune.training.adaptation import Adaptation, adapting_parameters, freezes_layers
@@ -75,6 +77,7 @@ class LoopTask:
         """Each view has a task of its own, so that no cache of tokens, probes or activations serves another's rows."""
         if view is None or view == self._view:
             return self
+        frozen.make_room_for_other_rows()
         if view not in self._view_tasks:
             task = self._view_tasks[view] = self.new_task_for(view)
             task._view, task._threads = view, self._threads
@@ -171,7 +174,11 @@ class LoopTask:
         cases = filter(adapting_parameters, self.study.space.cases("model", *ADAPTATION_PARAMETERS, ends=True))
         return {str([settings.get(name) for name in ("model", *names)]): settings for settings in cases}.values()
 
-    def start(self, config: RunConfig) -> LoopRun:
+    def start(self, config: RunConfig) -> LoopRun | FoldRun:
+        if config.on_all_rows:
+            config = replace(config, view=all_rows(self.data))
+        if self.data.folds and config.view is None:
+            return FoldRun(lambda fold: self.for_view(fold.view)._start(fold), config, self.data.folds)
         return self.for_view(config.view)._start(config)
 
     def _start(self, config: RunConfig) -> LoopRun:
@@ -280,6 +287,16 @@ class LoopTask:
         self, config: RunConfig, weights: Path | None, split: str, majority: bool = False, predicts: bool = False
     ) -> Scores:
         assert config.validates or split != "validation", "a view that holds no rows out has no validation score"
+        if (folds := self.data.folds) and config.view is None:
+            if split == "validation":
+                assert not weights, "saved weights have been trained on every fold"
+                configs = [replace(config, view=folds.view(fold)) for fold in range(len(folds))]
+                parts = [self.score(config, None, split, majority, predicts) for config in configs]
+                scores = pooled_scores([FoldResult.of(folds.rows(fold), part) for fold, part in enumerate(parts)])
+                scores.has_random_head = parts[0].has_random_head
+                return scores
+            if split == "test":
+                config = replace(config, view=all_rows(self.data))
         task = self.for_view(config.view)
         learner = task._learner_to_score(config, weights, initialize=not majority)
         metric, rows = self.study.metric, len(task.data.splits["validation"])
@@ -297,7 +314,8 @@ class LoopTask:
         return scores
 
     def save_untuned(self, config: RunConfig, to: Path) -> None:
-        learner = self.for_view(config.view)._learner_to_score(config, None)
+        view = all_rows(self.data) if self.data.folds else config.view
+        learner = self.for_view(view)._learner_to_score(config, None)
         if learner.facts.get("head") == "random":
             cause = "the untuned model has a random head, so its predictions mean nothing."
             raise InputError(cause, "Search with `head: probe` or `model: auto`.", place="--weights pretrained")

@@ -91,6 +91,12 @@ def temporary_cache(backbone: nn.Module, depth: int) -> Iterator[None]:
                 del tables[key]
 
 
+def make_room_for_other_rows() -> None:
+    """The same weights have tables for each fold's rows, and a table drops only those of other weights."""
+    if cached_bytes() > TOTAL_BYTES / 2:
+        _tables.clear()
+
+
 def cache_of(backbone: nn.Module) -> ActivationCache | None:
     return _caches.get(backbone)
 
