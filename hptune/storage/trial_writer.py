@@ -234,6 +234,9 @@ class TrialWriter:
             trial.set_best(self._goals, None, None, None)
         elif state is State.COMPLETE and not trial.feasible:
             reason = self._why_infeasible(trial)
+        elif state is State.PRUNED and trial.best_step and (folds := self.claims.study.spec.search.folds):
+            # On easy folds, its score may be above the winner's.
+            reason = "; ".join(filter(None, [reason, f"scored on {trial.best_step} of {folds} folds"]))
         if reason:
             trial.reason = reason.encode(errors="replace").decode().replace("\0", "")[:_MAX_REASON_LENGTH]
             if "reason" not in trial.memo.get(USER_ATTRS, ()):

@@ -188,6 +188,7 @@ class Session:
         """Takes the final scores and removes stray files. False while another worker is still scoring."""
         store = self._store
         if self._study.spec.search.folds and not self._record.parent and not self._refit():
+            self._shutdown.check()
             return False
         if not self._scorer.after_trials(store):
             return False

@@ -151,6 +151,7 @@ def test_poor_trials_are_pruned_after_a_fold(models, pruner):
     pruned = [trial for trial in result.trials if trial.state == "pruned"]
     assert result.best.number == 0 and pruned
     assert all(trial.epochs == 2 * len(trial.evaluations) < 6 for trial in pruned)
+    assert all(f"scored on {len(trial.evaluations)} of 3 folds" in trial.reason for trial in pruned)
 
 
 @pytest.mark.parametrize(
