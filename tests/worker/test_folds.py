@@ -176,8 +176,8 @@ def test_auto_plans_for_every_fold(models):
         workload = Workload(1000, 250, seconds, True, math.inf, {}, runs_per_trial=folds)
         return Planner(recipe, workload).shortlist([model], 100, 0, True)
 
-    assert plan(5, 1000).fixed == plan(1, 200).fixed != plan(1, 1000).fixed
-    assert plan(5, 1000).run_seconds["model"] == pytest.approx(5 * plan(1, 200).run_seconds["model"])
+    assert plan(5, 500).fixed == plan(1, 100).fixed != plan(1, 500).fixed
+    assert plan(5, 500).run_seconds["model"] == pytest.approx(5 * plan(1, 100).run_seconds["model"])
 
 
 def test_own_code_is_refused():
@@ -189,3 +189,15 @@ def test_own_code_is_refused():
         "search": {"folds": 2},
     }
     assert "your own code reads its data itself" in tiny.problems(values)
+
+
+def test_the_rows_of_a_customer_share_a_fold_and_time_order_is_refused(models):
+    rows = [row | {"customer": n // 5, "day": n} for n, row in enumerate(tiny.rows("classes", 30))]
+    values = study_of(models, "classification", rows)
+    values["data"] |= {"columns": {"text": "text", "label": "label"}, "group_by": "customer"}
+    _, data = tiny.prepare(values)
+    customers = (np.concatenate([data.lines["train"], data.lines["validation"]]) - 1) // 5
+    assert len(set(zip(customers, data.folds.of_rows, strict=True))) == 6
+    assert "only 6 groups" in tiny.problems(values | {"search": {"folds": 7}})
+    values["data"]["order_by"] = "day"
+    assert "would train on later rows" in tiny.problems(values)
