@@ -57,6 +57,10 @@ class Study:
         """The main metric, which picks each trial's best evaluation and the study's best trial."""
         return self.goals.metrics[0]
 
+    def planned_epochs(self, settings: dict[str, Any]) -> float:
+        """The length of a trial with these settings, over all its folds."""
+        return settings.get("epochs", 1) * (self.spec.search.folds or 1)
+
     def compares_by(self, *names: str) -> str | None:
         """The first of these built-in metrics that the study compares trials by, if any."""
         return next((name for name in self.goals.names if name in names and name not in self.user_metrics), None)

@@ -76,6 +76,13 @@ class Evaluated:
 
 
 @dataclass(frozen=True)
+class Checkpointed:
+    """A checkpoint between two evaluations. A run asks for one by yielding this, and the trainer fills it in."""
+
+    checkpoint: Checkpoint | None = None
+
+
+@dataclass(frozen=True)
 class Finished:
     """The run ended by itself after its last evaluation."""
 
@@ -99,7 +106,7 @@ class Pruned:
     reason: str | None
 
 
-TrainingEvent = Started | Step | Evaluated | Finished | Pruned | Stopped
+TrainingEvent = Started | Step | Evaluated | Checkpointed | Finished | Pruned | Stopped
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ class Scores(dict[str, float]):
     outcomes: Outcomes | None = None
     has_random_head = False
     predictions: Predictions | None = None
+    pooled_rows: np.ndarray | None = None
+    """For scores over folds, the train and validation rows that the predictions are about."""
 
 
 def values(outcomes: Mapping[str, Outcomes]) -> dict[str, float]:

@@ -16,6 +16,7 @@ from hptune.core.errors import InputError, Problem, raise_problems, shortened
 from hptune.data.column_types import column_type, written
 from hptune.data.conversations import uses_tools
 from hptune.data.copies import COPY, FIRST_TEXT, with_copy_keys
+from hptune.data.folds import Folds
 from hptune.data.labels import class_counts, merge_classes, sort_classes, unseen_classes
 from hptune.data.row_keys import GROUP, TIME
 from hptune.data.selection import ALSO_RELEVANT, Overlap, digest, select
@@ -56,6 +57,7 @@ class Dataset:
     layout: Layout = "table"
     width: int = 0
     """The training file's layout, and how many columns it has."""
+    folds: Folds | None = None
     stored_rows: StoredRows = field(default_factory=lambda: StoredRows({}))
     """What a study stores, to be given these rows again."""
     has_grown: bool = False

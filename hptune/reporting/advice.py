@@ -44,8 +44,8 @@ def advice(tx: Transaction, study: StudyRecord) -> list[str]:
     for name in no_effect:
         finding = f"{name} made no difference in {len(complete)} complete trials."
         sentences.append(f"{finding} A new study could leave it fixed.")
-    if not study.definition.steps_are_epochs:
-        # Its reports need not be its score, nor its steps epochs.
+    if not study.definition.steps_are_epochs or study.definition.folds:
+        # An objective's reports need not be its score, nor its steps epochs. Folds make no learning curve.
         return sentences
     leaders = [trial for trial in ranked[:3] if trial.state == State.COMPLETE]
     curves = queries.values(tx, study, [trial.number for trial in leaders])

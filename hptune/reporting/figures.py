@@ -81,6 +81,8 @@ def learning_curves(study: StudyRecord, trials: Trials, best: int | None) -> Ite
 
     # An objective reports what it likes, at steps that need not be epochs.
     x_name, y_name = ("epoch", study.metric.name) if study.definition.steps_are_epochs else ("step", "reported value")
+    if study.definition.folds:
+        y_name = f"{y_name}, mean of the folds so far"
 
     def curve(trial: Trial) -> list[tuple[float, float]]:
         return [(evaluation[x_name], evaluation["metrics"][study.metric.name]) for evaluation in trial["evaluations"]]

@@ -50,7 +50,9 @@ def fixed_study(study: StudyRecord, trial: TrialRecord, paths: PortablePaths) ->
         "folder": paths.project_folder(),
         **{key: value for key, value in as_run.items() if key not in _KEYS_NOT_COPIED},
         "params": params,
-        "search": {"seed": study.identity["search.seed"]},
+        "search": {
+            key: value for key in ("seed", "folds") if (value := study.identity.get(f"search.{key}")) is not None
+        },
     }
     values = with_paths_rewritten(values, "", paths)
     if "precision" in trial.facts:

@@ -38,7 +38,10 @@ def _splits(study: StudyRecord, written: Any) -> list[tuple[str, str]]:
     written = written if isinstance(written, dict) else {"train": written}
     lines = []
     for split, title in {"train": "Training", "validation": "Validation", "test": "Test", "corpus": "Corpus"}.items():
-        if stored := study.definition.splits.get(split):
+        if study.definition.folds and split in ("train", "validation"):
+            folds = f"{study.identity['search.folds']} folds of the training rows"
+            lines.append((title, f"{study.definition.pooled_rows:,} rows" if split == "train" else folds))
+        elif stored := study.definition.splits.get(split):
             size = f"{stored.rows:,} {'documents' if split == 'corpus' else 'rows'}"
             source = written.get(split) or written.get("beir")
             origin = f" of {file_name(source)}" if isinstance(source, str) else ""
@@ -55,7 +58,7 @@ def all_metrics(status: Data, trials: Sequence[Data], scores: Scores) -> Rows:
         is_defaults = trial["defaults"] and trial["state"] == "complete" and not trial["outdated"]
         if is_defaults and trial["number"] != best["number"]:
             models["defaults"] = trial
-    columns = {f"{name}, validation": _best_evaluation(trial) for name, trial in models.items()}
+    columns = {f"{name}, validation": _best_evaluation(trial, status["folds"]) for name, trial in models.items()}
     # The training losses are recorded with each evaluation, but they are not validation scores.
     names = [name for name in columns["best, validation"] if name in best["metrics"] or not name.startswith("train_")]
     for name, trial in models.items():
@@ -65,7 +68,7 @@ def all_metrics(status: Data, trials: Sequence[Data], scores: Scores) -> Rows:
     return [["metric", *columns], *rows] if len(names) > 1 else []
 
 
-def _best_evaluation(trial: Data) -> Mapping[str, float]:
+def _best_evaluation(trial: Data, folds: int | None) -> Mapping[str, float]:
     """A trial's own `metrics` are only those that the study goes by."""
-    recorded = (evaluation["metrics"] for evaluation in trial["evaluations"])
+    recorded = (evaluation["metrics"] for evaluation in trial["evaluations"][-1 if folds else 0 :])
     return next((metrics for metrics in recorded if trial["metrics"].items() <= metrics.items()), trial["metrics"])

@@ -37,7 +37,9 @@ def page(
     }
     pruned = [trial for trial in trials if trial["state"] == "pruned" and "epochs" in trial["settings"]]
     in_epochs = study.definition.steps_are_epochs
-    saved = sum(max(0, trial["settings"]["epochs"] - trial["epochs"]) for trial in pruned) if in_epochs else 0
+    runs = status["folds"] or 1
+    saved = sum(max(0, runs * trial["settings"]["epochs"] - trial["epochs"]) for trial in pruned) if in_epochs else 0
+    pruned_score = "best score that it reached" if in_epochs else "last value that it reported"
     shared = Shared.of(study)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     # Every text on the page passes through one of these three, so none shows a secret.
@@ -56,7 +58,7 @@ def page(
         names=tables.searched_names(trials),
         plots={title: section for title, section in plots.items() if section},
         saved=saved,
-        pruned_score="best score that it reached" if in_epochs else "last value that it reported",
+        pruned_score="mean of the folds that it finished" if status["folds"] else pruned_score,
         arguments=arguments,
         formatting=formatting,
         tables=tables,

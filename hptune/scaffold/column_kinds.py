@@ -76,7 +76,7 @@ def _kind(table: Table, position: int, label_separator: str | None) -> Kind | Li
     cells, repeats = distinct[:_SAMPLE_CELLS].to_pylist(), len(distinct) <= len(column) / 2
     if len(distinct) < 2 or _ID.search(name) or (not repeats and table.names and is_index(name)):
         return "other"
-    if "train" in marked_splits(table, position):
+    if "train" in marked_splits(table, position) or all(map(_TIMESTAMP.match, cells)):
         return "other"
     if not is_named_for("text", name) and _lists_labels(table, position):
         return "class"

@@ -27,6 +27,8 @@ class Definition:
     defaults: Defaults | None = None
     """This and the rest are left out for the user's own code, which has no defaults and reads its own data."""
     rows: StoredRows | None = None
+    folds: str | None = None
+    """Under `search.folds`, the fold of each row, as `data/folds.py` writes it."""
     inputs: ModelInputs | None = None
     screening: dict[str, Any] | None = None
     """What `auto/` found out about the base models."""
@@ -39,6 +41,10 @@ class Definition:
     @property
     def splits(self) -> dict[str, StoredSplit]:
         return self.rows.splits if self.rows else {}
+
+    @property
+    def pooled_rows(self) -> int:
+        return sum(self.splits[split].rows for split in ("train", "validation"))
 
     @property
     def trusts_remote_code(self) -> bool:

@@ -91,6 +91,7 @@ trials = Table(
     Column("outdated", Boolean, nullable=False, server_default=sql.false()),
     Column("kind", _Kind, nullable=False, server_default=TrialKind.SEARCH.value),
     Column("prunable", Boolean, nullable=False, server_default=sql.true()),
+    Column("fold_results", String(200)),
     sql.Index("hptune_trials_by_state", "study", "state"),
 )
 

@@ -26,6 +26,7 @@ from hptune.study import projects
 from hptune.study.build import build_study, parse_params, with_defaults
 from hptune.study.bundles import unpack
 from hptune.study.defaults import usual_score_range
+from hptune.study.folds import assign_folds
 from hptune.study.identity import has_other_params, refuse_changes, task_name
 from hptune.study.validate import apply_changes, parse_valid_keys
 from hptune.tracking.tensorboard_logs import check_tensorboard
@@ -79,6 +80,7 @@ def _checked(document: Document, secrets: Secrets, stored: StudyRecord | None) -
     problems.add(method_problems(spec, document, study.space if study else None))
     problems.raise_if_any()
     assert study
+    assign_folds(study, data, definition.folds if definition else None)
     return study, data
 
 

@@ -96,15 +96,17 @@ def _definition(study: Study, data: StudyData, database_file: Path | None) -> De
         return replace(definition, space_is_declared=False, steps_are_epochs=False)
     if not (data and study.spec.data):
         return definition
+    examples = data.examples("validation") + (data.examples("train") if data.folds else 0)
     return replace(
         definition,
         defaults=study.defaults,
         rows=data.stored_rows,
+        folds=data.folds.text if data.folds else None,
         inputs=ModelInputs.of(study.task.name, study.spec.data, data) if study.task.predictor else None,
         screening=study.screening,
         baselines={study.secrets.hide(baseline.key): baseline.subject for baseline in baselines(study)},
         # A score on running text is a mean over its tokens, of which a few rows hold many.
-        validation_examples=None if data.shapes["validation"].source == "text" else data.examples("validation"),
+        validation_examples=None if data.shapes["validation"].source == "text" else examples,
     )
 
 
