@@ -44,11 +44,12 @@ def ranking_metrics(
     # Among equal scores the relevant row comes last, so that a constant model gains nothing from the file's order.
     order = np.lexsort((relevant, -scores, query))
     gains = 1 / np.log2(np.arange(_DEPTH) + 2)
-    ndcg, mrr = [], []
-    for hits in np.split(relevant[order], np.flatnonzero(np.diff(query[order])) + 1):
-        if hits.any() and not hits.all():
+    ndcg, mrr, query_rows = [], [], []
+    for rows in np.split(order, np.flatnonzero(np.diff(query[order])) + 1):
+        if (hits := relevant[rows]).any() and not hits.all():
+            query_rows.append(rows.min())
             ndcg.append(gains[np.flatnonzero(hits[:_DEPTH])].sum() / gains[: hits.sum()].sum())
             mrr.append(hits[:_DEPTH].any() / (hits.argmax() + 1))
     if mrr:
-        result |= {f"ndcg@{_DEPTH}": Outcomes.mean(ndcg), f"mrr@{_DEPTH}": Outcomes.mean(mrr)}
+        result |= {f"ndcg@{_DEPTH}": Outcomes.mean(ndcg, query_rows), f"mrr@{_DEPTH}": Outcomes.mean(mrr, query_rows)}
     return result

@@ -47,20 +47,31 @@ class Criterion(nn.Module):
 
     def by_row(self, outputs: Any, targets: Any) -> np.ndarray | None:
         """Each row's summed loss and its weight, if the loss looks at one row at a time."""
-        if not self.is_rowwise or len(outputs) != len(targets):
+        # A subclass with its own `forward` may do anything with its rows.
+        has_torch_forward = self.is_rowwise and self.function.forward.__module__.startswith("torch.")
+        if not has_torch_forward or len(outputs) != len(targets):
             return None
-        rows = [(outputs[row : row + 1], targets[row : row + 1]) for row in range(len(targets))]
-        weights = [self.weight(target, 1) for _, target in rows]
-        sums = [self(*row).item() * weight if weight else 0.0 for row, weight in zip(rows, weights, strict=True)]
-        return np.column_stack([sums, weights])
+        unreduced = copy.copy(self.function)
+        unreduced.reduction = "none"
+        losses = unreduced(outputs, self._shaped(targets, outputs)).detach().cpu().double()
+        weights = torch.ones_like(losses)
+        if self.is_class_loss and not targets.is_floating_point():
+            weights = (counted := targets.cpu() != self.function.ignore_index).double()
+            if self._class_weights is not None:
+                weights *= self._class_weights[targets.cpu() * counted]
+        return torch.stack([losses, weights], -1).unsqueeze(1).flatten(1, -2).sum(1).numpy()
+
+    def _shaped(self, targets: Any, outputs: Any) -> Any:
+        if not isinstance(self.function, _ELEMENTWISE_LOSSES):
+            return targets
+        # torch would broadcast a column against a row, and learn their mean.
+        if outputs.squeeze().shape != targets.squeeze().shape:
+            shapes = f"{tuple(outputs.shape)} and {tuple(targets.shape)}"
+            raise TrialFailed(f"{self.name} needs outputs and targets of one shape, not {shapes}")
+        return targets.reshape(outputs.shape).to(outputs.dtype)
 
     def forward(self, outputs: Any, targets: Any) -> Tensor:
-        if isinstance(self.function, _ELEMENTWISE_LOSSES):
-            # torch would broadcast a column against a row, and learn their mean.
-            if outputs.squeeze().shape != targets.squeeze().shape:
-                shapes = f"{tuple(outputs.shape)} and {tuple(targets.shape)}"
-                raise TrialFailed(f"{self.name} needs outputs and targets of one shape, not {shapes}")
-            targets = targets.reshape(outputs.shape).to(outputs.dtype)
+        targets = self._shaped(targets, outputs)
         loss = self.function(targets, outputs) if self._targets_first else self.function(outputs, targets)
         if not torch.is_tensor(loss) or loss.numel() != 1:
             raise TrialFailed(f"{self.name} must give a tensor with one number, the batch's mean loss")

@@ -132,7 +132,14 @@ def _definition(old: dict[str, Any], identity: dict[str, Any], outline: list[dic
     return replace(
         definition,
         defaults=defaults,
-        rows=StoredRows(splits, shapes if identity["task"] == "causal_lm" else [], seed, limits, plain_tags=plain_tags, plain_chats=True),
+        rows=StoredRows(
+            splits,
+            shapes if identity["task"] == "causal_lm" else [],
+            seed,
+            limits,
+            plain_tags=plain_tags,
+            plain_chats=True,
+        ),
         inputs=ModelInputs.from_json(old["inputs"]) if "inputs" in old else None,
         screening=old.get("shortlist"),
         baselines=old.get("baselines", {}),

@@ -9,6 +9,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 
 from hptune.core.errors import TrialCrashed
 from hptune.core.events import Checkpoint, Evaluated, Evaluation
+from hptune.core.expected_score import packed_block_scores
 from hptune.core.facts import RunFacts
 from hptune.core.metrics import pareto_front
 from hptune.core.protocols import Artifacts
@@ -128,6 +129,8 @@ class TrialWriter:
         evaluation, claims = evaluated.evaluation, self.claims
         new_keys = _artifact_keys(evaluated.checkpoint, evaluated.model)
         has_folds = claims.study.spec.search.folds
+        # Before the transaction, so that no other worker waits for it.
+        block_scores = packed_block_scores(evaluation.outcomes)
 
         def work(change: Change) -> None:
             trial, tx = change.trial, change.tx
@@ -145,7 +148,7 @@ class TrialWriter:
                     return
                 trial.reserved_epochs = evaluation.epoch
             decision, trial.memo = claims.policy.decide(trial, evaluated, budget)
-            self._insert(change, evaluation)
+            self._insert(change, evaluation, block_scores)
             trial.add(evaluated, self._goals)
             if decision is Decision.PAUSE:
                 trial.awaiting_promotion = True
@@ -168,12 +171,12 @@ class TrialWriter:
 
         self._write(work)
 
-    def _insert(self, change: Change, evaluation: Evaluation) -> None:
+    def _insert(self, change: Change, evaluation: Evaluation, block_scores: bytes | None) -> None:
         value = evaluation.metrics[self._goals.metrics[0].name]
         row = {"study": change.trial.study, "trial": change.trial.number, "step": evaluation.number, "value": value}
         row |= {"epoch": evaluation.epoch, "metrics": evaluation.metrics, "usage": evaluation.usage}
         row["details"] = {"steps": evaluation.steps, "histograms": evaluation.histograms}
-        change.tx.execute(_evaluations.insert(), row)
+        change.tx.execute(_evaluations.insert(), row | {"block_scores": block_scores})
         change.tx.optuna.set_trial_intermediate_value(change.optuna_id, evaluation.number, value)
 
     def finish(self, state: State, reason: str | None = None, model: str | None = None) -> None:

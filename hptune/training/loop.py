@@ -36,6 +36,8 @@ class Training:
     """One training run. It can be checkpointed after any event, and continued from there."""
 
     abandonable = False
+    validation_groups: np.ndarray | None = None
+    """Each validation row's group. Once it is set, evaluations carry their outcomes."""
 
     def __init__(self, learner: Learner, config: RunConfig, study: Study, validation_rows: int) -> None:
         settings = config.settings
@@ -126,14 +128,15 @@ class Training:
         return [Step(*fields) for fields in progress.recent[-len(results) :]]
 
     def _evaluate(self) -> Evaluation:
-        progress, projection = self.progress, None
+        progress, projection, outcomes = self.progress, None, None
         steps = [Step(*fields) for fields in progress.recent]
         if not self.config.validates:
             progress.metrics, progress.recent = progress.metrics | _mean_losses(steps), []
         # With fewer steps than evaluations in an epoch, some evaluations find the weights unchanged.
         elif steps or not progress.evaluations:
-            metrics, projection = self._validate()
-            progress.metrics, progress.recent = metrics | _mean_losses(steps), []
+            scores, projection = self._validate()
+            outcomes = None if self.validation_groups is None else scores.outcomes
+            progress.metrics, progress.recent = scores | _mean_losses(steps), []
             metric = self._study.metric
             score = progress.metrics[metric.name]
             if progress.best is None or metric.better(score, progress.best, setting(self.settings, "tolerance")):
@@ -150,7 +153,8 @@ class Training:
             progress.metrics |= {name: measured[name] for name in self._cost_names if name in measured}
         epoch = min(progress.evaluations / self.settings["evals_per_epoch"], self.settings["epochs"])
         metrics = dict(progress.metrics)
-        return Evaluation(progress.evaluations, epoch, metrics, self.finished, steps, histograms, usage, projection)
+        details = steps, histograms, usage, projection
+        return Evaluation(progress.evaluations, epoch, metrics, self.finished, *details, outcomes=outcomes)
 
     def final_scores(self) -> Scores:
         """Of the weights as they are, with the outcomes and the predictions for each validation example."""
@@ -161,6 +165,7 @@ class Training:
 
     def _validate(self, predicts: bool = False) -> tuple[Scores, Projection | None]:
         learner, spec, metric = self.learner, self._study.spec, self._study.metric
+        learner.keep_per_example_results |= self.validation_groups is not None and "loss" in metric.name
         # The costs are those of the export, which has no adapters.
         merges = not self.adaptation.is_large or "parameters" in self._cost_names or "latency" in self._cost_names
         merged = self.adaptation.merged() if merges else nullcontext()
@@ -169,6 +174,8 @@ class Training:
             try:
                 metrics = Scores(self._score("validation") | costs(learner, self._cost_names, self._validation_rows))
                 metrics.outcomes = None if metric.function else learner.outcomes.get(metric.name)
+                if metrics.outcomes and self.validation_groups is not None:
+                    metrics.outcomes = metrics.outcomes.grouped(self.validation_groups)
                 metrics.predictions = learner.predictions("validation") if predicts else None
                 if spec.train_metrics:
                     metrics |= {f"train_{name}": value for name, value in self._score("train").items()}

@@ -141,7 +141,9 @@ def test_a_blank_system_column_keeps_the_digest():
 
 def test_a_stored_study_of_plain_chats_keeps_its_rows():
     talk = {"system": "Be brief.", "messages": [ASKED, ANSWERED]}
-    data = load("causal_lm", file := jsonl([talk, talk, openai()]), StoredRows({}, plain_chats=True), skip_bad_rows=True)
+    data = load(
+        "causal_lm", file := jsonl([talk, talk, openai()]), StoredRows({}, plain_chats=True), skip_bad_rows=True
+    )
     assert rows(data) == [([ASKED, ANSWERED],)] * 2
     assert rows(load("causal_lm", file, data.stored_rows, skip_bad_rows=True)) == rows(data)
     assert first(file, load("causal_lm", file).stored_rows) == [SYSTEM, ASKED, ANSWERED]

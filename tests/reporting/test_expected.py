@@ -112,3 +112,16 @@ def test_on_labels_that_are_noise_a_real_search_expects_chance(tiny_model, warm_
     tiny.invoke("export", "study.yaml", "--to", "model")
     for text in (printed, result._repr_html_(), Path("report.html").read_text(), Path("model/README.md").read_text()):
         assert f"expect {estimate.value:.4f} on new rows" in " ".join(text.split())
+
+
+@pytest.mark.slow
+def test_a_search_that_prunes_between_folds_has_an_estimate(tiny_model, child_in_a_thread):
+    params, search = {"epochs": 4, "lr": {"low": 0.002, "high": 0.02}}, {"trials": 5, "folds": 3}
+    values = tiny.study(str(tiny_model), "classes", params, task="classification", metric="accuracy", search=search)
+    labels = random.Random(1).sample(["heads", "tails"] * 45, 90)
+    rows = [row | {"label": label} for row, label in zip(tiny.rows("texts", 90), labels, strict=True)]
+    tiny.invoke("run", tiny.save(values | {"data": {"train": tiny.write_csv("train.csv", rows)}}))
+    result = hptune.load("study.yaml")
+    assert result.counts.pruned
+    assert result.verdict.expected.value < result.best.value
+    assert result.verdict.expected.value == pytest.approx(0.5, abs=0.05)

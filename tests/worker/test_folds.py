@@ -64,7 +64,7 @@ def test_a_trial_is_the_mean_of_its_folds_last_epochs_and_resumes_within_one(mod
 
     with artifacts.reading(resumed[-2].checkpoint) as folder:
         scores = pooled_scores(read_results(folder))
-    assert np.array_equal(scores.outcomes.table, last.evaluation.outcomes.table)
+    assert np.array_equal(scores.outcomes.table, np.vstack([e.evaluation.outcomes.table for e in (first, last)]))
     assert sorted(scores.pooled_rows) == list(range(30))
     if task.study.task.predictor:
         assert analyse(task.data, "validation", scores.predictions, None, scores.pooled_rows).summary["examples"] == 30

@@ -200,6 +200,8 @@ class LoopTask:
             raise HptuneError.of([self.study.locate(problem)]) from None
         seed_all(config.seed)
         run = LoopRun(learner, config, self.study, len(self.data.splits["validation"]))
+        if "test" not in self.data.splits:
+            run.validation_groups = self.data.groups("validation")
         if learner.fast_path:
             for bottom in run.adaptation.frozen_bottoms:
                 frozen.declare(*bottom, hardware)

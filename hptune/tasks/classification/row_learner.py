@@ -98,7 +98,7 @@ class RowLearner(HeadLearner):
             rows = rows[self._targets[split] < len(self.classes)]
         logits, targets = logits[torch.from_numpy(rows)], self.loss_targets(split, rows).to(logits.device)
         if self.keep_per_example_results and (row_losses := self.criterion.by_row(logits, targets)) is not None:
-            self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", row_losses)
+            self.outcomes[next(iter(self.terms), "loss")] = Outcomes("ratio", row_losses, rows)
         return {"loss": self.criterion(logits, targets).item(), **result}
 
     def compute_metrics(self, logits: np.ndarray, split: str) -> dict[str, float]:

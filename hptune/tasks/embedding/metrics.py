@@ -33,6 +33,7 @@ def retrieval(
     queries: Tensor, documents: Tensor, relevant: np.ndarray, similarity: Similarity, names: Iterable[str]
 ) -> dict[str, Outcomes]:
     """`relevant` holds a (query, document) row for each relevant pair. Ties go to the earlier document."""
+    first_rows = np.unique(relevant[:, 0], return_index=True)[1]
     relevant = np.unique(relevant, axis=0)
     query = relevant[:, 0]
     ranks = _ranks(queries, documents, relevant, similarity)
@@ -50,7 +51,7 @@ def retrieval(
             else:
                 ideal = np.cumsum(1 / np.log2(np.arange(counts.max()) + 2))
                 per_query = np.bincount(query, found / np.log2(ranks + 2)) / ideal[np.minimum(counts, k) - 1]
-            result[name] = Outcomes.mean(per_query)
+            result[name] = Outcomes.mean(per_query, first_rows)
     return result
 
 
