@@ -45,7 +45,8 @@ def _splits(study: StudyRecord, written: Any) -> list[tuple[str, str]]:
             size = f"{stored.rows:,} {'documents' if split == 'corpus' else 'rows'}"
             source = written.get(split) or written.get("beir")
             origin = f" of {file_name(source)}" if isinstance(source, str) else ""
-            lines.append((title, size + (", held out" if split == "validation" and not source else origin)))
+            is_held_out = split == "validation" and not source and "split_by" not in written
+            lines.append((title, size + (", held out" if is_held_out else origin)))
     return lines
 
 

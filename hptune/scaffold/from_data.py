@@ -1,7 +1,6 @@
 """Fills in a draft's task and data, from the source that a user names and the splits that go with it."""
 
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +23,7 @@ from hptune.scaffold.label_files import LABEL_FILES
 from hptune.scaffold.roles import add_roles
 from hptune.scaffold.row_keys import inferred_row_keys
 from hptune.scaffold.task_lookup import RERANKER, RETRIEVERS
+from hptune.study.defaults import usual_score_range
 from hptune.tasks.registry import TASKS
 
 _MEDIA_SAMPLE = 500
@@ -72,9 +72,8 @@ def add_data(location: str, task: str | None, given: Mapping[str, Any], draft: D
     if scores := [rows["score"].to_numpy() for rows in data.splits.values() if "score" in rows.column_names]:
         low, high = min(column.min() for column in scores), max(column.max() for column in scores)
         draft.said.append(f"Scores:  {low:g} to {high:g}")
-        if low < 0 or high > 1:
-            data.score_range = math.floor(low), math.ceil(high)
-            keys["score_range"] = list(data.score_range)
+        if score_range := usual_score_range(data):
+            data.score_range, keys["score_range"] = score_range, list(map(int, score_range))
     draft.said.append(reason)
     draft.said += [f"Note: {note.with_flags() if isinstance(note, Problem) else note}" for note in data.notices]
     return data
