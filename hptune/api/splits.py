@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from hptune.core.errors import InputError
 from hptune.core.user_code import call_isolated, is_reference
 from hptune.data.source_rows import source_rows
 from hptune.data.table import CHUNK
+from hptune.data.views import POOLED_SPLITS
 from hptune.data.writers import write_rows
 from hptune.storage.staging import staged
 from hptune.study.identity import split_digests
 from hptune.study.open import Target
+
+_FOLD = "hptune_fold"
 
 
 def write_splits(target: Target, to: Path) -> tuple[dict[Path, int], list[str]]:
@@ -26,6 +31,12 @@ def write_splits(target: Target, to: Path) -> tuple[dict[Path, int], list[str]]:
     loaders = [str(source) for source in (spec.train, spec.validation, spec.test) if is_reference(source)]
     with study.document.using_objects():
         splits = call_isolated(loaders, study.folder, source_rows, data, spec, study.task.shapes, study.folder)
+    if data.folds and len(data.folds.of_rows) == sum(len(splits[split]) for split in POOLED_SPLITS):
+        folds = np.split(data.folds.of_rows, [len(splits["train"])])
+        splits |= {
+            split: splits[split].append_column(_FOLD, [own]) for split, own in zip(POOLED_SPLITS, folds, strict=True)
+        }
+        data.notices.append(f"The study pools train and validation. The column {_FOLD} says which fold scores a row.")
     try:
         with staged(to.resolve()) as folder:
             folder.mkdir()

@@ -64,10 +64,17 @@ def holds_spans(cell: Any) -> bool:
     return isinstance(first, list | tuple) and len(first) == 3 and all(str(bound).isdecimal() for bound in first[:2])
 
 
+def is_turned_down(span: Any) -> bool:
+    """Prodigy keeps the spans that an annotator has rejected."""
+    return isinstance(span, dict) and span.get("answer") in ("reject", "ignore")
+
+
 def plain_spans(spans: list[Any]) -> list[Any]:
     """Each as {start, end, label}, without the ids that differ between annotators. Its `text` can show a bad offset."""
     plain: list[Any] = []
     for span in spans:
+        if is_turned_down(span):
+            continue
         if isinstance(span, dict):
             bounds = {key: span.get(key, span.get(f"{key}_offset")) for key in ("start", "end")}
             labels = _chosen(span.get("labels", span.get("label", span.get("type")))) or [None]

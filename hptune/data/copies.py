@@ -1,6 +1,7 @@
 """Finds the rows that are copies of each other, however they differ in case, spacing or punctuation."""
 
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,8 @@ from hptune.data.table import python_cells
 COPY, FIRST_TEXT = "(copy)", "(first text)"
 """Columns of hashes. The first is equal for copies of a row, and the second for copies of its first text."""
 
+_IN_A_FORMULA = re.compile(r"(?<=\d)(\s*[*/^%]\s*|\s+-\s+|\.)(?=\d)")
+"""Between numbers, these are no punctuation: `3 - 2` is not `3 * 2`, nor 1.5 15."""
 _STOCK_SHARE, _STOCK_CONVERSATIONS = 0.05, 10
 
 
@@ -32,7 +35,8 @@ _KEPT = _KeptCharacters()
 
 
 def _text_hash(text: str, seed: int = 0) -> int:
-    plain = unicodedata.normalize("NFKC", text).casefold().translate(_KEPT) or text
+    marked = _IN_A_FORMULA.sub(lambda match: f"+{ord(match[0].strip())}+", unicodedata.normalize("NFKC", text))
+    plain = marked.casefold().translate(_KEPT) or text
     return xxhash.xxh3_64_intdigest(plain.encode(), seed)
 
 

@@ -195,8 +195,10 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document, stored: S
     if data.is_held_out:
         data.shapes["validation"], data.files["validation"] = shape, data.files.get("train", "")
         data.origins["validation"] = f"{data.origins['train']} (the rows held out for validation)"
-    _choose_rows(data, spec, stored)
-    data.overlaps = list(_overlaps(data))
+    # Folds pool the training and the validation rows, and keep their copies apart themselves.
+    is_pooled = isinstance(search := document.values.get("search"), Mapping) and bool(search.get("folds"))
+    _choose_rows(data, spec, stored, is_pooled)
+    data.overlaps = list(_overlaps(data, is_pooled))
     _set_marks_aside(data)
     problems = [problem for split in data.splits if (problem := _unusable(data, split, spec))]
     if problems and data.left_training:
@@ -211,13 +213,14 @@ def split_and_check(data: Dataset, spec: DataSpec, document: Document, stored: S
     return data
 
 
-def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None) -> None:
+def _choose_rows(data: Dataset, spec: DataSpec, stored: StoredRows | None, is_pooled: bool) -> None:
     """Replaces the rows of each source with those of its splits."""
     sources, data.splits, records = with_copy_keys(data.splits, data.shapes), {}, dict[str, StoredSplit]()
     for source in filter(sources.__contains__, SPLITS):
         names = SPLITS[:2] if source == "train" and data.is_held_out else (source,)
-        scored = {name: rows for name, rows in sources.items() if source == "train" and name != source}
-        splits, chosen, overlaps = select(sources[source], names, data.shapes[source], spec, stored, scored)
+        learned = SPLITS[:2] if is_pooled else SPLITS[:1]
+        scored = {name: rows for name, rows in sources.items() if source in learned and name not in learned}
+        splits, chosen, overlaps = select(sources[source], names, data.shapes[source], spec, stored, scored, is_pooled)
         data.splits |= splits
         records |= chosen
         data.has_grown |= chosen[source].source_rows != len(sources[source])
@@ -256,9 +259,11 @@ def _shorten(notice: Problem | str) -> Problem | str:
     return notice._replace(cause=shortened(notice.cause), fix=shortened(notice.fix))
 
 
-def _overlaps(data: Dataset) -> Iterator[str]:
+def _overlaps(data: Dataset, is_pooled: bool) -> Iterator[str]:
     """What is left: between validation and test, in a stored study, or where every training row is scored."""
     for first, second in itertools.combinations(data.splits, 2):
+        if is_pooled and second == "validation":
+            continue
         rows = data.splits[second]
         if data.summary[first] == data.summary[second]:
             yield f"The {second} split holds the same rows as the {first} split, so its scores are optimistic."
@@ -293,6 +298,9 @@ def _unusable(data: Dataset, split: str, spec: DataSpec) -> Problem | None:
         counts, first = pc.value_counts(targets).field("counts").to_numpy(), targets[0]
         if len(counts) < 2:
             fixes = ["Give labelled rows."] if first.as_py() in (-1, "-1") else fixes
+            for name in spec.where or ():
+                fixes = [f"If {name} is what to predict, make it the label under `data.columns`, in place of `where`."]
+                fixes.append(f"If {name} is what to predict, add --columns label={name}.")
             return Problem(origin, f"every row's {shape.target} is {first}, so nothing tells rows apart.", *fixes)
         if shape.classed and shape.compared and counts.max() < 2:
             return Problem(origin, "no class has two rows, so no two texts belong together.", *fixes)

@@ -20,6 +20,8 @@ _MAX_STRATIFIED_GROUPS = 20_000
 class Folds:
     of_rows: np.ndarray
     """The fold that scores each pooled row."""
+    copy_keys: np.ndarray | None = None
+    """Equal for copies. With `group_by`, a text that many groups share may be in several folds."""
 
     def __len__(self) -> int:
         return int(self.of_rows.max()) + 1
@@ -28,7 +30,11 @@ class Folds:
         return np.flatnonzero(self.of_rows == fold)
 
     def view(self, fold: int) -> DataView:
-        return DataView.of(self.of_rows != fold, self.of_rows == fold)
+        """As with the hold-out, the copies of the scored rows leave training, unless no row would be left."""
+        scored = self.of_rows == fold
+        if self.copy_keys is None or (copied := np.isin(self.copy_keys, self.copy_keys[scored])).all():
+            return DataView.of(~scored, scored)
+        return DataView.of(~copied, scored)
 
     @property
     def text(self) -> str:

@@ -31,6 +31,10 @@ def read_names(source: str | Sequence[str], folder: Path, encoding: str | None =
     numbered = {int(match[1]): match[2] for match in map(_NUMBERED_LINE.fullmatch, names) if match}
     if sorted(numbered) in (list(range(len(names))), list(range(1, len(names) + 1))):
         names = [numbered[number] for number in sorted(numbered)]
+    spaced = {number: name.strip() for number, _, name in (line.partition(" ") for line in names)}
+    # In `0 stars`, `1 star` and `2 stars`, the numbers are part of the names, which would repeat without them.
+    if spaced.keys() == set(map(str, range(len(names)))) and len(set(spaced.values()) - {""}) == len(names):
+        names = [spaced[str(number)] for number in range(len(names))]
     if "" in names:
         raise InputError(f"name {names.index('') + 1} is blank.", "Give every number a name.", place=place)
     name, count = Counter(map(str.casefold, names)).most_common(1)[0]

@@ -21,13 +21,16 @@ GROUP, TIME, SPLIT = "(group)", "(time)", "(split)"
 """Columns that follow each row until it has a split. GROUP is a hash, or 0 for a row that is in no group."""
 
 _SPLITS = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-_SPLITS |= {"training": "train", "development": "validation", "testing": "test"}
+_SPLITS |= {"training": "train", "development": "validation", "testing": "test", "holdout": "test"}
 _FLAGS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 
 
 def split_named(cell: str) -> str:
-    """Which split a cell names, or ""."""
-    return _SPLITS.get(plain_name(cell[:100]), "")
+    """Which split a cell names, also as in `train_sft`, `test2` or `PublicTest`, or else ""."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", cell[:100])
+    named = {_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS}
+    is_qualified = len(named) == 1 and len(words) <= 2 and not re.search(r"\s|^no[nt]?[\W_]", cell.strip(), re.I)
+    return _SPLITS.get(plain_name(cell[:100])) or (named.pop() if is_qualified else "")
 
 
 def _trimmed(cell: str) -> str:

@@ -46,6 +46,7 @@ def select(
     spec: DataSpec,
     stored: StoredRows | None,
     scored: Mapping[str, pa.Table],
+    is_pooled: bool,
 ) -> Selection:
     """`names` are the splits that share the source: one, or train and validation. No row may overlap the `scored`."""
     rows = rows.append_column(_POSITION, pa.array(np.arange(len(rows))))
@@ -55,7 +56,7 @@ def select(
                 return candidate
     overlaps: list[Overlap] = []
     parts = _parts(_without(rows, scored, overlaps), names, shape, spec.seed, hold_out)
-    if len(names) > 1:
+    if len(names) > 1 and not is_pooled:
         parts["train"] = _without(parts["train"], {"validation": parts["validation"]}, overlaps)
     return _selection(rows, shape, _sampled(parts, len(rows), shape, spec))._replace(overlaps=overlaps)
 

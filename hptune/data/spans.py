@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hptune.core.errors import InputError, brief
+from hptune.data.annotation_tools import is_turned_down
 from hptune.data.cells import Column, ColumnType
 from hptune.data.column_names import plain_name
 from hptune.data.nested import parse_written_out
@@ -100,7 +101,7 @@ def _fields(item: Any) -> tuple[int, int, Any] | None:
 
 def _read(text: Any, cell: Any) -> list[_Span]:
     text = "" if text is None else str(text)
-    spans = sorted({_span(text, item) for item in _items(cell)})
+    spans = sorted({_span(text, item) for item in _items(cell) if not is_turned_down(item)})
     for first, second in itertools.pairwise(spans):
         if second.start < first.end:
             both = " and ".join(f"{brief(text[start:end])} ({label})" for start, end, label in (first, second))

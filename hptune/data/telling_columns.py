@@ -22,9 +22,11 @@ _BAD = re.compile(
     r"|excluded?|deleted?|removed?|declined|denied"
 )
 _FLAG_NAME = re.compile(
-    rf"\b({_GOOD.pattern}|{_BAD.pattern}|flagged|unclear|cancell?ed|mislabell?ed|verified(?! purchase)|test|holdout)\b"
+    rf"\b({_GOOD.pattern}|{_BAD.pattern}|flagged|unclear|cancell?ed|mislabell?ed|verified(?! purchase)"
+    r"|test|holdout|is train(ing)?)\b"
 )
 _REVIEW_NAME = re.compile(r"\b(review (status|result|decision)|annotation|label|qa|qc)\b")
+_FEEDBACK_NAME = re.compile(r"\b(feedback|rating|thumbs?|vote)\b")
 _SPLIT_NAME = re.compile(r"\b(split|set|subset|partition|fold)\b")
 _ID_NAME = re.compile(
     r"\b(id|uuid|guid)$|^id\b|^(user|customer|patient|author|speaker|session|thread|group)(id|name)?$"
@@ -100,10 +102,19 @@ def verdicts(table: Table, free: Sequence[int], positions: Mapping[str, int]) ->
             # Beside a prompt and its completion, a label says whether the completion is a good one.
             is_rating = words == "label" and positions.keys() & {"target", "messages"}
             if (is_rating or _FLAG_NAME.search(words)) and not _repeats_label(table, position, positions):
-                keeps = "1" if is_rating or any(map(_GOOD.fullmatch, words.split())) or "verified" in words else "0"
+                keeps = (
+                    "1"
+                    if is_rating or any(map(_GOOD.fullmatch, words.split())) or re.search("verified|train", words)
+                    else "0"
+                )
                 yield Verdicts(name, counts, [value for value in values if values[value] == keeps], False)
         elif bad and set(values.values()) <= {"accept", "reject", "ignore"}:
-            yield Verdicts(name, counts, good, bool(good) and "" not in counts)
+            # A paper or a loan is accepted or rejected too.
+            is_annotation = words in ("answer", "status", "verdict") or _REVIEW_NAME.search(words)
+            yield Verdicts(name, counts, good, bool(good and is_annotation) and "" not in counts)
+        elif set(values.values()) == {"positive", "negative"} and _FEEDBACK_NAME.search(words):
+            if positions.keys() & {"target", "messages"}:
+                yield Verdicts(name, counts, [value for value in values if values[value] == "positive"], False)
         elif bad and (good or len(bad) == len(values)) and not _repeats_label(table, position, positions):
             is_plain = len(good) + len(bad) == len(counts) and bool(good and _REVIEW_NAME.search(words))
             yield Verdicts(name, counts, good or [value for value in counts if value not in bad], is_plain)
@@ -129,13 +140,23 @@ def ignored_marks(table: Table, positions: Mapping[str, int], spec: DataSpec, sp
             name = table.name(position)
             cause = f"column {name} marks {count:,} rows as test rows, and they would be trained on."
             fix = f"Add `split_by: {inline(name)}` under `data`, or choose the rows with `where`."
-            yield Problem(table.origin, cause, fix, f"Add --split-by {quote(str(name))}, or choose rows with --where.")
+            flag_fix = f"Add --split-by {quote(str(name))}, or choose rows with --where."
+            if not all(map(split_named, values := _few_values(table, position))):
+                # `split_by` would refuse the rows that name no split.
+                others = [value for value in values if split_named(value) != "test"]
+                fix = f"Leave them out with `where: {inline({name: others})}` under `data`."
+                flag_fix = f"Leave them out with {_where_flags(name, others)}."
+            yield Problem(table.origin, cause, fix, flag_fix)
     for name, counts, good, _ in verdicts(table, free, positions):
         shown = ", ".join(f"{count:,} {value or 'blank'}" for value, count in counts.items())
         cause = f"column {name} seems to mark rows as good or bad ({shown}), and all would be used alike."
         choices = [values for values in (good, list(counts)) if values]
         keys = " or ".join(f"`where: {inline({name: values})}`" for values in choices)
-        flags = " or ".join(" ".join(f"--where {quote(f'{name}={one}')}" for one in values) for values in choices)
+        flags = " or ".join(_where_flags(name, values) for values in choices)
         yield Problem(
             table.origin, cause, f"Say which to use: under `data`, add {keys}.", f"Say which to use: add {flags}."
         )
+
+
+def _where_flags(name: str | int, values: Sequence[str]) -> str:
+    return " ".join(f"--where {quote(f'{name}={value}')}" for value in values)

@@ -29,6 +29,7 @@ def inferred_row_keys(keys: dict[str, Any], task: str) -> dict[str, Any]:
     marking = [n for n in free if "train" in (marked := marked_splits(table, n)) and len(marked) > 1]
     if len(marking) == 1 and spec.split_by is None:
         added["split_by"] = table.name(marking[0])
-    if spec.group_by is None and (ids := repeating_ids(table, free, positions)):
+    # Whole groups cannot also be the latest rows, and the user has asked for those.
+    if spec.group_by is None and spec.order_by is None and (ids := repeating_ids(table, free, positions)):
         added["group_by"] = ids[0]
     return added

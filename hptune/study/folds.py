@@ -1,5 +1,6 @@
 """Checks that `search.folds` suits a study, and gives its rows their folds."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 from hptune.config.study import Study, StudyData
@@ -16,6 +17,7 @@ def assign_folds(study: Study, data: StudyData, stored: str | None) -> None:
     # A study of the user's own code must not pay for pyarrow.
     import numpy as np
 
+    from hptune.data.copies import COPY, FIRST_TEXT, with_copy_keys
     from hptune.data.folds import Folds
     from hptune.data.views import POOLED_SPLITS, all_rows, viewed
 
@@ -31,8 +33,10 @@ def assign_folds(study: Study, data: StudyData, stored: str | None) -> None:
     if not data.is_held_out:
         pooled = f"search.folds pools the training and the validation split into {len(rows):,} rows."
         data.notices.append(f"{pooled} To keep rows out of training, make them the test split.")
+    keyed = with_copy_keys({"train": rows}, data.shapes)["train"]
+    copy_keys = keyed[FIRST_TEXT if "source" in shape.texts else COPY].to_numpy()
     if stored and len(folds := Folds.from_text(stored)) == count and len(folds.of_rows) == len(rows):
-        data.folds = folds
+        data.folds = replace(folds, copy_keys=copy_keys)
         return
     groups = np.concatenate([data.groups(split) for split in POOLED_SPLITS])
     # One query alone has nothing to be ranked against, and one score has no correlation.
@@ -42,7 +46,12 @@ def assign_folds(study: Study, data: StudyData, stored: str | None) -> None:
         cause = f"is {count}, but there are only {distinct:,} {units}, and each fold needs {needed}."
         _refuse(study, cause, f"Use at most {most} folds." if most > 1 else "Add rows, or remove the folds.")
     labels = rows["label"] if shape.target == "label" and shape.labels != "set" else None
-    data.folds = Folds.deal(groups, labels, count, data.stored_rows.seed)
+    data.folds = replace(Folds.deal(groups, labels, count, data.stored_rows.seed), copy_keys=copy_keys)
+    left = [(data.folds.of_rows != n) & np.isin(copy_keys, copy_keys[data.folds.rows(n)]) for n in range(count)]
+    if most_left := max(int(rows_left.sum()) for rows_left in left):
+        data.notices.append(
+            f"Up to {most_left:,} rows have a copy in another fold, and leave the training of that fold."
+        )
     if shape.classed and shape.compared:
         for fold in range(count):
             in_fold = rows["label"].take(data.folds.rows(fold))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,8 @@ def model_notices(study: Study, data: StudyData) -> Iterator[str]:
         except BadParameter as problem:
             raise InputError.of([study.locate(problem)]) from None
         yield from (str(study.locate(problem)) for problem in problems if problem)
-        yield from study.task.model_notices(counter, settings, data.shapes["train"])
+        with suppress(OSError):
+            yield from study.task.model_notices(counter, settings, data.shapes["train"])
 
 
 def _sample(data: Dataset) -> list[str]:

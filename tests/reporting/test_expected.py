@@ -118,10 +118,16 @@ def test_on_labels_that_are_noise_a_real_search_expects_chance(tiny_model, warm_
 def test_a_search_that_prunes_between_folds_has_an_estimate(tiny_model, child_in_a_thread):
     params, search = {"epochs": 4, "lr": {"low": 0.002, "high": 0.02}}, {"trials": 5, "folds": 3}
     values = tiny.study(str(tiny_model), "classes", params, task="classification", metric="accuracy", search=search)
-    labels = random.Random(1).sample(["heads", "tails"] * 45, 90)
-    rows = [row | {"label": label} for row, label in zip(tiny.rows("texts", 90), labels, strict=True)]
-    tiny.invoke("run", tiny.save(values | {"data": {"train": tiny.write_csv("train.csv", rows)}}))
-    result = hptune.load("study.yaml")
-    assert result.counts.pruned
-    assert result.verdict.expected.value < result.best.value
-    assert result.verdict.expected.value == pytest.approx(0.5, abs=0.05)
+    results = []
+    # One draw of 90 labels has a standard error of 0.05, which no correction can take out.
+    for seed in range(4):
+        labels = random.Random(seed).sample(["heads", "tails"] * 45, 90)
+        rows = [row | {"label": label} for row, label in zip(tiny.rows("texts", 90), labels, strict=True)]
+        data = {"train": tiny.write_csv(f"train-{seed}.csv", rows)}
+        results.append(hptune.run(values | {"name": f"noise-{seed}", "data": data}, progress=False))
+    assert any(result.counts.pruned for result in results)
+    estimates = [result.verdict.expected for result in results]
+    assert all(estimate.low < 0.5 < estimate.high for estimate in estimates)
+    mean = sum(estimate.value for estimate in estimates) / 4
+    assert mean < sum(result.best.value for result in results) / 4
+    assert mean == pytest.approx(0.5, abs=0.05)

@@ -170,8 +170,8 @@ def test_splits_beside_the_data_are_taken_unless_they_do_not_read():
 @pytest.mark.parametrize(
     ("name", "task", "rows"),
     [
-        ("stsb/train.csv", "embedding", {"train": 5749, "validation": 1500, "test": 1379}),
-        ("banking77", "classification", {"train": 9000, "validation": 1003, "test": 3080}),
+        ("stsb/train.csv", "embedding", {"train": 5725, "validation": 1500, "test": 1379}),
+        ("banking77", "classification", {"train": 8977, "validation": 997, "test": 3080}),
         ("sick/SICK_train.txt", "embedding", {"train": 4050, "validation": 450}),
         ("cranfield", "embedding", None),
         ("shakespeare/input.txt", "causal_lm", None),

@@ -11,8 +11,8 @@ from hptune.tasks.registry import TASKS
 from tests import parameters_page, tiny
 
 ROOT = Path(__file__).parents[2]
-# These are also a key of the study file and two libraries.
-DISTINCT_NAMES = TASKS.keys() - {"command", "optuna", "torch"}
+# These are also a key of the study file, a key of a tool call and two libraries.
+DISTINCT_NAMES = TASKS.keys() - {"command", "function", "optuna", "torch"}
 
 
 def test_nothing_outside_the_tasks_folder_names_a_task():

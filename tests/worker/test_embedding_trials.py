@@ -56,7 +56,7 @@ def test_a_study_that_the_libraries_refuse_is_not_stored(tiny_model):
     file = tiny.save(
         tiny.study(tiny_model, task="classification", params={"optimizer": {"choices": ["AdamW", "A2GradExp"]}})
     )
-    assert "study.yaml:14: params.optimizer cannot be A2GradExp" in invoke("run", file, status=2).stderr
+    assert "study.yaml:15: params.optimizer cannot be A2GradExp" in invoke("run", file, status=2).stderr
     assert not Path("runs").exists()
 
 
