@@ -30,7 +30,7 @@ def read_grid(rows: Iterator[Row], origin: str, options: ReadOptions, separator:
     if separator is None:
         sample, rows = _crop_sheet(sample, rows)
 
-    table = Table(origin, None, [])
+    table = Table(origin, None, [], lost_crlf=True)
     start, has_header = _find_header(sample, origin, options)
     if start:
         first = "the header is" if has_header else "the rows begin"

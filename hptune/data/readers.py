@@ -68,10 +68,12 @@ def _read_file(location: str, origin: str, options: ReadOptions) -> Table:
         return read_parquet(raw, origin, limit)
     text, notices = decode(raw, origin, options.encoding)
     del raw
+    has_quoted_return = "\r" in text and bool(re.match(r'(?:[^"]*+"[^"\r]*+")*+[^"]*+"', text))
     # Files that were joined keep their byte order marks.
     text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     table = _read_text(text, origin, options)
     table.notices += notices
+    table.lost_crlf &= has_quoted_return
     return table
 
 

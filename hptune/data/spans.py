@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -54,7 +55,8 @@ class Spans(ColumnType):
     def parse(self, column: Column) -> pa.Array:
         """As JSON, in order. A blank cell is a text without entities, which is how the tools export one."""
         table, text = column.table, column.positions["text"]
-        spans = table.map_rows(lambda *cells: json.dumps(_read(*cells), ensure_ascii=False), text, column.position)
+        read = _read_either_way if table.lost_crlf else _read
+        spans = table.map_rows(lambda *cells: json.dumps(read(*cells), ensure_ascii=False), text, column.position)
         _check_cut_words(table, table.text(text), spans)
         return spans
 
@@ -107,6 +109,23 @@ def _read(text: Any, cell: Any) -> list[_Span]:
             both = " and ".join(f"{brief(text[start:end])} ({label})" for start, end, label in (first, second))
             raise InputError(f"the spans {both} overlap, and a word can have only one tag.", "Keep one of them.")
     return spans
+
+
+def _read_either_way(text: Any, cell: Any) -> list[_Span]:
+    """The offsets may count a line break as LF or as CRLF. Where that matters, only one way may give whole words."""
+    text, readings = "" if text is None else str(text), set[tuple[_Span, ...]]()
+    for counted in {text, text.replace("\n", "\r\n")}:
+        with suppress(InputError):
+            spans = [([at - counted.count("\r", 0, at) for at in s[:2]], s.label) for s in _read(counted, cell)]
+            readings.add(tuple(_Span(start, end, label) for (start, end), label in spans))
+    if not readings:
+        return _read(text, cell)
+    if len(readings) > 1:
+        readings = {spans for spans in readings if not any(is_inside_word(text, at) for s in spans for at in s[:2])}
+    if len(readings) != 1:
+        cause = "the spans may count each line break in the text as one character or as two."
+        raise InputError(cause, "Save the rows as JSON Lines, which keeps a text's line breaks as they were.")
+    return list(readings.pop())
 
 
 def _span(text: str, item: Any) -> _Span:

@@ -86,6 +86,8 @@ class Table:
     """If the file holds named splits, which ones."""
     answers: list[str] = field(default_factory=list)
     """The columns of classes that annotators chose, where an export tells."""
+    lost_crlf: bool = False
+    """Whether a line break in a cell may have been CRLF in the file. It is read as LF."""
     verbatim: bool = False
     """`data.verbatim`."""
 

@@ -1,5 +1,6 @@
 """Tag schemes, tables with a word in each row, and spans of characters."""
 
+import csv
 import itertools
 import json
 from dataclasses import replace
@@ -182,6 +183,29 @@ def test_a_few_cut_words_get_a_notice_and_offsets_that_all_slipped_are_refused()
     found = notices(load(TASK, one_text("a Berliner", (2, 8, "LOC"))))
     assert "data.jsonl:2: 1 of 3 spans begin or end inside a word, such as 'Berlin'" in found
     assert "60 of 60 spans begin or end" in refusal(TASK, jsonl(span_rows(lambda a, b, name: (a, b - 1, name))))
+
+
+def spans_csv(text, spans, row_end):
+    with open("data.csv", "w", newline="", encoding="utf-8") as file:
+        lines = [("text", "spans"), *((f"{text}{n}", json.dumps(spans)) for n in range(30))]
+        csv.writer(file, lineterminator=row_end).writerows(lines)
+    return "data.csv"
+
+
+@pytest.mark.parametrize("row_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("in_cell", "counted"), [("\n", "\n"), ("\r\n", "\r\n"), ("\r\n", "\n")])
+def test_spans_mark_the_same_words_however_line_breaks_are_saved_and_counted(in_cell, counted, row_end):
+    text = "Dear Anna,\n\nSan Remo is\nnear Nice today. "
+    annotated = text.replace("\n", counted)
+    spans = [(at := annotated.index(name), at + len(name), "X") for name in ("Anna", "San Remo", "Nice")]
+    data = load(TASK, spans_csv(text.replace("\n", in_cell), spans, row_end))
+    assert rows(data)[0][-1] == ["O", "B-X", "O", "B-X", "I-X", "O", "O", "B-X", "O", "O", "O"]
+
+
+def test_spans_that_fit_either_count_of_a_line_break_are_refused():
+    assert rows(load(TASK, spans_csv("好\n在北京住", [(3, 5, "L")], "\r\n")))[0][-1][2:4] == ["B-L", "I-L"]
+    message = refusal(TASK, spans_csv("好\r\n在北京住", [(4, 6, "L")], "\r\n"))
+    assert "data.csv:2: the spans may count each line break in the text as one character or as two" in message
 
 
 @given(st.text("a北 \n.", max_size=8), st.lists(st.integers(0, 8), max_size=2))
