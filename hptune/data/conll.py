@@ -18,7 +18,7 @@ _CONLLU_WIDTH, _CONLLU_TAG = 10, 3
 
 def is_conll(text: str, needs_tags: bool) -> bool:
     """Whether the file begins with sentences that have entity tags, or is in the CoNLL-U format."""
-    sentences = list(_sentences(text, _SAMPLE_LINES))
+    sentences = list(_sentences(text, False, _SAMPLE_LINES))
     columns = _columns(sentences)
     if not needs_tags and columns and 1 < len(sentences) < len(columns[0]) / 2:
         return True
@@ -28,7 +28,7 @@ def is_conll(text: str, needs_tags: bool) -> bool:
 
 def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
     """A row for each sentence, with a list for each of the file's columns. Two are named `tokens` and `tags`."""
-    sample = list(_sentences(text, _SAMPLE_LINES))
+    sample = list(_sentences(text, options.verbatim, _SAMPLE_LINES))
     columns = _columns(sample)
     if len(columns) < (1 if options.keeps_rows else 2) or len(sample) < 2:
         fix = "Put each word and its tag on a line, with a blank line after each sentence."
@@ -42,7 +42,7 @@ def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
         return len(cells) == len(columns) and (not entity_columns or is_entity_tag(cells[tags]))
 
     def records() -> Iterator[tuple[int, list[list[str]] | Problem]]:
-        for index, sentence in enumerate(_sentences(text)):
+        for index, sentence in enumerate(_sentences(text, options.verbatim)):
             if index == 0 and sum(map(options.is_column_name, sentence[0][1])) and not is_word(sentence[0][1]):
                 del sentence[0]
             # A word may be a hashtag, so only what cannot be a word is a comment.
@@ -66,21 +66,28 @@ def read_conll(text: str, origin: str, options: ReadOptions) -> Table:
     return table
 
 
-def _sentences(text: str, limit: int | None = None) -> Iterator[list[Row]]:
+def _sentences(text: str, verbatim: bool, limit: int | None = None) -> Iterator[list[Row]]:
     """The lines of each sentence, without document markers."""
     first = [line.strip() for line in itertools.islice(iter_lines(text), 1000) if line.strip()]
     uses_tabs = sum("\t" in line for line in first) > len(first) / 2
+    is_quoted = not verbatim and all(line[0] == line[-1] == '"' for line in first)
     sentence: list[Row] = []
     for number, line in enumerate(itertools.islice(iter_lines(text), limit), 1):
         if line.strip() and not line.startswith("-DOCSTART-"):
             # Only plain spaces separate, since a word may be a no-break space.
             cells = line.rstrip(" \t\n").split("\t") if uses_tabs else re.split(r"[ \t]+", line.strip(" \t\n"))
-            sentence.append((number, [cell.strip(" ") for cell in cells]))
+            cells = [cell.strip(" ") for cell in cells]
+            sentence.append((number, list(map(_unquoted, cells)) if is_quoted else cells))
         elif sentence:
             yield sentence
             sentence = []
     if sentence:
         yield sentence
+
+
+def _unquoted(cell: str) -> str:
+    """pandas doubles a quote inside a cell, and R puts a backslash before it."""
+    return re.sub(r'["\\]"', '"', cell.removeprefix('"').removesuffix('"'))
 
 
 def _columns(sentences: list[list[Row]]) -> list[tuple[str, ...]]:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -54,6 +55,15 @@ def test_a_dash_is_outside_beside_bare_types_but_stays_a_class_in_a_study_that_s
     assert rows(data)[0][1] == ["O", "B-city", "I-city", "O", "O"]
     resumed = load(TASK, file, replace(data.stored_rows, plain_tags=True))
     assert (resumed.classes, resumed.stored_rows.plain_tags) == (("-", "city"), True)
+
+
+@pytest.mark.parametrize(("separator", "quote"), [("\t", '""'), (" ", '\\"')])
+def test_conll_cells_may_all_be_quoted(separator, quote):
+    wanted = [([*words, '"', "\\"], [*tags, "O", "O"]) for words, tags in WANTED]
+    cells = [zip((word.replace('"', quote) for word in words), tags, strict=True) for words, tags in wanted]
+    init(file := text_file("\n".join("".join(f'"{w}"{separator}"{t}"\n' for w, t in lines) for lines in cells)))
+    assert (read()[0], rows(load(TASK, file))) == (TASK, wanted)
+    assert '"O"' in load(TASK, file, verbatim=True).classes
 
 
 def word_rows(row):
@@ -186,7 +196,7 @@ def test_a_few_cut_words_get_a_notice_and_offsets_that_all_slipped_are_refused()
 
 
 def spans_csv(text, spans, row_end):
-    with open("data.csv", "w", newline="", encoding="utf-8") as file:
+    with Path("data.csv").open("w", newline="", encoding="utf-8") as file:
         lines = [("text", "spans"), *((f"{text}{n}", json.dumps(spans)) for n in range(30))]
         csv.writer(file, lineterminator=row_end).writerows(lines)
     return "data.csv"
