@@ -129,8 +129,8 @@ def test_each_prompt_of_a_long_conversation_is_the_templates_own(style):
         assert chat.answer(turn.answer[:-1]).strip() == messages[position]["content"]
 
 
-@pytest.mark.parametrize("style", ["qwen3", "gptoss", "llama3_2", "deepseek_r1_distill", "mistral_nemo", "llama-2"])
-def test_the_work_is_linear_in_a_conversations_turns(style, monkeypatch):
+def counting_template(style, monkeypatch):
+    """The template, and a list whose last item counts the messages that it renders."""
     (chat, tokenizer), work = template(style), []
     render = tokenizer.apply_chat_template
 
@@ -139,6 +139,12 @@ def test_the_work_is_linear_in_a_conversations_turns(style, monkeypatch):
         return render(messages, **options)
 
     monkeypatch.setattr(tokenizer, "apply_chat_template", counted)
+    return chat, work
+
+
+@pytest.mark.parametrize("style", ["qwen3", "gptoss", "llama3_2", "deepseek_r1_distill", "mistral_nemo", "llama-2"])
+def test_the_work_is_linear_in_a_conversations_turns(style, monkeypatch):
+    chat, work = counting_template(style, monkeypatch)
     for exchanges in (12, 48):
         work.append(0)
         turns = chat.turns(long_chat(exchanges), Limit(64, None))

@@ -8,7 +8,7 @@ import pytest
 from hptune.core.errors import BadParameter
 from hptune.tasks.causal_lm.prompts import Limit
 from tests import tiny, tiny_chat
-from tests.tasks.test_chat_templates import NO_LIMIT, template
+from tests.tasks.test_chat_templates import NO_LIMIT, counting_template, template
 
 PARAMETERS = {"type": "object", "properties": {"item": {"type": "string", "description": "Which"}}}
 TOOLS = [{"type": "function", "function": {"name": "stock", "description": "Counts", "parameters": PARAMETERS}}]
@@ -99,14 +99,7 @@ def test_a_template_that_would_lose_part_of_a_row_is_refused(style, messages, ca
 
 @pytest.mark.parametrize("style", ["qwen3", "gptoss", "mistral_nemo", "gemma4"])
 def test_the_work_is_linear_in_the_calls_that_answer_one_question(style, monkeypatch):
-    (chat, tokenizer), work = template(style), []
-    render = tokenizer.apply_chat_template
-
-    def counted(messages, **options):
-        work[-1] += len(messages)
-        return render(messages, **options)
-
-    monkeypatch.setattr(tokenizer, "apply_chat_template", counted)
+    chat, work = counting_template(style, monkeypatch)
     for steps in (10, 40):
         work.append(0)
         assert len(chat.turns([OFFER, *exchange(steps), *exchange(1)], Limit(64, None))) == steps + 3
